@@ -1,0 +1,88 @@
+"""The exceptions and the warning."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class CheckpointError(Exception):
+    """Base of every error raised by pyjaxckpt. `code` is a stable string for programs."""
+
+    code: str = "error"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
+
+class FormatError(CheckpointError):
+    """The file is not a checkpoint, is damaged, is too new, or is past a limit."""
+
+    code = "format"
+
+
+class UntrustedError(CheckpointError):
+    """The file names code that was not trusted. `names` can be passed as `trust=`."""
+
+    code = "untrusted"
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(names)
+
+
+class UnsupportedError(CheckpointError):
+    """An object has no data form."""
+
+    code = "unsupported"
+
+
+class MismatchError(CheckpointError):
+    """The file and the program disagree."""
+
+    code = "mismatch"
+
+
+class StepExistsError(CheckpointError, FileExistsError):
+    code = "step-exists"
+
+
+class StepNotFoundError(CheckpointError, FileNotFoundError):
+    code = "no-such-step"
+
+
+class PeerTimeoutError(CheckpointError, TimeoutError):
+    code = "timeout"
+
+
+class CheckpointWarning(UserWarning):
+    """The call worked, and something about it needs the caller's attention."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), CheckpointWarning, stacklevel=level)
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on. Line breaks stay."""
+    return "\n".join(one_line(line) for line in text.split("\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Make text from a file safe to show on one line."""
+    if limit is not None and len(text) > limit:
+        text = text[: limit - 3] + "..."
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "".join(f"\n  - {one_line(line, 2000)}" for line in lines)

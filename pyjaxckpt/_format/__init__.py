@@ -1,0 +1,1 @@
+"""The file format of SPEC.md. Nothing here imports JAX."""

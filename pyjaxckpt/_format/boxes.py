@@ -1,0 +1,115 @@
+"""Geometry: which elements of a block belong where."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._storage.base import Buffer
+from .manifest import Box
+
+
+def overlap(a: Box, b: Box) -> Box | None:
+    start = tuple(map(max, a.start, b.start))
+    shape = tuple(
+        min(a0 + an, b0 + bn) - first
+        for a0, an, b0, bn, first in zip(a.start, a.shape, b.start, b.shape, start)
+    )
+    return Box(start, shape) if all(extent > 0 for extent in shape) else None
+
+
+def within(inner: Box, outer: Box) -> tuple[Any, ...]:
+    """The index of `inner` in an array that holds `outer`. It always gives a view."""
+    spans = zip(inner.start, inner.shape, outer.start)
+    return (*(slice(start - origin, start - origin + n) for start, n, origin in spans), ...)
+
+
+def from_index(index: tuple[slice, ...], shape: tuple[int, ...]) -> Box:
+    spans = [part.indices(extent)[:2] for part, extent in zip(index, shape)]
+    return Box(tuple(start for start, _ in spans), tuple(stop - start for start, stop in spans))
+
+
+def span(held: Box, wanted: list[Box]) -> tuple[int, int]:
+    """The first and the last element of `held`, in C order, that any wanted box covers."""
+    ends = []
+    for common in filter(None, (overlap(held, box) for box in wanted)):
+        low = high = 0
+        for start, length, origin, extent in zip(
+            common.start, common.shape, held.start, held.shape
+        ):
+            low, high = low * extent + start - origin, high * extent + start - origin + length - 1
+        ends += [low, high]
+    return min(ends), max(ends)
+
+
+def run_as_boxes(box: Box, first: int, stop: int) -> Iterator[Box]:
+    """The few boxes that, in order, make up elements `first` to `stop` of `box` in C order."""
+    if not box.shape:
+        yield box
+        return
+    strides = [math.prod(box.shape[axis + 1 :]) for axis in range(len(box.shape))]
+    while first < stop:
+        index = [first // stride % extent for stride, extent in zip(strides, box.shape)]
+        axis = next(a for a, s in enumerate(strides) if first % s == 0 and s <= stop - first)
+        count = min((stop - first) // strides[axis], box.shape[axis] - index[axis])
+        start = tuple(origin + i for origin, i in zip(box.start, index))
+        yield Box(start, (*(1,) * axis, count, *box.shape[axis + 1 :]))
+        first += count * strides[axis]
+
+
+def slabs(shape: tuple[int, ...], elements: int) -> Iterator[Box]:
+    """Consecutive boxes of at most `elements` elements that cover an array in C order."""
+    if not math.prod(shape):
+        return
+    if math.prod(shape) <= elements:
+        yield Box((0,) * len(shape), shape)
+        return
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= elements)
+    inner = shape[axis + 1 :]
+    rows = elements // math.prod(inner)
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for row in range(0, shape[axis], rows):
+            count = min(rows, shape[axis] - row)
+            yield Box((*outer, row, *(0,) * len(inner)), (*(1,) * axis, count, *inner))
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A C-contiguous array as flat bytes. `memoryview` would refuse bfloat16."""
+    return array.reshape(-1).view(np.uint8)
+
+
+class Copy(NamedTuple):
+    first: int  # of the block's elements
+    shape: tuple[int, ...]
+    index: tuple[Any, ...]
+    destination: np.ndarray
+
+    def as_run(self, size: int) -> np.ndarray | None:
+        """The destination's bytes, if a whole block of `size` bytes can be read straight in."""
+        fits = self.destination.nbytes == size and self.destination.flags.c_contiguous
+        return as_bytes(self.destination) if fits else None
+
+
+def copies(held: Box, first: int, stop: int, targets: list[tuple[Box, np.ndarray]]) -> list[Copy]:
+    """How to move elements `first` to `stop` of a shard into the targets that want them."""
+    found, position = [], 0
+    for piece in run_as_boxes(held, first, stop):
+        for box, out in targets:
+            if common := overlap(piece, box):
+                found.append(
+                    Copy(position, piece.shape, within(common, piece), out[within(common, box)])
+                )
+        position += math.prod(piece.shape)
+    return found
+
+
+def scatterer(plan: list[Copy]) -> Callable[[Buffer], int]:
+    def scatter(data: Buffer) -> int:
+        for first, shape, index, out in plan:
+            raw = np.dtype(f"V{out.itemsize}")  # bytes, so that no value is converted
+            out.view(raw)[...] = np.ndarray(shape, raw, data, first * out.itemsize)[index]
+        return sum(copy.destination.nbytes for copy in plan)
+
+    return scatter

@@ -1,0 +1,20 @@
+"""SPEC.md, "Limits"."""
+
+from .._errors import FormatError
+
+SAFE_INTEGER = 2**53 - 1
+MANIFEST_BYTES = 256 << 20
+NESTING = 64  # of metadata, and of an expression
+RANK = 32
+BLOCK_BYTES = 64 << 20
+NODES = 1 << 22
+DEPTH = 1000
+UNFOLDED_VALUES = 1 << 25
+UNFOLDED_KEYS = 1 << 22
+INTEGER_DIGITS = 1 << 18  # hexadecimal
+FREE_DECODED_BYTES = 256 << 20
+DECODED_RATIO = 256
+
+
+def exceeded(what: str, limit: int) -> FormatError:
+    return FormatError(f"{what} is past the format's limit of {limit:,}.", "limit")

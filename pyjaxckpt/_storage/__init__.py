@@ -1,0 +1,1 @@
+"""Where bytes live: local files, streams and fsspec stores."""

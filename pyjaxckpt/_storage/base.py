@@ -1,0 +1,91 @@
+"""What the layers above need from any kind of storage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple
+
+from .._errors import FormatError
+from .._threads import cores
+
+Buffer = Any  # a flat run of bytes: bytes, memoryview or a uint8 array
+Write = Callable[[Sequence[Buffer]], None]
+
+
+class Tuning(NamedTuple):
+    """How to read one kind of storage well."""
+
+    request_bytes: int  # how much one read should ask for
+    gap_bytes: int  # reading a gap this wide is cheaper than a second request
+    tail_bytes: int  # a guess at how much of a file's end holds the manifest
+    workers: int
+
+
+NEARBY = Tuning(request_bytes=2 << 20, gap_bytes=64, tail_bytes=4096, workers=cores())
+FAR_AWAY = Tuning(request_bytes=16 << 20, gap_bytes=256 << 10, tail_bytes=64 << 10, workers=8)
+
+
+class Source(ABC):
+    """A file, readable at any offset from any thread."""
+
+    name: str
+    size: int
+    tuning = NEARBY
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> Buffer:
+        """Exactly `size` bytes."""
+
+    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> None:
+        data = memoryview(self.read(offset, sum(map(len, buffers))))
+        start = 0
+        for buffer in buffers:
+            memoryview(buffer)[:] = data[start : start + len(buffer)]
+            start += len(buffer)
+
+    def mapped(self) -> memoryview | None:
+        """The whole file, read-only and without a copy, where that is possible."""
+        return None
+
+    def close(self) -> None:
+        return None
+
+    def shrank(self) -> FormatError:
+        return FormatError(
+            "the file became shorter while it was being read. Wait for its writer to finish.",
+            "truncated",
+        )
+
+
+class Place(ABC):
+    """Somewhere that a file or a directory is, or could be."""
+
+    name: str
+    tuning = NEARBY
+    opens_snapshots = True  # an open file does not change when it is replaced
+
+    @abstractmethod
+    def open(self) -> Source:
+        """Raises IsADirectoryError for a directory."""
+
+    def open_whole(self, limit: int) -> Source:
+        """Like `open`, for a file of at most `limit` bytes that will be read in full."""
+        return self.open()
+
+    @abstractmethod
+    def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
+        """Write a file that appears whole when the block ends, or not at all."""
+
+    def kind(self) -> Literal["file", "directory"] | None:
+        return None
+
+    def child(self, name: str) -> "Place":
+        raise NotADirectoryError(f"{self.name} cannot hold a directory: give a path or a URL")
+
+    def list(self) -> dict[str, int | None]:
+        """Entry names with their sizes, None for directories. Empty if nothing is here."""
+        return {}
+
+    def remove(self) -> None:
+        """Remove a file or an empty directory, if there is one."""
+        raise NotImplementedError

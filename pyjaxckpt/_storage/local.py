@@ -1,0 +1,115 @@
+"""Files and directories on this machine."""
+
+import errno
+import mmap
+import os
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Literal
+
+from . import atomic
+from .base import Buffer, Place, Source, Write
+from .streams import BytesSource, StreamPlace
+
+
+class _FileSource(Source):
+    """Holds the file open, so that an overwrite does not change what is read."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._map: memoryview | None = None
+        self.name, self.size = path, os.fstat(self._file.fileno()).st_size
+
+    def read(self, offset: int, size: int) -> Buffer:
+        data = bytearray(size)
+        self.read_into(offset, [data])
+        return data
+
+    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> None:
+        for start in range(0, len(buffers), atomic.MAX_BUFFERS):
+            rest = atomic.advance(list(buffers[start : start + atomic.MAX_BUFFERS]), 0)
+            while rest:
+                if not (count := self._read_some(offset, rest)):
+                    raise self.shrank()
+                offset += count
+                rest = atomic.advance(rest, count)
+
+    def _read_some(self, offset: int, buffers: list[Buffer]) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), buffers, offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(buffers[0])
+
+    def mapped(self) -> memoryview | None:
+        if self._map is None:
+            self._map = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        return self._map
+
+    def close(self) -> None:
+        self._map = None  # arrays that were handed out keep the mapping alive
+        self._file.close()
+
+
+class LocalPlace(Place):
+    def __init__(self, path: str) -> None:
+        if not path:
+            raise FileNotFoundError(errno.ENOENT, "the path is empty", path)
+        path = os.path.expanduser(path)
+        # Absolute now, since a background save outlives a chdir. Not normalised: `..` after
+        # a symbolic link is not the same as dropping the link's name.
+        self.name = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+    def _mode(self) -> int:
+        try:
+            return os.stat(self.name).st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return 0
+
+    def kind(self) -> Literal["file", "directory"] | None:
+        mode = self._mode()
+        return "directory" if stat.S_ISDIR(mode) else "file" if mode else None
+
+    def _is_pipe(self) -> bool:
+        """Also true of devices. Raises for a directory."""
+        mode = self._mode()
+        if stat.S_ISDIR(mode):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
+        return bool(mode) and not stat.S_ISREG(mode)
+
+    def open(self) -> Source:
+        if self._is_pipe() and stat.S_ISFIFO(self._mode()):
+            with open(self.name, "rb") as pipe:
+                return BytesSource(pipe.read(), self.name)
+        return _FileSource(self.name)
+
+    def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
+        if self._is_pipe():
+            return self._write_through()
+        return atomic.replace(os.path.realpath(self.name))  # a link stays a link
+
+    @contextmanager
+    def _write_through(self) -> Iterator[Write]:
+        with open(self.name, "wb") as pipe, StreamPlace(pipe).create() as write:
+            yield write
+
+    def child(self, name: str) -> Place:
+        return LocalPlace(os.path.join(self.name, name))
+
+    def list(self) -> dict[str, int | None]:
+        sizes: dict[str, int | None] = {}
+        with suppress(FileNotFoundError), os.scandir(self.name) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):  # removed since it was listed
+                    sizes[entry.name] = None if entry.is_dir() else entry.stat().st_size
+        return sizes
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.isdir(self.name) and not os.path.islink(self.name):
+                os.rmdir(self.name)
+            else:
+                os.unlink(self.name)

@@ -1,0 +1,84 @@
+"""Bytes in memory, and file objects."""
+
+import errno
+import io
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .base import Buffer, Place, Source, Write
+
+
+class BytesSource(Source):
+    def __init__(self, data: Buffer, name: str) -> None:
+        view = memoryview(data)
+        self._data = view.cast("B") if view.nbytes else memoryview(b"")
+        self.name, self.size = name, len(self._data)
+
+    def read(self, offset: int, size: int) -> Buffer:
+        return self._data[offset : offset + size]
+
+
+class BytesPlace(Place):
+    def __init__(self, data: Buffer) -> None:
+        self._data, self.name = data, "<bytes>"
+
+    def open(self) -> Source:
+        return BytesSource(self._data, self.name)
+
+    def create(self, size_hint: int = 0) -> Any:
+        raise io.UnsupportedOperation("bytes are read-only")
+
+
+class _SeekableSource(Source):
+    """From the stream's position to its end."""
+
+    def __init__(self, stream: Any, name: str, start: int) -> None:
+        self._stream, self._start, self._lock = stream, start, threading.Lock()
+        stream.seek(0, io.SEEK_END)
+        self.name, self.size = name, max(stream.tell() - start, 0)
+
+    def read(self, offset: int, size: int) -> Buffer:
+        chunks = []
+        with self._lock:
+            self._stream.seek(self._start + offset)
+            while size:
+                if not (chunk := self._stream.read(size)):
+                    raise self.shrank()
+                chunks.append(chunk)
+                size -= len(chunk)
+        return b"".join(chunks)
+
+    def close(self) -> None:
+        self._stream.seek(self._start)  # so that `info` can be followed by `load`
+
+
+class StreamPlace(Place):
+    def __init__(self, stream: Any) -> None:
+        if isinstance(stream, io.TextIOBase):
+            raise TypeError("a checkpoint is binary: open the file with mode 'rb' or 'wb'")
+        name = getattr(stream, "name", None)
+        self._stream, self.name = stream, name if isinstance(name, str) else "<stream>"
+
+    def open(self) -> Source:
+        if getattr(self._stream, "seekable", bool)():
+            return _SeekableSource(self._stream, self.name, self._stream.tell())
+        return BytesSource(self._stream.read(), self.name)  # the manifest comes last
+
+    @contextmanager
+    def create(self, size_hint: int = 0) -> Iterator[Write]:
+        yield self._write
+        if flush := getattr(self._stream, "flush", None):
+            flush()
+
+    def _write(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            rest = memoryview(buffer)
+            while rest:
+                count = self._stream.write(rest)
+                if count is None and not isinstance(self._stream, io.RawIOBase):
+                    break  # hand-written file objects often return nothing
+                if not count:
+                    raise BlockingIOError(errno.EAGAIN, "the stream takes no more bytes", self.name)
+                rest = rest[count:]
