@@ -1,0 +1,1 @@
+"""A checkpoint's tree for people to read. Nothing here imports JAX or NumPy."""
