@@ -1,0 +1,125 @@
+"""A tree as named arrays, for formats that hold nothing else, and what that leaves behind."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from msgspec import UNSET, structs
+
+from .._errors import UnsupportedError
+from .._format import dtypes, nodes, paths, traversal
+from .._format.nodes import Graph, Ref
+from .bundle import Bundle, Loss, Tensor, refuse
+
+_ROOT_NAME = "array"
+
+
+def flatten(
+    bundle: Bundle, target: str, held: Collection[str]
+) -> tuple[dict[str, Tensor], list[Loss]]:
+    """`held` are the dtypes that the target has."""
+    if not bundle.tensors:
+        raise UnsupportedError(f"there are no arrays to convert, and {target} holds nothing else.")
+    found = traversal.array_paths(bundle.graph, bundle.graph.root)
+    lost: defaultdict[str, list[str]] = defaultdict(list)
+    tensors, problems = {}, []
+    for (number, path), name in zip(found.items(), _names(list(found.values()))):
+        tensors[name] = tensor = bundle.tensors[number]
+        header = tensor.header
+        if header.dtype not in held and (wider := _wider(header.dtype)):
+            tensors[name] = _widened(tensor, wider)
+            lost[f"the dtype {header.dtype} (written as {wider}, with equal values)"].append(path)
+        elif header.dtype not in held:
+            problems.append((header.path, f"it has no {header.dtype}, nor any wider type"))
+        if header.prng:
+            lost[f"the type of {header.prng} random keys (written as their data)"].append(path)
+        if header.weak:
+            lost["weak types"].append(path)
+        if header.sharding >= 0:
+            lost["shardings and devices"].append(path)
+    refuse(problems, target)
+    for what, path in _beyond_arrays(bundle.graph):
+        lost[what].append(path)
+    losses = [Loss(what, list(map(paths.shown, where))) for what, where in lost.items()]
+    if bundle.contents.step is not UNSET:
+        losses.append(Loss("the manager's step number and metrics"))
+    return tensors, losses
+
+
+def _names(tree_paths: list[str]) -> list[str]:
+    """A key of the root is its own name, so that `h.0.weight` does not gain brackets."""
+    short = [_short_name(path) for path in tree_paths]
+    counts = Counter(short)
+
+    def is_free(name: str) -> bool:
+        # numpy.load would take the name "a.npy" for the array "a".
+        is_shadowed = name.endswith(".npy") and name[:-4] in counts
+        return counts[name] == 1 and not is_shadowed and name != "__metadata__"
+
+    return [
+        name if is_free(name) else path if path != "__metadata__" else '["__metadata__"]'
+        for name, path in zip(short, tree_paths)
+    ]
+
+
+def _short_name(path: str) -> str:
+    if path.startswith('["') and len(paths.parse(path)) == 1:
+        key = json.loads(path[1:-1])
+        return key if key.isprintable() and not key.startswith("[") else path
+    return path or _ROOT_NAME
+
+
+def _wider(dtype: str) -> str | None:
+    """A type that every format has, and that has every value of this one."""
+    if dtypes.ITEM_BYTES[dtype] > 4:
+        return None
+    if dtypes.is_complex(dtype):
+        return "complex64"
+    return "float32" if dtypes.is_floating(dtype) else "uint8" if dtype[0] == "u" else "int8"
+
+
+def _widened(tensor: Tensor, dtype: str) -> Tensor:
+    def runs() -> Iterator[np.ndarray]:
+        for run in tensor.runs():
+            with np.errstate(invalid="ignore"):  # a signalling NaN
+                wide = run.astype(dtype)
+            yield wide
+
+    return Tensor(structs.replace(tensor.header, dtype=dtype), runs)
+
+
+def _beyond_arrays(graph: Graph) -> Iterator[tuple[str, str]]:
+    """What the graph says that the names of its arrays do not, with paths."""
+    first = dict(traversal.first_visits(graph, graph.root))
+    with_arrays = _with_arrays(graph, first)
+    for ref, path in first.items():
+        if ref.node < 0 or ref not in with_arrays:
+            continue
+        node = graph.nodes[ref.node]
+        if not isinstance(node, (nodes.Dict, nodes.List)):
+            yield "classes, and containers other than dictionaries and lists", path
+        for step, value in traversal.edges(graph, node):
+            if step.startswith("[key#") or isinstance(graph.node_of(value), nodes.Skipped):
+                continue
+            here = paths.extend(path, step)
+            if value not in with_arrays:
+                yield "values that are not arrays", here
+            elif first[value] != here:
+                yield "further paths to shared arrays (each is written once)", here
+
+
+def _with_arrays(graph: Graph, refs: Collection[Ref]) -> set[Any]:
+    """The arrays, and the nodes from which one can be reached."""
+    holders: defaultdict[Any, list[Ref]] = defaultdict(list)
+    for ref in refs:
+        for value in graph.nodes[ref.node].values() if ref.node >= 0 else ():
+            holders[value].append(ref)
+    waiting = [ref for ref in refs if ref.array >= 0]
+    reached = set(waiting)
+    while waiting:
+        fresh = set(holders[waiting.pop()]) - reached
+        reached |= fresh
+        waiting += fresh
+    return reached

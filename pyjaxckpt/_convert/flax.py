@@ -1,0 +1,134 @@
+"""Flax's msgpack files, as `flax.serialization.to_bytes` writes them.
+
+msgpack would hold each array in memory to unpack it, so it reads only what lies between them.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._format.dtypes import ITEM_BYTES
+from .._storage.base import Source
+from .bundle import Tensor, tensor, unreadable
+from .sources import as_file, damaged, stored_runs
+
+_ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
+_CHUNKED = "__msgpack_chunked_array__"
+
+# The first bytes of msgpack values, and where it matters the width of the length that follows.
+_MAPS = {*range(0x80, 0x90), 0xDE, 0xDF}
+_LISTS = {*range(0x90, 0xA0), 0xDC, 0xDD}
+_BINARIES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
+_EXTENSIONS = {0xC7: 1, 0xC8: 2, 0xC9: 4}
+_FIXED_EXTENSIONS = {0xD4: 1, 0xD5: 2, 0xD6: 4, 0xD7: 8, 0xD8: 16}
+_READ_BYTES = 256
+
+
+def read(source: Source) -> Any:
+    try:
+        import msgpack
+    except ImportError as error:
+        raise ImportError("Flax's files need msgpack: install pyjaxckpt's `flax` extra") from error
+    limit = min(max(source.size, _READ_BYTES), 2**31 - 1)
+    unpacker = functools.partial(msgpack.Unpacker, read_size=_READ_BYTES, max_buffer_size=limit)
+    parser = _Parser(source, unpacker)
+    try:
+        tree = parser.value()
+    except (msgpack.OutOfData, EOFError):
+        raise damaged("the msgpack data is cut off") from None
+    except (msgpack.UnpackException, ValueError, TypeError, KeyError) as error:
+        where = f"near byte {parser.file.tell():,}"
+        raise damaged(f"this is not Flax's msgpack, {where}: {error!r}") from None
+    if parser.file.tell() != source.size:
+        raise damaged(f"other bytes follow the msgpack data, from byte {parser.file.tell():,}")
+    return tree
+
+
+class _Parser:
+    def __init__(self, source: Source, unpacker: Callable[[Any], Any]) -> None:
+        self._source, self._unpacker, self.file = source, unpacker, as_file(source)
+
+    def value(self) -> Any:
+        first = self._number(1)
+        if first in _FIXED_EXTENSIONS:
+            return self._extension(_FIXED_EXTENSIONS[first])
+        if first in _EXTENSIONS:
+            return self._extension(self._number(_EXTENSIONS[first]))
+        self.file.seek(-1, 1)
+        if first in _LISTS:
+            return [self.value() for _ in range(self._unpack("read_array_header"))]
+        if first not in _MAPS:
+            return self._unpack("unpack")
+        count = self._unpack("read_map_header")
+        items = {self._key(): self.value() for _ in range(count)}
+        if len(items) < count:
+            raise ValueError("a key appears twice")
+        return _joined(items) if _CHUNKED in items else items
+
+    def _key(self) -> Any:
+        if not isinstance(key := self.value(), (str, bytes, int, float, type(None))):
+            raise TypeError("a key is not a plain value")
+        return key
+
+    def _number(self, width: int) -> int:
+        if len(data := self.file.read(width)) < width:
+            raise EOFError
+        return int.from_bytes(data)
+
+    def _unpack(self, method: str) -> Any:
+        start, unpacker = self.file.tell(), self._unpacker(self.file)
+        result = getattr(unpacker, method)()
+        self.file.seek(start + unpacker.tell())
+        return result
+
+    def _extension(self, size: int) -> Any:
+        code = self._number(1)
+        if (end := self.file.tell() + size) > self._source.size:
+            raise EOFError
+        if code == _COMPLEX:
+            value: Any = complex(*self._unpack("unpack"))
+        elif code in (_ARRAY, _SCALAR):
+            value = self._array("jax" if code == _ARRAY else "scalar")
+        else:
+            value = unreadable(f"the msgpack extension {code}, which is not one of Flax's")
+            self.file.seek(end)
+        if self.file.tell() != end:
+            raise ValueError("a value does not have the length that it declares")
+        return value
+
+    def _array(self, kind: str) -> Tensor:
+        self._unpack("read_array_header")
+        shape, dtype = _shape(self._unpack("unpack")), self._unpack("unpack")
+        size = self._number(_BINARIES[self._number(1)])
+        offset = self.file.seek(size, 1) - size
+        if dtype not in ITEM_BYTES:
+            return unreadable(f"an array of {dtype}, which is not a standard number type")
+        if math.prod(shape) * ITEM_BYTES[dtype] != size:
+            raise ValueError("an array's bytes do not add up to its shape")
+        runs = functools.partial(stored_runs, self._source, offset, size, dtype)
+        return tensor(dtype, shape, runs, kind)
+
+
+def _shape(extents: Any) -> list[int]:
+    if not all(type(extent) is int and extent >= 0 for extent in extents):
+        raise ValueError("an array's shape is invalid")
+    return extents
+
+
+def _joined(parts: dict[str, Any]) -> Tensor:
+    """Flax cuts an array of more than 1 GiB into flat chunks."""
+    shape, chunks = (
+        [parts[name][str(index)] for index in range(len(parts[name]))]
+        for name in ("shape", "chunks")
+    )
+    kinds = {type(chunk) is Tensor and chunk.header.dtype for chunk in chunks}
+    if len(kinds) != 1 or not all(kinds):
+        raise ValueError("the chunks of an array are not arrays of one dtype")
+    if chunks[0].problem:
+        return chunks[0]
+    if sum(math.prod(chunk.header.shape) for chunk in chunks) != math.prod(_shape(shape)):
+        raise ValueError("the chunks of an array do not add up to its shape")
+    dtype = chunks[0].header.dtype
+    return tensor(dtype, shape, lambda: itertools.chain.from_iterable(c.runs() for c in chunks))

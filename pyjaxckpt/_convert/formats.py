@@ -1,0 +1,74 @@
+"""Which format a source is in, and which one a destination asks for."""
+
+import os
+
+from .._errors import FormatError, UnsupportedError
+from .._format import container
+from .._storage.base import Place, Source
+from . import orbax, safetensors
+
+_BY_CONTENT = {"safetensors": "safetensors", "zip": "npz", "msgpack": "flax", "json": "json"}
+_BY_SUFFIX = {
+    safetensors.INDEX_SUFFIX: "safetensors",
+    safetensors.SUFFIX: "safetensors",
+    ".npz": "npz",
+    ".json": "json",
+    ".msgpack": "flax",
+}
+_NOT_WRITTEN = (".msgpack", ".eqx", ".npy", ".pkl", ".pickle", ".pt", ".pth", ".h5", ".gguf")
+
+
+def _by_suffix(name: str) -> str | None:
+    return next((form for end, form in _BY_SUFFIX.items() if name.lower().endswith(end)), None)
+
+
+def of_destination(place: Place) -> str:
+    if place.name.lower().endswith(_NOT_WRITTEN):
+        raise UnsupportedError(
+            f"cannot write a {os.path.splitext(place.name)[1]} file. End the name in .jaxckpt,"
+            " .safetensors, .npz or .json, or choose one of those formats with --to."
+        )
+    return _by_suffix(place.name) or "jaxckpt"
+
+
+def content_of(source: Source) -> str | None:
+    return container.foreign_format(bytes(source.read(0, min(source.size, 4096))))
+
+
+def of_file(source: Source) -> str:
+    """What is not recognised goes to our own reader, which explains pickles and the like."""
+    if container.read_head(source).startswith(container.MAGIC):
+        return "jaxckpt"
+    content, named = content_of(source), _by_suffix(source.name)
+    if content is None and source.size:
+        return named or "jaxckpt"
+    if content == "json" and source.name.endswith(safetensors.INDEX_SUFFIX):
+        return "safetensors"
+    return _BY_CONTENT.get(content or "", "jaxckpt")
+
+
+def of_directory(place: Place) -> str:
+    entries = place.list()
+    if container.MANIFEST_NAME in entries:
+        return "jaxckpt"
+    if orbax.TREE in entries or orbax.STEP in entries:
+        return "orbax"
+    if any(_by_suffix(name) == "safetensors" for name in entries):
+        return "safetensors"
+    steps = [name for name in entries if name.startswith("step-") or name[-1].isdecimal()]
+    steps = [name for name in steps if name.startswith("step-") or entries[name] is None]
+    if steps:
+        latest = max(steps, key=lambda name: (len(name), name))
+        raise FormatError(f"it looks like a run of steps. Name one, such as {latest}.", "convert")
+    return "jaxckpt"
+
+
+def safetensors_in(directory: Place) -> Place:
+    """The one index in a model's folder, or else its one file."""
+    entries = sorted(directory.list())
+    indexes = [n for n in entries if n.endswith(safetensors.SUFFIX + safetensors.INDEX_SUFFIX)]
+    found = indexes or [name for name in entries if name.endswith(safetensors.SUFFIX)]
+    if len(found) != 1:
+        message = f"it holds {len(found)} safetensors files or indexes. Name the one to convert."
+        raise FormatError(message, "convert")
+    return directory.child(found[0])

@@ -1,0 +1,145 @@
+"""NumPy's .npz: a zip archive of .npy files. Members are streamed, and never unpickled."""
+
+import functools
+import lzma
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from .._errors import FormatError, one_line
+from .._format import boxes, dtypes
+from .._storage.base import Place, Source, Write
+from .bundle import RUN_BYTES, Tensor, tensor, unreadable
+from .sources import as_file, damaged
+
+DTYPES = frozenset(
+    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_FAULTS = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
+    *(EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
+)
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
+        raise damaged(f"{what} cannot be read: {str(error) or 'it is cut off'}") from None
+
+
+def read(source: Source, raw_dtype: str | None) -> dict[str, Tensor]:
+    """`raw_dtype` is the type of arrays that NumPy wrote as bare bytes, as it does bfloat16."""
+    with _reading("the archive"):
+        archive = zipfile.ZipFile(as_file(source))
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    if any(member.filename.endswith(".pkl") for member in members):
+        raise FormatError(
+            "it holds a pickle, as PyTorch's files do. That can run code and is never read here."
+            " If you trust it, load it yourself and write safetensors.",
+            "convert",
+        )
+    tensors = {}
+    for member in members:
+        if (name := member.filename.removesuffix(".npy")) in tensors:
+            raise damaged(f"the archive holds '{name}' twice")
+        if name == member.filename:
+            tensors[name] = unreadable("not an .npy file")
+            continue
+        with _reading(f"'{name}'"), archive.open(member) as file:
+            tensors[name] = _tensor(archive, member, file, raw_dtype)
+    return tensors
+
+
+def _tensor(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes], raw_dtype: str | None
+) -> Tensor:
+    if (read_header := _HEADER_READERS.get(npy.read_magic(file))) is None:
+        return unreadable("an array of records, or a newer .npy version")
+    try:
+        shape, is_fortran, dtype = read_header(file)
+    except ValueError as error:
+        if "descr" not in str(error):
+            raise
+        return unreadable(f"a dtype that NumPy itself cannot read back ({one_line(str(error))})")
+    if dtype.hasobject:
+        return unreadable("Python objects, which are stored as a pickle and never read here")
+    if dtype.kind == "V" and not dtype.names:
+        if raw_dtype is None or dtypes.ITEM_BYTES[raw_dtype] != dtype.itemsize:
+            return unreadable(
+                f"{dtype.itemsize}-byte values whose dtype NumPy did not record. If you know it,"
+                " name it, as in --raw-dtype bfloat16"
+            )
+        dtype = dtypes.numpy_dtype(raw_dtype)
+    if (name := dtypes.name_of(dtype)) is None:
+        return unreadable(f"an array of {dtype}, which is not a standard number type")
+    start = file.tell()
+    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != member.file_size:
+        raise ValueError("its bytes do not add up to its shape")
+    runs = functools.partial(_runs, archive, member, start, dtype)
+    return tensor(name, shape, (lambda: _transposed(runs(), shape)) if is_fortran else runs)
+
+
+def _runs(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int, dtype: Any
+) -> Iterator[np.ndarray]:
+    with _reading(f"'{member.filename}'"), archive.open(member) as file:
+        file.read(start)  # a seek would turn the checksum off
+        for offset in range(start, member.file_size, RUN_BYTES):
+            if len(data := file.read(RUN_BYTES)) != min(RUN_BYTES, member.file_size - offset):
+                raise EOFError
+            run = np.frombuffer(data, dtype)
+            yield run if dtype.isnative else run.byteswap().view(dtype.newbyteorder())
+
+
+def _transposed(runs: Iterator[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """An array in Fortran order has to be held whole."""
+    if parts := list(runs):
+        whole = np.concatenate(parts).reshape(shape, order="F")
+        parts.clear()
+        step = RUN_BYTES // whole.itemsize
+        for first in range(0, whole.size, step):
+            yield whole.flat[first : first + step]
+
+
+class _Sink:
+    """A file that cannot seek, so that zipfile writes in one pass."""
+
+    def __init__(self, write: Write) -> None:
+        self._write = write
+
+    def write(self, data: Any) -> int:
+        self._write([data])
+        return len(data)
+
+    def flush(self) -> None:
+        return None
+
+    def close(self) -> None:
+        return None
+
+
+def write(tensors: Mapping[str, Tensor], place: Place, compress: bool) -> None:
+    size = sum(found.header.nbytes for found in tensors.values())
+    with place.create(size) as append, zipfile.ZipFile(_Sink(append), "w") as archive:
+        for name, (header, runs, _) in tensors.items():
+            member = zipfile.ZipInfo(f"{name}.npy")  # with a fixed date
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            member.external_attr = 0o644 << 16
+            with archive.open(member, "w", force_zip64=True) as file:
+                descr = np.dtype(header.dtype).str
+                npy.write_array_header_1_0(
+                    file, {"descr": descr, "fortran_order": False, "shape": header.shape}
+                )
+                for run in runs():
+                    file.write(boxes.as_bytes(run).data)

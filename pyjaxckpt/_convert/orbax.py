@@ -1,0 +1,216 @@
+"""Orbax's directories: a JSON description of the tree, and arrays in TensorStore.
+
+Orbax's own restore holds every array in memory and starts JAX. TensorStore, which it is built on,
+reads a slab at a time.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .._errors import FormatError, one_line
+from .._format import boxes, dtypes
+from .._storage.base import Place
+from .._storage.local import LocalPlace
+from . import trees
+from .bundle import RUN_BYTES, Loss, Tensor, tensor, unreadable
+from .sources import damaged, read_json
+
+TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
+_SEQUENCE_KEY = 1
+_EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": (), "NamedTuple": None}
+_KINDS = {"jax.Array": "jax", "np.ndarray": "numpy", "scalar": "scalar"}
+_MAX_SLAB_BYTES = 1 << 30
+_BY_HAND = "Restore it with Orbax, and pass the result to pyjaxckpt.save"
+
+
+class _Key(msgspec.Struct):
+    key: str | int
+    key_type: int
+
+
+class _Value(msgspec.Struct):
+    value_type: str
+    skip_deserialize: bool = False
+
+
+class _Leaf(msgspec.Struct):
+    key_metadata: list[_Key]
+    value_metadata: _Value
+
+
+class _Tree(msgspec.Struct):
+    tree_metadata: dict[str, _Leaf]
+    use_zarr3: bool | None = False
+    store_array_data_equal_to_fill_value: bool = False
+    custom_metadata: dict[str, Any] | None = None
+
+
+class _Step(msgspec.Struct):
+    custom_metadata: dict[str, Any] | None = None
+    metrics: dict[str, Any] | None = None
+
+
+class _ArrayNote(msgspec.Struct):
+    param_name: str
+    ext_metadata: dict[str, Any] | None = None
+
+
+def read(place: Place) -> tuple[Any, dict[str, Any], list[Loss]]:
+    """One tree, or a step of a CheckpointManager as a dictionary of its items."""
+    if not isinstance(place, LocalPlace):
+        raise FormatError("Orbax checkpoints are read from a local disk. Copy it first.", "convert")
+    if ".orbax-checkpoint-tmp" in os.path.basename(place.name.rstrip("/")):
+        raise FormatError("Orbax did not finish writing it. Use an earlier step.", "convert")
+    entries = place.list()
+    step = _decode(place, STEP, _Step) if STEP in entries else _Step()
+    metadata = dict(step.custom_metadata or {})
+    losses = [Loss("the step's metrics", list(step.metrics))] if step.metrics else []
+    if TREE in entries:
+        return _Item(place, metadata, losses).tree(), metadata, losses
+    items = {}
+    for name in sorted(name for name, size in entries.items() if size is None):
+        item = place.child(name)
+        files = item.list().keys() - {"commit_success.txt"}
+        if TREE in files:
+            items[name] = _Item(item, metadata, losses).tree()
+        elif files in ({"metadata"}, {"metrics"}, {"data.json"}):
+            items[name] = read_json(item.child(files.pop()), f"the item {name}")
+        else:
+            items[name] = unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
+    if all(type(item) is Tensor for item in items.values()):
+        raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
+    return items, metadata, losses
+
+
+def _decode(folder: Place, name: str, model: Any) -> Any:
+    try:
+        return msgspec.convert(read_json(folder.child(name), name), model)
+    except msgspec.ValidationError as error:
+        message = f"{name} is not as expected ({one_line(str(error), 200)}). {_BY_HAND}."
+        raise FormatError(message, "convert") from None
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # TensorStore appends its whole specification in brackets
+        raise damaged(f"the array {name} cannot be read: {str(error).split(' [')[0]}") from None
+
+
+class _Item:
+    def __init__(self, place: Place, metadata: dict[str, Any], losses: list[Loss]) -> None:
+        try:
+            import tensorstore
+        except ImportError as error:
+            message = "Orbax's files need TensorStore: install pyjaxckpt's `orbax` extra"
+            raise ImportError(message) from error
+        self._tensorstore, self._place, self._entries = tensorstore, place, place.list()
+        # The cache keeps the database's index, which every array would otherwise read again.
+        self._context = tensorstore.Context({"cache_pool#index": {"total_bytes_limit": 64 << 20}})
+        self._described: _Tree = _decode(place, TREE, _Tree)
+        self._strings = self._optional("_strings.json", dict[str, str])
+        self._prngs = self._read_prngs()
+        custom = self._described.custom_metadata or {}
+        if clashes := [
+            key for key in custom if metadata.setdefault(key, custom[key]) != custom[key]
+        ]:
+            losses.append(Loss("an item's metadata that contradicts the step's", clashes))
+        shardings = self._optional("_sharding", dict[str, str]).values()
+        if any("NamedSharding" in text for text in shardings):
+            losses.append(Loss("shardings (choose them with load's `sharding`)"))
+
+    def _optional(self, name: str, model: Any) -> dict[str, Any]:
+        return _decode(self._place, name, model) if name in self._entries else {}
+
+    def _read_prngs(self) -> dict[str, str]:
+        folder, prngs = self._place.child("array_metadatas"), {}
+        for name in folder.list():
+            for entries in _decode(folder, name, dict[str, list[dict[str, _ArrayNote]]]).values():
+                for note in (note for entry in entries for note in entry.values()):
+                    if prng := (note.ext_metadata or {}).get("random_key_impl"):
+                        prngs[note.param_name] = str(prng)
+        return prngs
+
+    def tree(self) -> Any:
+        """As Orbax restores it with no target: dictionaries and lists."""
+        root: dict[Any, Any] = {}
+        names = set()
+        for leaf in self._described.tree_metadata.values():
+            name = ".".join(str(key.key) for key in leaf.key_metadata)
+            keys = [(key.key_type == _SEQUENCE_KEY, str(key.key)) for key in leaf.key_metadata]
+            value = [self._leaf(name, leaf.value_metadata)]  # in a list, to tell it from a branch
+            if name in names or not trees.insert(root, [None, *keys], value):
+                raise damaged(f"two values share the name {name}")
+            names.add(name)
+        return _containers(root.get(None, {}))
+
+    def _leaf(self, name: str, described: _Value) -> Any:
+        kind = described.value_type
+        if kind in _EMPTY:
+            return _EMPTY[kind]
+        if kind == "string" and name in self._strings:
+            return self._strings[name]
+        if kind not in _KINDS or described.skip_deserialize:
+            return unreadable(f"a {kind} that is not in the usual store. {_BY_HAND}")
+        with _reading(name):
+            store = self._open(name)
+            if kind == "scalar":
+                return store.read().result().item()
+        if store.dtype.name not in dtypes.ITEM_BYTES:
+            return unreadable(
+                f"an array of {store.dtype.name}, which is not a standard number type"
+            )
+        runs = functools.partial(_runs, store, name)
+        found = tensor(store.dtype.name, store.shape, runs, _KINDS[kind])
+        if name in self._prngs:
+            found.header.kind, found.header.prng = "key", self._prngs[name]
+        return found
+
+    def _open(self, name: str) -> Any:
+        folder = os.path.realpath(self._place.name)
+        files = {"driver": "file", "path": f"{folder}/"}
+        if "manifest.ocdbt" in self._entries:
+            store = {"driver": "ocdbt", "base": files, "cache_pool": "cache_pool#index"}
+        elif name.startswith("/") or ".." in name.split("/"):
+            raise ValueError("its name leads out of the checkpoint")
+        else:
+            store = dict(files)
+        spec = {
+            "driver": "zarr3" if self._described.use_zarr3 else "zarr",
+            "kvstore": store,
+            "path": name,
+            # Where Orbax wrote every chunk, one that is missing is damage and not zeros.
+            "fill_missing_data_reads": not self._described.store_array_data_equal_to_fill_value,
+        }
+        return self._tensorstore.open(spec, open=True, read=True, context=self._context).result()
+
+
+def _containers(branch: Mapping[tuple[bool, str], Any] | list[Any]) -> Any:
+    if isinstance(branch, list):
+        return branch[0]
+    items = {key: _containers(value) for (_, key), value in branch.items()}
+    indices = list(map(str, range(len(items))))
+    if items and all(is_index for is_index, _ in branch) and items.keys() == set(indices):
+        return [items[index] for index in indices]
+    return items
+
+
+def _runs(store: Any, name: str) -> Iterator[np.ndarray]:
+    shape, dtype = store.shape, dtypes.numpy_dtype(store.dtype.name)
+    # A chunk is decompressed whole, so take whole rows of chunks, and each is read once.
+    band = math.prod((*store.chunk_layout.read_chunk.shape[:1], *shape[1:])) if shape else 1
+    count = band * max(RUN_BYTES // dtype.itemsize // max(band, 1), 1)
+    for slab in boxes.slabs(shape, min(count, _MAX_SLAB_BYTES // dtype.itemsize)):
+        index = tuple(slice(first, first + n) for first, n in zip(slab.start, slab.shape))
+        with _reading(name):
+            values = store[index].read().result().reshape(-1).view(dtype)
+        for first in range(0, values.size, step := RUN_BYTES // dtype.itemsize):
+            yield values[first : first + step]

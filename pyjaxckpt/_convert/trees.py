@@ -1,0 +1,103 @@
+"""Plain Python trees, as other formats give them, turned into graphs."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._errors import MismatchError, UnsupportedError, one_line
+from .._format import limits, nodes, paths, scalars, traversal
+from .._format.manifest import Contents
+from .._format.nodes import Graph, Ref
+from .._version import __version__
+from .bundle import Bundle, Loss, Tensor
+
+_INDEX = re.compile(r"0|[1-9][0-9]{0,14}")
+
+
+def bundle_of(
+    tree: Any, metadata: Mapping[str, Any] | None = None, losses: Sequence[Loss] = ()
+) -> Bundle:
+    graph = Graph(None, [])
+    tensors: list[Tensor] = []
+
+    def encode(value: Any) -> Any:
+        kind = type(value)
+        if kind is Tensor:
+            tensors.append(value)
+            return Ref(array=len(tensors) - 1)
+        if kind is float:
+            return Ref(float=scalars.spell_float(value))
+        if value is None or kind is bool or (kind is str and scalars.is_unicode(value)):
+            return value
+        if kind is int and abs(value) <= limits.SAFE_INTEGER:
+            return value
+        graph.nodes.append(node_for(value))
+        return Ref(node=len(graph.nodes) - 1)
+
+    def node_for(value: Any) -> Any:
+        if isinstance(value, dict):
+            return nodes.Dict([(encode(key), encode(item)) for key, item in value.items()])
+        if isinstance(value, (list, tuple)):
+            return (nodes.List if type(value) is list else nodes.Tuple)(list(map(encode, value)))
+        if isinstance(value, complex):
+            return nodes.Complex(scalars.spell_float(value.real), scalars.spell_float(value.imag))
+        if isinstance(value, str):
+            return nodes.CodePoints(list(map(ord, value)))
+        if isinstance(value, bytes):
+            return nodes.Bytes(scalars.spell_bytes(value))
+        return nodes.Int(hex(value))
+
+    graph.root = encode(tree)
+    for number, path in traversal.array_paths(graph, graph.root).items():
+        tensors[number].header.path = path
+    contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata or {}))
+    return Bundle(contents, graph, tensors, losses)
+
+
+def nested(flat: Mapping[str, Any]) -> Any:
+    """`{"h.0.w": x}` as `{"h": [{"w": x}]}`."""
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        if not insert(tree, _keys_in(name), value):
+            raise UnsupportedError(
+                f"cannot nest '{one_line(name, 200)}': its name and another need the same place."
+                " Convert without --nest."
+            )
+    return numbered(tree)
+
+
+def insert(tree: dict[Any, Any], keys: Sequence[Any], value: Any) -> bool:
+    """False if something else is in the way."""
+    for key in keys[:-1]:
+        tree = tree.setdefault(key, {})
+        if type(tree) is not dict:
+            return False
+    return keys[-1] not in tree and tree.setdefault(keys[-1], value) is value
+
+
+def _keys_in(name: str) -> list[str]:
+    if "[" in name:  # a tree path, as the exporters write it
+        try:
+            return [json.loads(s[1:-1]) if s.startswith('["') else s for s in paths.parse(name)]
+        except (MismatchError, ValueError):
+            pass
+    return re.split(r"[./]", name)
+
+
+def numbered(tree: Any) -> Any:
+    """Make the keys "0", "1"... indices, which is what they are in the paths of a live model."""
+    if type(tree) is list:
+        return list(map(numbered, tree))
+    if type(tree) is not dict:
+        return tree
+    items = {_as_index(key, tree): numbered(value) for key, value in tree.items()}
+    if items and items.keys() == set(range(len(items))):
+        return [items[index] for index in range(len(items))]
+    # JAX sorts keys, so it cannot have numbers and strings side by side.
+    return items if len(set(map(type, items))) == 1 else dict(zip(tree, items.values()))
+
+
+def _as_index(key: Any, among: Mapping[Any, Any]) -> Any:
+    is_index = type(key) is str and _INDEX.fullmatch(key) and int(key) not in among
+    return int(key) if is_index else key
