@@ -7,10 +7,12 @@ from contextlib import closing, suppress
 
 from msgspec import UNSET
 
+from ._arrays import export
 from ._errors import CheckpointError, FormatError, warn
 from ._format import container, layout, writer
 from ._format.checkpoint import Checkpoint, no_collection
 from ._format.manifest import Manifest, Parts
+from ._progress import Progress, tracking
 from ._storage.base import Place
 from ._threads import ordered_map
 
@@ -25,6 +27,25 @@ def holds_checkpoint(directory: Place) -> bool:
     """Also true if all that it holds was left by a save that did not finish."""
     names = directory.list()
     return container.MANIFEST_NAME in names or (bool(names) and all(map(_OURS.fullmatch, names)))
+
+
+def write_part(
+    directory: Place,
+    save_id: str,
+    pieces: list[export.Piece],
+    level: int | None,
+    progress: Progress,
+    *,
+    number: int,
+    count: int,
+) -> int:
+    """Returns the part's size."""
+    place = directory.child(container.part_name(save_id, number))
+    total, blobs = sum(piece.values.nbytes for piece in pieces), export.blobs(pieces)
+    with tracking(progress, total, "Saving") as advance:
+        return writer.write_part(
+            place, blobs, level, advance, part=number, part_count=count, size_hint=total
+        )
 
 
 def check(directory: Place, manifest: Manifest, parts: Parts) -> None:

@@ -105,9 +105,12 @@ class _Queue:
             if is_last:
                 return
 
+    def is_current_thread(self) -> bool:
+        return self._worker == threading.get_ident()
+
     def wait_for(self, place: Place | None) -> None:
         """Until the saves to `place` that were called so far have ended. None: all of them."""
-        if not self._saves or self._worker == threading.get_ident():  # called from a callback
+        if not self._saves or self.is_current_thread():  # a callback would wait for itself
             return
         target = place and _target(place)
         with self._lock:
@@ -120,7 +123,7 @@ class _Queue:
 
 
 _queue = _Queue()
-submit, wait_for = _queue.submit, _queue.wait_for
+submit, wait_for, is_current_thread = _queue.submit, _queue.wait_for, _queue.is_current_thread
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queue.reset)

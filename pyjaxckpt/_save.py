@@ -1,15 +1,22 @@
 """`save` and `dumps`."""
 
+import errno
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from . import _queue
+import jax
+from msgspec import UNSET
+
+from . import _agreement, _collective, _directory, _queue
 from ._arrays import export
-from ._draft import draft
+from ._draft import Draft, draft
 from ._format import writer
 from ._format.checkpoint import no_collection
+from ._format.manifest import Manifest, Parts
 from ._format.paths import TreePath
+from ._peers import Peers, check_timeout, sharing_failure
 from ._progress import Progress, tracking
 from ._storage.base import Place
 from ._storage.locate import Location, StorageOptions, locate
@@ -27,14 +34,29 @@ def save(
     timeout: float = 600,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Write `tree` to `path`, replacing what is there atomically."""
-    place = locate(path, storage_options)
-    drafted = draft(tree, metadata, compress, skip)
-    _queue.wait_for(place)
-    with no_collection():
-        pieces = drafted.table.pieces(False)
-    with tracking(progress, sum(p.values.nbytes for p in pieces), "Saving") as advance:
-        writer.write_file(place, drafted.manifest, export.blobs(pieces), drafted.level, advance)
+    """Write `tree` to `path`. What was there is replaced atomically, or stays as it was.
+
+    Args:
+        path: A path, an fsspec URL or a binary file object.
+        tree: Any pytree, with its classes, static data and functions.
+        metadata: A JSON object of your own, which `info` reads back.
+        compress: True for fast lossless compression, or a zstd level from 1 to 22.
+        skip: Tree paths to leave out. They load as None.
+        progress: False for no bar, or `fn(done_bytes, total_bytes)`.
+        collective: Whether all processes save together, into a directory. By default they do
+            when some array spans several processes.
+        timeout: How many seconds a collective save waits for another process.
+        storage_options: Passed to fsspec, for a URL.
+
+    Raises:
+        UnsupportedError: Something in `tree` has no data form. Nothing is written.
+    """
+    place, drafted, peers = begin(
+        path, tree, metadata, compress, skip, collective, timeout, storage_options
+    )
+    with sharing_failure(peers):
+        _queue.wait_for(place)
+    plan(place, drafted, peers, progress, in_background=False)()
 
 
 def dumps(
@@ -47,13 +69,102 @@ def dumps(
 ) -> bytes:
     """The bytes that `save` would write to a file."""
     stream = io.BytesIO()
-    save(
-        stream,
-        tree,
-        metadata=metadata,
-        compress=compress,
-        skip=skip,
-        progress=progress,
-        collective=False,
-    )
+    drafted = draft(tree, metadata, compress, skip)
+    plan(locate(stream), drafted, None, progress, in_background=False)()
     return stream.getvalue()
+
+
+def begin(
+    path: "Location | Place",
+    tree: Any,
+    metadata: Mapping[str, Any] | None,
+    compress: bool | int,
+    skip: Iterable[TreePath],
+    collective: bool | None,
+    timeout: float,
+    storage_options: StorageOptions,
+) -> tuple[Place, Draft, Peers | None]:
+    """Encode the tree, and find out whether other processes take part."""
+    check_timeout(timeout)
+    try:
+        place = locate(path, storage_options)
+        drafted = draft(tree, metadata, compress, skip)
+    except BaseException as error:
+        if collective or (collective is None and _has_global_leaf(tree)):
+            Peers(timeout).abandon(error)
+        raise
+    if collective is None:
+        collective = any(map(drafted.table.is_global, range(len(drafted.table.entries))))
+    return place, drafted, Peers(timeout) if collective else None
+
+
+def _has_global_leaf(tree: Any) -> bool:
+    """The best guess, for a tree that could not be encoded."""
+    with suppress(Exception):
+        return jax.distributed.is_initialized() and any(
+            isinstance(leaf, jax.Array) and not leaf.sharding.is_fully_addressable
+            for leaf in jax.tree.leaves(tree)
+        )
+    return False
+
+
+def plan(
+    place: Place,
+    drafted: Draft,
+    peers: Peers | None,
+    progress: Progress,
+    *,
+    in_background: bool,
+    then: Callable[[], None] = lambda: None,
+) -> Callable[[], None]:
+    """The rest of the save, as a job. One process calls `then` after the commit."""
+    manifest, table, level = drafted
+    if in_background and progress is None:
+        progress = False  # a bar would cut across the program's own output
+    with sharing_failure(peers), no_collection():
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
+        pieces = table.pieces(peers is not None)
+        local = _agreement.local_pieces(table) if peers and peers.index else []
+        if in_background:
+            pieces, local = export.snapshot(pieces), export.snapshot(local)
+    if peers is None:
+
+        def write_alone() -> None:
+            _write_alone(place, manifest, pieces, level, progress)
+            then()
+
+        return write_alone
+    if peers.index == 0:  # it writes all the local arrays, so it has them already
+        spread = {entry.path for i, entry in enumerate(table.entries) if table.is_global(i)}
+        local = [piece for piece in pieces if piece.array.path not in spread]
+    share = _collective.Share(manifest, pieces, local, level, progress)
+    return lambda: _collective.write(place, share, peers, then)
+
+
+def _write_alone(
+    place: Place,
+    manifest: Manifest,
+    pieces: list[export.Piece],
+    level: int | None,
+    progress: Progress,
+) -> None:
+    if not _is_directory(place):
+        total = sum(array.nbytes for array in manifest.arrays) if progress is not False else 0
+        with tracking(progress, total, "Saving") as advance:
+            writer.write_file(place, manifest, export.blobs(pieces), level, advance)
+        return
+    # A file cannot replace a directory atomically, so it stays a directory.
+    if manifest.step is UNSET and not _directory.holds_checkpoint(place):
+        problem = "a directory that is not a checkpoint. Give the path of a file"
+        raise IsADirectoryError(errno.EISDIR, problem, place.name)
+    save_id = _directory.new_save_id()
+    size = _directory.write_part(place, save_id, pieces, level, progress, number=0, count=1)
+    _directory.commit(place, manifest, Parts(save_id, [size]))
+
+
+def _is_directory(place: Place) -> bool:
+    try:
+        return place.kind() == "directory"
+    except PermissionError:  # some credentials can only write
+        return False
