@@ -135,12 +135,12 @@ def _array_info(array: Array, shardings: list[ShardingInfo]) -> ArrayInfo:
     )
 
 
-def heading(found: Info, width: int | None = 400) -> list[str]:
+def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
     """The lines above the tree."""
     elements = labels.counted(sum(array.size for array in found.arrays.values()), "element")
     sizes = f"{labels.size(found.nbytes)} ({labels.size(found.stored_bytes)} stored)"
     listed = [
-        (found.path, f"{labels.counted(len(found.arrays), 'array')}, {elements}, {sizes}"),
+        (name or found.path, f"{labels.counted(len(found.arrays), 'array')}, {elements}, {sizes}"),
         ("step", "" if found.step is None else str(found.step)),
         ("metrics", metrics_text(found.metrics)),
         ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),
@@ -149,7 +149,7 @@ def heading(found: Info, width: int | None = 400) -> list[str]:
     if found._graph is None:
         unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)
         listed.append(("too new", f"only arrays are shown. Upgrade pyjaxckpt to read {unknown}."))
-    return [f"{one_line(name)}: {one_line(value, width)}" for name, value in listed if value]
+    return [f"{one_line(key)}: {one_line(value, width)}" for key, value in listed if value]
 
 
 def metrics_text(metrics: dict[str, float]) -> str:

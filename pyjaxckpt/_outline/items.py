@@ -108,11 +108,8 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     """Without the keys that their steps spell out."""
     pairs = list(traversal.edges(graph, node))
     if isinstance(node, nodes.Keyed):
-        count = len(node.items)
-        keys = [
-            k for k, (step, _) in zip(pairs, pairs[count : 2 * count]) if step[:2] in ("[#", "[@")
-        ]
-        pairs = keys + pairs[count:]
+        keys, rest = pairs[: len(node.items)], pairs[len(node.items) :]
+        pairs = [key for key, (step, _) in zip(keys, rest) if step.startswith(("[#", "[@"))] + rest
     return iter([(one_line(step, _STEP_WIDTH), value) for step, value in pairs])
 
 

@@ -8,6 +8,7 @@ from .._errors import one_line
 from .._format import nodes, scalars
 from .._format.manifest import ArrayHeader, Sharding
 from .._format.nodes import Node, Ref
+from .source import source_of
 
 WIDTH = 72
 _UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB")
@@ -75,7 +76,7 @@ def of_node(node: Node) -> str:
         return one_line(f"{_short(node.cls)}.{'|'.join(members)}", WIDTH)
     if isinstance(node, nodes.Lambda):
         parameters = ", ".join(_PREFIXES.get(p.kind, "") + p.name for p in node.parameters)
-        return f"lambda {one_line(parameters, WIDTH)}".rstrip() + ": ..."
+        return one_line(f"lambda {parameters}".rstrip() + f": {source_of(node.body)}", 200)
     if isinstance(node, nodes.Closure):
         return f"closure {one_line(node.site, 200)}"
     if isinstance(node, nodes.Codec):

@@ -1,0 +1,1 @@
+"""The `pyjaxckpt` command. NumPy and JAX are imported only by the work that needs them."""

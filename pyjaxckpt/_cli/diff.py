@@ -1,0 +1,151 @@
+"""`pyjaxckpt diff`."""
+
+import argparse
+import math
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from .._errors import one_line
+from .._format import paths, reader
+from .._format.checkpoint import Checkpoint, naming
+from .._format.dtypes import ITEM_BYTES
+from .._format.manifest import Array
+from .._outline import labels
+from .._outline.text import Piece
+from .._progress import tracking
+from . import output, structure
+from .distance import Distance
+from .places import add_json_option, one_checkpoint
+
+_RUN_BYTES = 16 << 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = """examples:
+  pyjaxckpt diff before.jaxckpt after.jaxckpt
+  pyjaxckpt diff cpu.jaxckpt gpu.jaxckpt --rtol 1e-5 --atol 1e-8
+  pyjaxckpt diff --json a.jaxckpt b.jaxckpt | jq '.arrays | max_by(.largest)'
+
+Exits with 0 if they hold the same, and 1 if they differ.
+"""
+    parser.add_argument("old", help="a checkpoint, or its URL")
+    parser.add_argument("new", help="another")
+    parser.add_argument(
+        "--atol", type=_tolerance, help="elements agree if |new - old| <= ATOL + RTOL * |old|"
+    )
+    parser.add_argument(
+        "--rtol", type=_tolerance, help="with neither, they must have the same bits"
+    )
+    add_json_option(parser)
+
+
+def _tolerance(given: str) -> float:
+    try:
+        if 0 <= (number := float(given)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{given!r} is not a number from 0 up")
+
+
+def run(args: argparse.Namespace) -> int:
+    with ExitStack() as stack:
+        old, new = (_open(path, stack) for path in (args.old, args.new))
+        differences, pairs = structure.compare(old, new)
+        with tracking(None, sum(pair.old.nbytes for pair in pairs), "Comparing") as advance:
+            measured = [_measure(old, new, pair, args, advance) for pair in pairs]
+    arrays = [entry for entry in measured if entry["differing"]]
+    if args.json:
+        output.write_json(
+            {
+                "same": not (differences or arrays),
+                "structure": [difference._asdict() for difference in differences],
+                "arrays_compared": len(pairs),
+                "arrays": arrays,
+            }
+        )
+    else:
+        _print(differences, arrays, len(pairs))
+    return output.FAILED if differences or arrays else output.FINE
+
+
+def _open(path: str, stack: ExitStack) -> Checkpoint:
+    with naming(place := one_checkpoint(path)):
+        checkpoint = stack.enter_context(closing(Checkpoint(place)))
+        if checkpoint.has_readable_graph:
+            _ = checkpoint.graph  # here, so that a fault in it names its file
+    return checkpoint
+
+
+def _runs(checkpoint: Checkpoint, array: Array, elements: int) -> Generator[np.ndarray, None, None]:
+    with naming(checkpoint.place):
+        yield from reader.read_runs(checkpoint, array, elements * ITEM_BYTES[array.dtype])
+
+
+def _measure(
+    old: Checkpoint,
+    new: Checkpoint,
+    pair: structure.Pair,
+    args: argparse.Namespace,
+    advance: Callable[[int], None] | None,
+) -> dict[str, Any]:
+    distance = Distance(pair.old.dtype, pair.new.dtype, args.atol, args.rtol)
+    count = _RUN_BYTES // max(ITEM_BYTES[pair.old.dtype], ITEM_BYTES[pair.new.dtype])
+    with closing(_runs(old, pair.old, count)) as olds, closing(_runs(new, pair.new, count)) as news:
+        for before, after in zip(olds, news, strict=True):
+            distance.add(before, after)
+            if advance:
+                advance(before.nbytes)
+    at = distance.largest_at
+    return {
+        "path": pair.path,
+        "elements": distance.elements,
+        "differing": distance.differing,
+        "not_finite": distance.not_finite,
+        "largest": output.json_number(distance.largest),
+        "largest_at": None if at is None else list(map(int, np.unravel_index(at, pair.old.shape))),
+    }
+
+
+def _print(
+    differences: list[structure.Difference], arrays: list[dict[str, Any]], compared: int
+) -> None:
+    if differences:
+        output.write([*output.table([_difference_row(entry) for entry in differences]), []])
+    if arrays:
+        header = [(name, "note") for name in ("array", "largest difference", "at", "differing")]
+        output.write([*output.table([header, *map(_array_row, arrays)]), []])
+    if differences or arrays:
+        others = labels.counted(len(differences), "other difference")
+        total = (
+            f"Values differ in {len(arrays):,} of {labels.counted(compared, 'array')}; {others}."
+        )
+        output.write([[(total, "bad")]])
+    else:
+        output.write([[(f"No differences ({labels.counted(compared, 'array')}).", "good")]])
+
+
+def _difference_row(difference: structure.Difference) -> list[Piece]:
+    path, kind, old, new = difference
+    if kind == "stopped":
+        change = "too many differences: nothing from here on was compared"
+    elif kind in ("added", "removed"):
+        change = old or new or ""
+    else:
+        change = " -> ".join(one_line(side or "(none)", 300) for side in (old, new))
+    where = path if kind in ("metadata", "step") else paths.shown(path)
+    return [(kind, "copies"), (one_line(where, 300), "label"), (change, "")]
+
+
+def _array_row(entry: dict[str, Any]) -> list[Piece]:
+    largest, at = entry["largest"], entry["largest_at"]
+    not_finite = f" ({entry['not_finite']:,} NaN or inf)" if entry["not_finite"] else ""
+    return [
+        (one_line(paths.shown(entry["path"]), 300), "label"),
+        (f"{largest:.6g}" if isinstance(largest, float) else str(largest), "array"),
+        (str(at) if at else "", ""),
+        (f"{entry['differing']:,} of {entry['elements']:,}{not_finite}", "bad" * bool(not_finite)),
+    ]

@@ -1,0 +1,33 @@
+"""The paths that commands are given."""
+
+import argparse
+
+from .._format.container import MANIFEST_NAME
+from .._steps import list_steps
+from .._storage.base import Place
+from .._storage.locate import locate
+from .output import UsageError
+
+
+def add_json_option(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def place_of(path: str) -> Place:
+    try:
+        return locate(path)
+    except ValueError as error:  # an unknown protocol
+        raise UsageError(f"{path}: {error}") from None
+
+
+def steps_in(place: Place) -> dict[int, Place]:
+    """Empty unless this is a manager's directory."""
+    is_run = place.kind() == "directory" and place.child(MANIFEST_NAME).kind() is None
+    return list_steps(place) if is_run else {}
+
+
+def one_checkpoint(path: str) -> Place:
+    if steps := steps_in(place := place_of(path)):
+        latest = steps[max(steps)].name
+        raise UsageError(f"{path} is a run of steps. Give one of them, such as {latest}")
+    return place

@@ -1,0 +1,174 @@
+"""`pyjaxckpt show`."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import CheckpointError, one_line
+from .._format import paths, traversal
+from .._format.checkpoint import Checkpoint, no_collection, read
+from .._info import Info, heading, info_of, metrics_text
+from .._outline import items, labels, lines, text
+from .._outline.text import Piece
+from .._steps import entry_name
+from .._storage.base import Place
+from .._threads import ordered_map
+from . import names, output
+from .output import UsageError
+from .places import add_json_option, one_checkpoint, place_of, steps_in
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = """examples:
+  pyjaxckpt show model.jaxckpt
+  pyjaxckpt show state.jaxckpt --select model.layers.0 --all
+  pyjaxckpt show runs/mnist                      the steps of a Manager's directory
+  pyjaxckpt show model.jaxckpt --html -o model.html
+  pyjaxckpt show model.jaxckpt --json | jq '.arrays | keys'
+"""
+    parser.add_argument("path", help="a checkpoint, a run of steps, or the URL of one")
+    parser.add_argument("--select", default="", metavar="TREE_PATH", help="only this subtree")
+    parser.add_argument("--depth", type=_depth, metavar="N", help="print only N levels of the tree")
+    parser.add_argument("--all", action="store_true", help="fold nothing and leave nothing out")
+    form = parser.add_mutually_exclusive_group()
+    add_json_option(form)
+    form.add_argument(
+        "--html", action="store_true", help="write a page with statistics; reads every array"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="where --html writes the page")
+
+
+def _depth(given: str) -> int:
+    if not given.isdecimal():
+        raise argparse.ArgumentTypeError(f"{given!r} is not a number of levels")
+    return int(given)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.html:
+        return _write_page(args)
+    if args.output:
+        raise UsageError("-o goes with --html. Redirect other output with >.")
+    if not args.select and (steps := steps_in(place := place_of(args.path))):
+        return _show_steps(place, steps, args.json)
+    place = one_checkpoint(args.path) if args.select else place
+    return read(place, lambda checkpoint: _show(checkpoint, args))
+
+
+def _show(checkpoint: Checkpoint, args: argparse.Namespace) -> int:
+    found = info_of(checkpoint)
+    root, verdicts = _outline(checkpoint, found, args.select), _verdicts(checkpoint)
+    if args.json:
+        shown = [line.array for line in lines.lines(root, brief=False) if line.array >= 0]
+        arrays = [checkpoint.manifest.arrays[index].path for index in shown]
+        output.write_json(_as_json(found, arrays) | {"names": verdicts})
+        return output.FINE
+    title, *facts = heading(found, None if args.all else 400)
+    output.write([[(title, "label")], *([(fact, "")] for fact in facts), []])
+    tree = lines.lines(root, brief=not args.all, depth=args.depth)
+    output.write(text.with_guides(tree, ascii_only=not output.can_draw_lines()))
+    output.write(_name_lines(verdicts, args.all))
+    return output.FINE
+
+
+def _outline(checkpoint: Checkpoint, found: Info, select: str) -> items.Item:
+    if not (steps := paths.parse(select)):
+        return found._root
+    graph, manifest = checkpoint.graph, checkpoint.manifest
+    _, start = traversal.Index(graph).find(steps)
+    with no_collection():
+        return items.describe(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)
+
+
+def _verdicts(checkpoint: Checkpoint) -> dict[str, names.Verdict]:
+    if checkpoint.has_readable_graph:
+        return names.judge(checkpoint.graph)
+    return dict.fromkeys(checkpoint.manifest.names, "trust")
+
+
+def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
+    return {
+        **_summary(found),
+        "features": found.features,
+        "libraries": found.libraries,
+        "arrays": {path: dataclasses.asdict(found.arrays[path]) for path in arrays},
+    }
+
+
+def _summary(found: Info) -> dict[str, Any]:
+    return {
+        "path": found.path,
+        "step": found.step,
+        "metrics": {name: output.json_number(value) for name, value in found.metrics.items()},
+        "metadata": found.metadata,
+        "nbytes": found.nbytes,
+        "stored_bytes": found.stored_bytes,
+    }
+
+
+def _name_lines(verdicts: dict[str, names.Verdict], in_full: bool) -> Iterator[list[Piece]]:
+    for verdict, advice in names.ADVICE.items():
+        if not (group := [name for name in verdicts if verdicts[name] == verdict]):
+            continue
+        yield []
+        if verdict == "default" and not in_full:
+            yield [(f"Names that {advice}: {len(group):,} (--all lists them)", "note")]
+            continue
+        yield [(f"Names that {advice}:", "label")]
+        # Never cut short: a name that is left out is one that nobody looks at.
+        yield from ([(f"  {name}", "function")] for name in group)
+
+
+def _show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
+    def look(number: int) -> dict[str, Any]:
+        try:
+            found = read(steps[number], info_of)
+        except (CheckpointError, OSError) as error:
+            gone = isinstance(error, FileNotFoundError)  # a running manager deleted it
+            failure = {"path": steps[number].name, "step": number, "error": output.describe(error)}
+            return {} if gone else failure
+        return _summary(found) | {"step": number, "error": None}
+
+    workers = place.tuning.workers
+    entries = [entry for entry in ordered_map(look, list(steps), workers, workers) if entry]
+    if as_json:
+        output.write_json({"path": place.name, "steps": entries})
+    else:
+        title = f"{one_line(place.name)}: {labels.counted(len(entries), 'step')}"
+        header = [(name, "note") for name in ("step", "file", "size", "metrics")]
+        output.write([[(title, "label")], *output.table([header, *map(_step_row, entries)])])
+    return output.FAILED if any(entry["error"] for entry in entries) else output.FINE
+
+
+def _step_row(entry: dict[str, Any]) -> list[Piece]:
+    start = [(str(entry["step"]), "label"), (entry_name(entry["step"]), "")]
+    if entry["error"]:
+        return [*start, ("damaged", "bad"), (entry["error"].removeprefix(f"{entry['path']}: "), "")]
+    metrics = metrics_text({name: float(value) for name, value in entry["metrics"].items()})
+    return [*start, (labels.size(entry["stored_bytes"]), ""), (one_line(metrics, 400), "")]
+
+
+def _write_page(args: argparse.Namespace) -> int:
+    from .page import render
+
+    def make(checkpoint: Checkpoint) -> tuple[bytes, list[str]]:
+        found = info_of(checkpoint)
+        root = _outline(checkpoint, found, args.select)
+        return render(checkpoint, found, root, _verdicts(checkpoint))
+
+    place, target = one_checkpoint(args.path), args.output and place_of(args.output)
+    if not target and sys.stdout.isatty():
+        raise UsageError("--html writes a web page. Give it a file, as in -o page.html")
+    if target and target.kind() and not target.name.endswith((".html", ".htm")):
+        raise UsageError(f"{args.output} exists and is not an .html file. Choose another name.")
+    page, damage = read(place, make)
+    if target:
+        with target.create(len(page)) as write:
+            write([page])
+    else:
+        sys.stdout.write(page.decode())
+    for problem in damage:
+        print(f"pyjaxckpt: damaged array at {one_line(problem)}", file=sys.stderr)
+    return output.FAILED if damage else output.FINE
