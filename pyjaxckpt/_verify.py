@@ -75,6 +75,8 @@ def _check_bytes(checkpoint: Checkpoint, progress: Progress) -> list[_Fault]:
         try:
             faults += _check_part_preamble(checkpoint, part)
         except FormatError as error:
+            if checkpoint.place.kind() != "directory":
+                raise  # a manifest on its own, which is not damage
             faults.append(_Fault(None, str(error), error.code))
             for array, _ in files.pop(part, []):
                 faults.append(_Fault(array, f"{_where(array)}: it needs part {part}", error.code))

@@ -13,7 +13,7 @@ import jsonschema
 import msgspec
 
 from .._errors import FormatError, one_line
-from . import nodes
+from . import nodes, strict_json
 from .checkpoint import no_collection
 from .manifest import GRAPH_FEATURES, Manifest
 from .text import TextForm
@@ -123,9 +123,8 @@ def _manifest_validator() -> jsonschema.Draft202012Validator:
 
 
 def check_manifest(data: bytes) -> None:
-    """Check a manifest that is known to be strict JSON against the schema."""
     with no_collection():
-        plain = json.loads(data)
+        plain = strict_json.parse(data, "the manifest")
     if error := next(_manifest_validator().iter_errors(plain), None):
         problem = f"{one_line(error.message, 200)} at {one_line(error.json_path, 200)}"
         raise FormatError(f"the manifest does not follow the schema: {problem}.", "schema")

@@ -25,6 +25,10 @@ from .reader import Request, read_boxes
 
 MAX_VALUES = 1024  # a larger array is written as hex
 _RUN_BYTES = 2 << 20
+_STRICTNESS = (
+    "It can have no comments, code fences or trailing commas, and an array with a NaN or an"
+    " infinity needs `hex`."
+)
 
 Number = bool | int | float
 
@@ -178,7 +182,13 @@ def from_text(data: bytes, place: Place, level: int | None = None) -> None:
 
 
 def _decode(data: bytes) -> TextForm:
-    plain = strict_json.parse(_as_utf8(data), "the text")
+    data = _as_utf8(data)
+    try:
+        plain = strict_json.parse(data, "the text")
+    except FormatError as error:
+        if error.code != "json":
+            raise
+        raise FormatError(f"{error} {_STRICTNESS}", "json") from None
     if not isinstance(plain, dict) or "jaxckpt" not in plain:
         raise FormatError(
             'this JSON is not the text form of a checkpoint: it has no member "jaxckpt".', "magic"
@@ -203,6 +213,8 @@ def _decode(data: bytes) -> TextForm:
 
 
 def _as_utf8(data: bytes) -> bytes:
+    if not data:
+        raise FormatError("the text is empty. Save or copy it again.", "json")
     if data.startswith(container.MAGIC):
         raise FormatError("this is a checkpoint already, and not its text form.", "json")
     encoding = json.detect_encoding(data)
