@@ -1,0 +1,1 @@
+"""Between live arrays, on any devices, and the format's shards."""

@@ -1,0 +1,189 @@
+"""Live arrays on their way into a file."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from .._errors import UnsupportedError, warn
+from .._format import boxes, dtypes
+from .._format.manifest import Array, Box, Sharding
+from .._format.writer import Blob
+from . import jax_internals, shardings
+
+TRANSFER_BYTES = 1 << 30  # how much may be on its way from accelerators at once
+
+
+class Piece(NamedTuple):
+    """A shard that this process will write."""
+
+    array: Array
+    box: Box | UnsetType
+    values: Any  # on the host, or a jax.Array on one device
+
+
+class ArrayTable:
+    """The arrays of one tree, in the order in which they were met."""
+
+    def __init__(self) -> None:
+        self.entries: list[Array] = []
+        self.values: list[Any] = []
+        self._shardings: list[Any] = []  # of each entry, where it is worth recording
+        self._is_plain: dict[Any, bool] = {}
+
+    def add(self, value: Any) -> int:
+        sharding = None
+        if isinstance(value, (np.ndarray, np.generic)):
+            entry = _entry("numpy" if isinstance(value, np.ndarray) else "scalar", value)
+            entry.big_endian = not value.dtype.isnative
+        else:
+            if value.is_deleted():
+                raise UnsupportedError(
+                    "a deleted array. It was probably donated to a jitted function: save that"
+                    " function's result instead."
+                )
+            sharding, committed = value.sharding, value.committed
+            if isinstance(value.dtype, np.dtype):
+                entry = _entry("jax", value)
+                entry.weak = value.weak_type
+            else:
+                entry, value = _key_entry(value)
+            entry.committed = committed
+            if sharding not in self._is_plain:
+                self._is_plain[sharding] = _is_plain(sharding)
+            if not committed and self._is_plain[sharding]:
+                sharding = None
+        self.entries.append(entry)
+        self.values.append(value)
+        self._shardings.append(sharding)
+        return len(self.entries) - 1
+
+    def truncate(self, count: int) -> None:
+        del self.entries[count:], self.values[count:], self._shardings[count:]
+
+    def record_shardings(self) -> list[Sharding]:
+        """Point each entry at its sharding in the returned list."""
+        records: dict[Sharding, int] = {}
+        numbers: dict[Any, int] = {None: -1}
+        for entry, sharding in zip(self.entries, self._shardings):
+            if sharding not in numbers:
+                record = shardings.to_record(sharding)
+                if record is None:
+                    warn(f"cannot record {sharding}: pass sharding= when you load its arrays.")
+                numbers[sharding] = records.setdefault(record, len(records)) if record else -1
+            entry.sharding = numbers[sharding]
+        return list(records)
+
+    def is_global(self, index: int) -> bool:
+        """Whether other processes hold part of the array."""
+        return self._shardings[index] is not None and not self.values[index].is_fully_addressable
+
+    def pieces(self, collective: bool) -> list[Piece]:
+        """Each distinct shard goes to the process, of those that hold it, with least to write."""
+        me, loads = jax.process_index() if collective else 0, [0] * jax.process_count()
+        pieces = []
+        for index, (entry, value) in enumerate(zip(self.entries, self.values)):
+            if 0 in entry.shape:
+                continue
+            if self._shardings[index] is None:
+                loads[0] += entry.nbytes if collective else 0
+                if me == 0:
+                    pieces.append(Piece(entry, UNSET, value))
+                continue
+            holders: dict[Box, set[int]] = {}
+            is_shared_out = collective and self.is_global(index)
+            for device, part in value.sharding.devices_indices_map(entry.shape).items():
+                process = device.process_index if is_shared_out else 0
+                holders.setdefault(boxes.from_index(part, entry.shape), set()).add(process)
+            local = {boxes.from_index(s.index, entry.shape): s for s in value.addressable_shards}
+            for box in sorted(holders, key=lambda box: box.start):
+                writer = min(sorted(holders[box]), key=loads.__getitem__)
+                loads[writer] += entry.nbytes // len(holders)
+                if writer == me and box not in local:
+                    raise UnsupportedError(
+                        f"cannot save {entry.path} alone: other processes hold part of it."
+                        " Call save on every process, without collective=False."
+                    )
+                if writer == me:
+                    pieces.append(Piece(entry, box if len(holders) > 1 else UNSET, local[box].data))
+        return pieces
+
+
+def _entry(kind: Any, value: Any) -> Array:
+    if (name := dtypes.name_of(value.dtype)) is None:
+        raise UnsupportedError(f"an array of dtype {value.dtype}. Convert it to a standard dtype.")
+    return Array(path="", kind=kind, dtype=name, shape=value.shape, shards=[])
+
+
+def _key_entry(keys: Any) -> tuple[Array, Any]:
+    is_key = jax.dtypes.issubdtype(keys.dtype, jax.dtypes.prng_key)
+    if not (name := is_key and jax_internals.prng_name(keys.dtype)):
+        raise UnsupportedError(
+            f"an array of the unregistered dtype {keys.dtype}. Save jax.random.key_data of it."
+        )
+    data = jax.random.key_data(keys)
+    entry = _entry("key", data)
+    entry.prng = name
+    return entry, data
+
+
+def _is_plain(sharding: Any) -> bool:
+    if getattr(getattr(sharding, "spec", None), "unreduced", None):
+        raise UnsupportedError("an unreduced array. Reshard it to complete the sum first.")
+    return jax_internals.is_on_one_device(sharding)
+
+
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def to_host(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Transfers from accelerators run ahead of the consumer, within TRANSFER_BYTES."""
+    if not has_accelerator():
+        for array, box, values in pieces:
+            yield Piece(array, box, np.asarray(values))
+        return
+    started: deque[Piece] = deque()
+    in_flight = 0
+    for piece in pieces:
+        while started and in_flight + piece.values.nbytes > TRANSFER_BYTES:
+            in_flight -= started[0].values.nbytes
+            yield _arrive(started.popleft())
+        started.append(piece._replace(values=_start_transfer(piece.values)))
+        in_flight += piece.values.nbytes
+    while started:
+        yield _arrive(started.popleft())
+
+
+def _start_transfer(values: Any) -> Any:
+    if not isinstance(values, jax.Array):
+        return values
+    # An array keeps its host copy for life, so make the copy on a short-lived alias.
+    alias = jax.make_array_from_single_device_arrays(values.shape, values.sharding, [values])
+    alias.copy_to_host_async()
+    return alias
+
+
+def _arrive(piece: Piece) -> Piece:
+    return piece._replace(values=np.asarray(piece.values))
+
+
+def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
+    """Values that donation, deletion and mutation cannot change.
+
+    A NumPy view of a JAX array on CPU is enough: while it lives, JAX leaves the buffer alone.
+    """
+    owned = (
+        piece._replace(values=piece.values.copy())
+        if isinstance(piece.values, np.ndarray)
+        else piece
+        for piece in pieces
+    )
+    return list(to_host(owned))
+
+
+def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
+    return (Blob(array, (values,), box) for array, box, values in to_host(pieces))

@@ -1,0 +1,1 @@
+"""Between live Python objects and the format's graph."""

@@ -1,0 +1,43 @@
+"""Part of a checkpoint's graph to live objects: audit, read, construct, in that order."""
+
+from typing import Any
+
+from .._arrays.restore import Restorer
+from .._format import paths, traversal
+from .._format.checkpoint import Checkpoint
+from .build import Builder, Plan
+from .compare import Comparison, versions_then_and_now
+from .edits import Renames
+from .resolve import resolve
+from .trust import Policy
+
+
+def decode(
+    checkpoint: Checkpoint,
+    start: Any,
+    prefix: str,
+    policy: Policy,
+    renames: Renames,
+    restorer: Restorer,
+) -> Any:
+    graph, manifest = checkpoint.graph, checkpoint.manifest
+    plan = Plan(graph, start)
+    resolved = resolve(plan.names, plan.sites, policy, renames)
+    comparison = Comparison(graph, resolved)
+    comparison.check(plan.order, start, prefix, manifest.libraries)
+    wanted = sorted(plan.arrays)
+    values = restorer.restore([restorer.target(manifest.arrays[index]) for index in wanted])
+
+    def explain(index: int) -> tuple[str, str]:
+        visits = traversal.first_visits(graph, start, prefix)
+        where = next((path for ref, path in visits if ref.node == index), prefix)
+        return paths.shown(where), (
+            f"{versions_then_and_now(manifest.libraries)}\nSupply it with"
+            f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
+        )
+
+    arrays = dict(zip(wanted, values))
+    builder = Builder(
+        graph, resolved, comparison.layouts, comparison.codes, arrays, policy.trusts_class
+    )
+    return builder.build(plan, explain)

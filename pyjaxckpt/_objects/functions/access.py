@@ -1,0 +1,100 @@
+"""What a stored expression may reach through an attribute, checked each time that it runs."""
+
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from ..._errors import UntrustedError
+from ..._format import expressions
+from .. import classes, lookup
+from ..libraries.library import base_names
+from ..lookup import ABSENT
+
+TrustsClass: TypeAlias = Callable[[type], bool]
+
+_ARRAYS = (jax.Array, jax.core.Tracer, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+_NUMBERS = (int, float, complex, bool)
+_MACHINERY = (
+    *(types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType),
+    *(types.MethodType, types.MethodWrapperType),
+)
+_FUNCTION_BASES = {"jax:ufunc", "jax:custom_jvp", "jax:custom_vjp", "builtins:function"}
+
+
+def _refuse(obj: Any, name: str) -> UntrustedError:
+    return UntrustedError(
+        f"a stored lambda may not use .{name} of a {type(obj).__name__}: it can reach data, but no"
+        " method, module or frame. Save a named function instead, or pass your own with replace=."
+    )
+
+
+def _is_array(obj: Any) -> bool:
+    return issubclass(type(obj), _ARRAYS) or type(obj) in _NUMBERS or isinstance(obj, jax.Array)
+
+
+def _is_array_like(obj: Any) -> bool:
+    """An NNX variable passes what it does not have on to its array."""
+    return "flax:Variable" in base_names(type(obj)) or _is_array(obj)
+
+
+def is_machinery(value: Any) -> bool:
+    if type(value) is types.BuiltinFunctionType:
+        return not (value.__self__ is None or lookup.is_module(value.__self__))
+    return (
+        issubclass(type(value), _MACHINERY) or base_names(type(value))[0] == "equinox:BoundMethod"
+    )
+
+
+def checked(value: Any, holder: Any, name: str) -> Any:
+    if is_machinery(value):
+        raise _refuse(holder, name)
+    return value
+
+
+def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
+    if name in expressions.ARRAY_ATTRIBUTES and _is_array_like(obj):
+        return getattr(obj, name)
+    cls = type(obj)
+    is_code = _FUNCTION_BASES.intersection(base_names(cls)) or "__wrapped__" in lookup.own_dict(obj)
+    if is_code or is_machinery(obj) or lookup.is_class(obj) or name.startswith("__"):
+        raise _refuse(obj, name)
+    if issubclass(cls, _ARRAYS) or cls in _NUMBERS:
+        raise _refuse(obj, name)
+    member = lookup.class_member(cls, name)
+    is_field = classes.is_namedtuple(cls) and name in cls._fields  # type: ignore[attr-defined]
+    is_slot = type(member) is types.MemberDescriptorType and "__slots__" in vars(
+        member.__objclass__
+    )
+    if is_field or is_slot:
+        return checked(member.__get__(obj), obj, name)
+    if name in lookup.own_dict(obj) and not hasattr(type(member), "__set__"):
+        return checked(lookup.own_dict(obj)[name], obj, name)
+    is_property = isinstance(member, property) or "property" in type(member).__name__.lower()
+    is_dynamic = member is ABSENT and lookup.class_member(cls, "__getattr__") is not ABSENT
+    if (is_property or is_dynamic) and trusts_class(cls):
+        return checked(getattr(obj, name), obj, name)
+    if member is ABSENT and not is_dynamic:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if type(member) in (*_NUMBERS, str, type(None)):  # a default that stayed on the class
+        return member
+    raise _refuse(obj, name)
+
+
+def has_listed_method(obj: Any, name: str) -> bool:
+    if name in expressions.ARRAY_METHODS and _is_array_like(obj):
+        return True
+    bases = base_names(type(obj))
+    if "jax:_IndexUpdateRef" in bases:
+        return name in expressions.INDEX_UPDATE_METHODS
+    is_mapping = "builtins:dict" in bases and type(obj).__module__ in ("builtins", "collections")
+    return name in expressions.DICT_METHODS and (is_mapping or bases[0] == "flax:FrozenDict")
+
+
+def method(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
+    """A listed method, or else data that happens to have such a name."""
+    return (
+        getattr(obj, name) if has_listed_method(obj, name) else attribute(obj, name, trusts_class)
+    )

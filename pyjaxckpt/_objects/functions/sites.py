@@ -1,0 +1,128 @@
+"""Where a nested function sits in the installed code."""
+
+import dis
+import functools
+import inspect
+import re
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .. import lookup
+from . import source
+
+_COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # part of a name on Python 3.11 alone
+_SEARCH_LIMIT = 200
+
+
+class Site(NamedTuple):
+    """The functions that are written under one name."""
+
+    qualname: str
+    module_globals: dict[str, Any]
+    candidates: list[types.CodeType]
+    outer: types.CodeType
+
+    @property
+    def module(self) -> str:
+        name = str(self.module_globals.get("__name__"))
+        return lookup.MAIN if name == "__mp_main__" else name
+
+    def fingerprint(self, code: types.CodeType) -> str:
+        return source.fingerprint(code, self.module_globals)
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.candidates) == 1 and self.candidates[0].co_name != "<lambda>"
+
+    def rebound_variables(self) -> set[str]:
+        """Those that an inner function assigns to, so that it matters who shares them."""
+        return _rebound(self.outer)
+
+    def imports(self, variable: str, module: str) -> bool:
+        """Whether the enclosing code binds the variable by importing exactly this module."""
+        for code in (self.outer, *source.nested_codes(self.outer)):
+            imported = None
+            for instruction in dis.get_instructions(code):
+                if instruction.opname == "IMPORT_NAME":
+                    imported = instruction.argval
+                elif instruction.opname == "STORE_DEREF" and instruction.argval == variable:
+                    attribute = module.rpartition(".")[2]
+                    if imported and module in (imported, lookup.package_of(imported)):
+                        return True
+                    if (
+                        imported
+                        and module == f"{imported}.{attribute}"
+                        and attribute in code.co_names
+                    ):
+                        return True
+                elif not instruction.opname.startswith(("IMPORT", "STORE", "SWAP", "POP", "EXT")):
+                    imported = None
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _rebound(outer: types.CodeType) -> set[str]:
+    return {
+        instruction.argval
+        for code in source.nested_codes(outer)
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in ("STORE_DEREF", "DELETE_DEREF")
+        and instruction.argval in code.co_freevars
+    }
+
+
+def qualname_of(code: types.CodeType) -> str:
+    return _COMPREHENSION.sub("", code.co_qualname)
+
+
+def find(holder: Any, qualname: str) -> Site | None:
+    """`holder` is the module, or the class or function that `qualname` is relative to."""
+    owner_name, nested, rest = f".{qualname}".partition(".<locals>.")
+    owner = lookup.follow(holder, owner_name[1:]) if owner_name else holder
+    for function in _functions_behind(owner) if nested else ():
+        code = function.__code__
+        if code.co_name == owner_name.rpartition(".")[2] or not owner_name:
+            site = _site(f"{qualname_of(code)}.<locals>.{rest}", function.__globals__, code)
+            if site.candidates:
+                return site
+    if lookup.is_class(holder):
+        qualname, holder = f"{holder.__qualname__}.{qualname}", inspect.getmodule(holder)
+    if lookup.is_module(holder) and (whole := source.module_code(vars(holder))):
+        site = _site(qualname, vars(holder), whole)
+        return site if site.candidates else None
+    return None
+
+
+def _site(qualname: str, module_globals: dict[str, Any], outer: types.CodeType) -> Site:
+    candidates = [
+        code
+        for code in source.nested_codes(outer)
+        if code.co_flags & inspect.CO_NEWLOCALS and qualname_of(code) == qualname
+    ]
+    return Site(qualname, module_globals, candidates if "<" in qualname else [], outer)
+
+
+def _functions_behind(owner: Any) -> Iterator[types.FunctionType]:
+    """The function, and those that its decorators hold."""
+    queue, seen = [owner], set()
+    for item in queue:
+        if id(item) in seen or len(seen) > _SEARCH_LIMIT or lookup.is_class(item):
+            continue
+        seen.add(id(item))
+        if type(item) is types.FunctionType:
+            yield item
+            queue += [value for _, value in cells_of(item) if callable(value)]
+        elif isinstance(item, property):
+            queue += [item.fget, item.fset]
+        if not lookup.is_module(item):
+            queue += filter(callable, lookup.own_dict(item).values())
+
+
+def cells_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """Each free variable that has a value."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:
+            continue

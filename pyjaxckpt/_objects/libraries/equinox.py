@@ -1,0 +1,104 @@
+import sys
+from typing import Any
+
+from .library import Adapter, Library, base_names, names, words
+
+# A wrapper copies these from what it wraps. Annotations can be any object at all.
+_COPIED = ("__annotations__", "__doc__")
+_DONATION = {
+    (True, True, True): "all",
+    (True, False, True): "all-except-first",
+    (False, True, True): "warn",
+    (False, False, True): "warn-except-first",
+    (False, False, False): "none",
+}
+
+
+def _prepare_wrapper(module: Any, attributes: dict[str, Any]) -> None:
+    for name in _COPIED:
+        if name in attributes and attributes[name] is _of_wrapped(module, name):
+            attributes[name] = ...
+
+
+def _of_wrapped(module: Any, name: str) -> Any:
+    try:
+        return getattr(module.__wrapped__, name)
+    except (AttributeError, TypeError):  # half of a partitioned wrapper has nothing to wrap
+        return None
+
+
+def _finish_wrapper(module: Any) -> None:
+    attributes = object.__getattribute__(module, "__dict__")
+    for name in _COPIED:
+        if attributes.get(name) is ...:
+            attributes[name] = _of_wrapped(module, name)
+
+
+def _prepare_jit(wrapper: Any, attributes: dict[str, Any]) -> None:
+    """Swap the live jitted function for the options that it was made with."""
+    from ..._arrays.jax_internals import jit_options
+
+    _prepare_wrapper(wrapper, attributes)
+    if (options := jit_options(attributes["_cached"])) is not None:
+        own = ("static_arg", "donate_arg")  # filter_jit sets these itself
+        attributes["_cached"] = {k: v for k, v in options.items() if not k.startswith(own)}
+        attributes["_signature"] = None
+
+
+def _finish_jit(wrapper: Any) -> None:
+    from ..._arrays.jax_internals import JIT_OPTIONS
+
+    _finish_wrapper(wrapper)
+    options = dict(wrapper._cached)
+    if not set(options) <= set(JIT_OPTIONS):
+        raise ValueError(f"unknown jit options in {sorted(options)}")
+    donate = _DONATION[wrapper.filter_warning, wrapper.donate_first, wrapper.donate_rest]
+    fresh = sys.modules["equinox"].filter_jit(wrapper.__wrapped__, donate=donate, **options)
+    vars(wrapper).update(_cached=fresh._cached, _signature=fresh._signature)
+
+
+def is_enumeration(obj: Any) -> bool:
+    return isinstance(obj, type) and "equinox:Enumeration" in base_names(obj)
+
+
+def is_enumeration_item(cls: type) -> bool:
+    return cls.__name__ == "EnumerationItem" and base_names(cls)[0] == "equinox:EnumerationItem"
+
+
+def enumeration_members(enumeration: Any) -> dict[str, Any]:
+    """Each name with its item, in the order of their numbers."""
+    return enumeration._name_to_item
+
+
+def split_item(item: Any) -> tuple[Any, Any]:
+    return item._enumeration, item._value
+
+
+def make_item(enumeration: Any, value: Any) -> Any:
+    item = object.__new__(type(next(iter(enumeration_members(enumeration).values()))))
+    vars(item).update(_value=value, _enumeration=enumeration)
+    return item
+
+
+LIBRARY = Library(
+    "equinox",
+    public=words("equinox equinox.nn equinox.internal"),
+    classes=words(
+        """equinox.nn equinox._ad equinox._enum equinox._jit equinox._module equinox._vmap_pmap
+        equinox.internal._omega"""
+    ),
+    listed=names(
+        {
+            "equinox": """apply_updates combine filter is_array is_array_like is_inexact_array
+                is_inexact_array_like partition if_array""",
+            "equinox.nn._mlp": "_identity",
+            "equinox.nn._shared": "SharedNode",
+            "equinox._module._flatten": "MISSING",
+            "equinox._custom_types": "sentinel",
+        }
+    ),
+    adapters={
+        "equinox:_JitWrapper": Adapter(_prepare_jit, _finish_jit),
+        "equinox:Module": Adapter(_prepare_wrapper, _finish_wrapper),
+    },
+)

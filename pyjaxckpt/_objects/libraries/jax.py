@@ -1,0 +1,33 @@
+from typing import Any
+
+from .library import Library, base_names, names, words
+
+_NUMERIC = """jax.nn jax.nn.initializers jax.numpy jax.numpy.fft jax.numpy.linalg jax.lax
+    jax.lax.linalg jax.random jax.image jax.scipy.linalg jax.scipy.special jax.tree"""
+
+
+def _is_scalar_type(obj: Any) -> bool:
+    return "jax:_ScalarMeta" in base_names(type(obj))
+
+
+LIBRARY = Library(
+    "jax",
+    public=words(f"{_NUMERIC} jax jax.tree_util jax.sharding jax.experimental.sparse"),
+    exports=words(_NUMERIC),
+    refused=frozenset(
+        words(
+            """fromfile load save savez get_printoptions printoptions set_printoptions from_dlpack
+            infeed outfeed"""
+        )
+    ),
+    functions=("jax._src.nn.initializers",),
+    classes=words("jax.experimental.sparse jax._src.lax jax.lax"),
+    listed=names(
+        {
+            "jax": "Array ShapeDtypeStruct checkpoint grad jacfwd jacrev jvp value_and_grad vmap",
+            "jax.sharding": "AxisType",
+            "jax.tree_util": "Partial tree_leaves tree_map",
+        }
+    ),
+    admits=_is_scalar_type,
+)

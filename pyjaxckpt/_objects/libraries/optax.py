@@ -1,0 +1,14 @@
+from .library import Library, names, words
+
+LIBRARY = Library(
+    "optax",
+    public=words("optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree"),
+    exports=words("optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree"),
+    functions=words(
+        """optax.contrib optax.schedules optax.transforms optax._src.alias optax._src.base
+        optax._src.factorized optax._src.linesearch optax._src.lookahead optax._src.transform
+        optax._src.wrappers"""
+    ),
+    classes=("optax",),
+    listed=names({"optax": "MultiSteps MultiSteps.init MultiSteps.update"}),
+)
