@@ -12,7 +12,7 @@ import numpy as np
 
 from .._errors import FormatError, UnsupportedError, bullets
 from .._format import checkpoint as checkpoints
-from .._format import layout
+from .._format import layout, text
 from .._format.checkpoint import Checkpoint
 from .._progress import Progress, tracking
 from .._storage.base import Place, Source
@@ -150,10 +150,8 @@ class _Conversion:
         return bundle
 
     def _from_text(self, source: Source) -> Report:
-        from .._format.text import from_text
-
         with _scratch() as place:
-            from_text(bytes(source.read(0, source.size)), place)
+            text.from_text(bytes(source.read(0, source.size)), place)
             with closing(Checkpoint(place)) as checkpoint:
                 return self._from_checkpoint(checkpoint)
 
@@ -205,10 +203,8 @@ class _Conversion:
         return losses
 
     def _write_text(self, checkpoint: Checkpoint) -> None:
-        from .._format.text import to_text
-
         with self._destination.create() as write:
-            to_text(checkpoint, write, hex_only=self._options.hex_only)
+            text.to_text(checkpoint, write, hex_only=self._options.hex_only)
 
     def _write_npz(self, bundle: Bundle) -> list[Loss]:
         tensors, losses = flat.flatten(bundle, ".npz", npz.DTYPES)

@@ -56,8 +56,8 @@ class _File(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = offset + (0, self._position, self._source.size)[whence]
-        if position < 0:
-            raise OSError("an offset before the start of the file")
+        if position < 0:  # zipfile probes from the end, and expects OSError there
+            raise (OSError if whence else ValueError)("an offset before the start of the file")
         self._position = position
         return position
 
