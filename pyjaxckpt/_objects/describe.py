@@ -57,6 +57,8 @@ class Describer:
             return lambda value: codecs.describe(codec, value)
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
+        if cls.__name__.endswith("Jaxpr") and lookup.package_of(cls.__module__) == "jax":
+            return _refuse_jaxpr
         if issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray"):
             return lambda array: None
         return self._instance
@@ -105,6 +107,10 @@ def _refuse_tracer(tracer: Any) -> None:
         "a tracer, which has no value. Save outside jit, grad and vmap, or from inside"
         " jax.experimental.io_callback."
     )
+
+
+def _refuse_jaxpr(jaxpr: Any) -> None:
+    raise UnsupportedError("a jaxpr, which is a program and has no data form.")
 
 
 def _refusal(obj: Any) -> str:

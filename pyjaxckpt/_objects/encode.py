@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.export import ArrayTable
@@ -13,7 +13,6 @@ from .._format.scalars import is_unicode, spell_float
 from .._version import __version__
 from . import instances, lookup
 from .describe import Describer, Description
-from .libraries.library import base_names
 from .names import is_own
 from .registry import CODECS
 
@@ -65,6 +64,17 @@ def version_of(package: str) -> str | None:
 
 def live_steps(node: nodes.Node) -> list[str]:
     return paths.distinct(node.steps(paths.key_step))
+
+
+def find_live_edge(
+    tree: Any, steps: Sequence[str], describe: Callable[[Any], Description]
+) -> traversal.Edge | None:
+    def table_of(obj: Any) -> dict[str, tuple[int, Any]]:
+        if type(obj) in _SCALARS or not isinstance(node := describe(obj), nodes.Node):
+            return {}
+        return dict(zip(live_steps(node), enumerate(node.values())))
+
+    return traversal.find_edge(tree, steps, table_of)[0]
 
 
 class _Frame:
@@ -138,7 +148,7 @@ class Encoder:
             return Ref(len(self._nodes) - 1)
         description = self._describe(obj)
         if not isinstance(description, nodes.Node):
-            value = self.leaf(obj, description)
+            value = Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
             self._seen[id(obj)] = obj, value
             return value
         if len(self._stack) > limits.DEPTH:
@@ -152,50 +162,38 @@ class Encoder:
         self._start(frame, description)
         return _PENDING
 
-    def leaf(self, obj: Any, description: str | None) -> Any:
-        return Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
-
     def _describe(self, obj: Any) -> Description:
         if type(obj) is _Refusal:
             raise obj.error
         if self._described and id(obj) in self._described:
             return self._described[id(obj)][1]
-        return self.describe(obj)
-
-    def describe(self, obj: Any) -> Description:
-        description = self.describer.describe(obj)
-        if type(description) is nodes.Object and _is_traced_program(type(obj)):
-            raise UnsupportedError("a jaxpr, which is a program and has no data form.")
-        return description
+        return self.describer.describe(obj)
 
     def _start(self, frame: Any, node: nodes.Node) -> None:
         frame.node, frame.children, frame.done = node, list(node.values()), []
         if type(node) in (nodes.Object, nodes.NamedTuple):
-            self.vet(frame.obj, node, frame.children)
+            self._vet(frame.obj, node, frame.children)
         if self._skips and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
             for position in self._skips.get(id(frame.obj), ()):
                 frame.children[position] = _SKIPPED
 
-    def vet(self, obj: Any, node: Any, children: list[Any]) -> None:
+    def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
         layout = self.describer.layouts[type(obj)]
         for position in instances.doubtful_positions(node, layout):
             if problem := instances.objection(node, position, obj, layout):
                 children[position] = _Refusal(obj, UnsupportedError(f"{problem}."))
 
-    def _mark_skipped(self, tree: Any, steps: tuple[str, ...]) -> None:
-        def table_of(obj: Any) -> dict[str, tuple[int, Any]]:
-            if type(obj) in _SCALARS:
-                return {}
-            if id(obj) not in self._described:
-                try:
-                    self._described[id(obj)] = obj, self.describe(obj)
-                except UnsupportedError:
-                    return {}
-            if not isinstance(node := self._described[id(obj)][1], nodes.Node):
-                return {}
-            return {step: pair for step, pair in zip(live_steps(node), enumerate(node.values()))}
+    def _describe_once(self, obj: Any) -> Description:
+        """Descriptions hold fresh containers, which a skipped path must find again."""
+        if id(obj) not in self._described:
+            try:
+                self._described[id(obj)] = obj, self._describe(obj)
+            except UnsupportedError:
+                return None
+        return self._described[id(obj)][1]
 
-        if edge := traversal.find_edge(tree, steps, table_of)[0]:
+    def _mark_skipped(self, tree: Any, steps: tuple[str, ...]) -> None:
+        if edge := find_live_edge(tree, steps, self._describe_once):
             holder, position = edge
             node = self._described[id(holder)][1]
             if isinstance(node, nodes.Codec) or steps[-1] == paths.BASE or "[key#" in steps[-1]:
@@ -264,7 +262,3 @@ def _is_constant(obj: Any) -> bool:
     if type(obj) is tuple:
         return len(obj) <= _SHORT_TUPLE and all(type(item) in _SCALARS for item in obj)
     return type(obj) is complex
-
-
-def _is_traced_program(cls: type) -> bool:
-    return cls.__name__.endswith("Jaxpr") and base_names(cls)[0].startswith("jax:")
