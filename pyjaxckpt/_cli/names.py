@@ -64,7 +64,8 @@ def _of_value(name: str, is_site: bool, classes: dict[str, Verdict]) -> Verdict:
 
 def _lists_class(library: Library, module: str, name: str) -> bool:
     is_under = any(is_within(module, prefix) for prefix in library.classes)
-    return is_under or module in library.public or name in library.listed
+    is_public = bool(library.classes) and module in library.public
+    return is_under or is_public or name in library.listed
 
 
 def _numpy_member(module: str, name: str) -> object:

@@ -104,4 +104,6 @@ def inline(node: Node, parts: list[tuple[str, str]]) -> str:
     if not parts and not isinstance(node, (nodes.Object, nodes.NamedTuple, nodes.Keyed)):
         return of_node(node)
     named = ", ".join(f"{step}={text}" if step else text for step, text in parts)
+    if isinstance(node, nodes.Lambda):
+        return f"{of_node(node)}  where {named}"
     return f"{of_node(node)}({named})"

@@ -10,10 +10,11 @@ from .._format import paths
 from . import labels
 from .items import Item, Role, Row
 
-MAX_SIBLINGS = 40
+MAX_SIBLINGS = 40  # after folding; five times as many beside arrays
 MAX_LINES = 2000
 
 _NUMBER = re.compile(r"[0-9]{1,9}")
+_PRIVATE = re.compile(r"_.*[^_]")
 
 
 class Line(NamedTuple):
@@ -36,9 +37,14 @@ class _Fold(NamedTuple):
     copies: int = 1
 
 
+class _Summary(NamedTuple):
+    role: Role
+    text: str
+
+
 def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterator[Line]:
     """`brief` folds, and sums up long runs, private attributes and the insides of functions."""
-    stack: list[list[_Fold | str]] = [[_Fold(root.path, [Row(root.path, root)])]]
+    stack: list[list[_Fold | _Summary]] = [[_Fold(root.path, [Row(root.path, root)])]]
     count = 0
     while stack:
         if not stack[-1]:
@@ -48,8 +54,8 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
             yield Line(1, True, "", "more", f"... cut off after {MAX_LINES:,} lines")
             return
         level, fold = len(stack) - 1, stack[-1].pop()
-        if isinstance(fold, str):
-            yield Line(level, not stack[-1], "", "more", fold)
+        if isinstance(fold, _Summary):
+            yield Line(level, not stack[-1], "", fold.role, fold.text)
             continue
         line, opens = _line(fold, level, not stack[-1], brief)
         yield line
@@ -59,7 +65,7 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
             stack.append(inside[::-1])
 
 
-def _single(row: Row) -> _Fold | str:
+def _single(row: Row) -> _Fold | _Summary:
     return _Fold(row.step or "(contents)", [row])
 
 
@@ -86,35 +92,50 @@ def _some(texts: list[str]) -> str:
     return " | ".join(texts[:3]) + (" | ..." if len(texts) > 3 else "")
 
 
-def _folded(holders: list[Item]) -> list[_Fold | str]:
+def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
     if not holders[0].has_arrays:  # then they are alike in every value
         holders = holders[:1]
+    is_object = holders[0].role == "object"
     groups: dict[Any, list[tuple[str, tuple[Row, ...]]]] = {}
-    private = 0
+    settings, private = [], 0
     for position, rows in enumerate(zip(*(holder.rows for holder in holders))):
         step, item, is_first = rows[0]
-        if step.startswith("_") and holders[0].role == "object" and not item.has_arrays:
+        if item.has_arrays:
+            likenesses = [item.likeness if is_first else "shared"]
+        else:
+            likenesses = [row.item.likeness for row in rows]
+        if is_object and not item.has_arrays and _PRIVATE.fullmatch(step):
             private += 1
+        elif is_object and item.inline and not step[:1].isdigit() and len(set(likenesses)) == 1:
+            settings.append(f"{step}={item.inline}" if step else item.inline)
         elif item.role != "value" and (number := _NUMBER.search(step)):
-            if item.has_arrays:
-                likeness = item.likeness if is_first else "shared"
-            else:
-                likeness = tuple(row.item.likeness for row in rows)
-            key = (step[: number.start()], step[number.end() :], likeness)
+            key = (step[: number.start()], step[number.end() :], *likenesses)
             groups.setdefault(key, []).append((number[0], rows))
         else:
             groups[position] = [("", rows)]
-    folds: list[_Fold | str] = []
-    for key, members in list(groups.items())[:MAX_SIBLINGS]:
+    most = MAX_SIBLINGS * (5 if holders[0].has_arrays else 1)
+    folds: list[_Fold | _Summary] = []
+    for key, members in list(groups.items())[:most]:
         label = members[0][1][0].step or "(contents)"
         if len(members) > 1:
             label = f"{key[0]}{{{_ranges([digits for digits, _ in members])}}}{key[1]}"
         folds.append(_Fold(label, [row for _, rows in members for row in rows], len(members)))
-    if hidden := sum(map(len, list(groups.values())[MAX_SIBLINGS:])):
-        folds.append(f"... {hidden:,} more")
+    folds += _packed(settings[:most])
+    if hidden := sum(map(len, list(groups.values())[most:])) + len(settings[most:]):
+        folds.append(_Summary("more", f"... {hidden:,} more"))
     if private:
-        folds.append(f"... {labels.counted(private, 'private attribute')}")
+        folds.append(_Summary("more", f"... {labels.counted(private, 'private attribute')}"))
     return folds
+
+
+def _packed(settings: list[str]) -> list[_Summary]:
+    texts: list[str] = []
+    for setting in settings:
+        if texts and len(texts[-1]) + len(setting) < labels.WIDTH:
+            texts[-1] += f", {setting}"
+        else:
+            texts.append(setting)
+    return [_Summary("value", text) for text in texts]
 
 
 def _ranges(numbers: list[str]) -> str:

@@ -38,6 +38,8 @@ def source_of(tree: Expression) -> str:
             return ":".join("" if text == "None" else text for text in args).removesuffix(":")
         case "tuple":
             return f"({', '.join(args)}{',' * (len(args) == 1)})"
+        case "list" if len(args) == 1 and _is_comprehension(tree.args[0]):
+            return args[0].removeprefix("*")
         case "list":
             return f"[{', '.join(args)}]"
         case "dict":
@@ -52,3 +54,7 @@ def source_of(tree: Expression) -> str:
             return f"{tight[1]} if {tight[0]} else {tight[2]}"
     conditions = "".join(f" if {text}" for text in tight[2:])
     return f"[{args[1]} for {', '.join(tree.names or [tree.name])} in {tight[0]}{conditions}]"
+
+
+def _is_comprehension(tree: Expression) -> bool:
+    return tree.op == "star" and tree.args[0].op in ("for", "for_each")

@@ -98,11 +98,10 @@ def test_repeated_layers_fold_and_say_what_varies():
         "   ├─ {0..11}  x12  Layer  64 B each",
         "   │  ├─ weight  float32[4, 4]  64 B",
         "   │  ├─ index  0 | 1 | 2 | ...  varies",
-        "   │  └─ stride  (1, 1)",
+        "   │  └─ stride=(1, 1)",
         "   └─ 12  Layer  32 B",
         "      ├─ weight  float32[4, 2]  32 B",
-        "      ├─ index  0",
-        "      └─ stride  (1, 1)",
+        "      └─ index=0, stride=(1, 1)",
     ]
 
 

@@ -83,7 +83,7 @@ function drawPicture(top) {
   let levels = 0, colours = 0;
   for (const { row, left, level, hue } of queue) {
     const share = row.bytes / top.bytes, name = row.label || row.text;
-    const block = add(picture, "button", share > 0.03 ? `${name} ${size(row.bytes)}` : "");
+    const block = add(picture, "button", share > 0.03 ? `${name} \u00b7 ${size(row.bytes)}` : "");
     block.className = row.badCount ? "bad" : "";
     block.title = `${row.path || "the root"}\n${row.text}\n${size(row.bytes)}, ` +
       `${((100 * row.bytes) / rows[0].bytes).toFixed(1)}%`;
@@ -132,7 +132,7 @@ function drawHistogram(cell, { bins, first, exponent }) {
 function drawRow(row, isOpen) {
   const line = add(byId("tree"), "tr", "", row.isBad ? "bad" : ""), stats = row.stats ?? {};
   const name = add(line, "td"), label = row.label || "(root)";
-  line.title = name.title = row.path;
+  name.title = row.path;
   name.style.paddingLeft = `${8 + 16 * Math.min(row.depth, 24)}px`;
   if (row.children.length) {
     const toggle = add(name, "button", label, "toggle");

@@ -1,0 +1,141 @@
+import dataclasses
+import subprocess
+import sys
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from support import written_graphs as written
+
+import pyjaxckpt as ckpt
+
+
+@dataclasses.dataclass
+class Config:
+    width: int
+
+
+class Plain:
+    def __init__(self):
+        self.count = 1
+
+
+def schedule(step):
+    return step
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    model = eqx.nn.MLP(2, 3, 8, 5, key=jax.random.key(0))
+    optimiser = optax.adamw(1e-3)
+    tree = {
+        "model": model,
+        "optimiser": optimiser,
+        "opt_state": optimiser.init(eqx.filter(model, eqx.is_array)),
+        "nnx": nnx.Linear(2, 2, rngs=nnx.Rngs(0)),
+        "own": [Config(8), Plain(), schedule],
+        "library": [jnp.tanh, jnp.float32, np.float32, np.exp, jnp.save, np.load, eqx.tree_pprint],
+    }
+    path = tmp_path_factory.mktemp("show") / "state.jaxckpt"
+    ckpt.save(path, tree, metadata={"epoch": 3})
+    return path
+
+
+def test_the_tree(cli, state):
+    result = cli("show", state)
+    assert result.code == 0
+    for expected in [
+        'metadata: {"epoch": 3}',
+        "├─ model  MLP",
+        "{1..4}  x4  Linear  288 B each",
+        "weight  float32[8, 8]  256 B",
+        "activation=jax.nn:relu",
+        "Config(width=8)",
+        "private attribute",
+    ]:
+        assert expected in result.out
+
+
+def test_all_leaves_nothing_out(cli, state):
+    out = cli("show", state, "--all").out
+    assert "{1..4}" not in out and "private attribute" not in out
+    assert out.count("float32[8, 8]") == 3 * 4 and "  equinox.nn:MLP" in out
+
+
+def test_select_and_depth(cli, state):
+    out = cli("show", state, "--select", "model.layers", "--depth", 1).out
+    assert out.split("\n\n")[1].splitlines() == [
+        "model.layers  tuple  1.3 KiB  6 items",
+        "├─ 0  Linear  96 B",
+        "├─ {1..4}  x4  Linear  288 B each",
+        "└─ 5  Linear  108 B",
+    ]
+    arrays = cli("show", state, "--select", "model.layers.5", "--json").json["arrays"]
+    assert {path: array["shape"] for path, array in arrays.items()} == {
+        "model.layers.5.weight": [3, 8],
+        "model.layers.5.bias": [3],
+    }
+
+
+def test_the_names_to_trust_are_those_that_load_asks_for(cli, state):
+    with pytest.raises(ckpt.UntrustedError) as refusal:
+        ckpt.load(state)
+    names = cli("show", state, "--json").json["names"]
+    assert set(names) == set(ckpt.info(state).names)
+    assert {name for name in names if names[name] == "trust"} == set(refusal.value.names)
+    assert [name for name in names if names[name] == "import"] == [f"{__name__}:Config"]
+    listed = cli("show", state).out.split("Names that need trust=:\n")[1].split("\n\n")[0]
+    assert set(listed.split()) == set(refusal.value.names)
+
+
+def test_names_are_not_imported(state):
+    script = (
+        "import sys; from pyjaxckpt._cli.main import main;"
+        "assert main(['show', sys.argv[1]]) == main(['show', '--html', sys.argv[1]]) == 0;"
+        "assert not {'jax', 'equinox', 'optax', 'flax'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, state], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_lambdas_show_their_bodies(cli):
+    functions = {
+        "a": lambda x: -((x + 1) ** 2) if x > 0.5 else x[1:].sum(axis=0),
+        "b": lambda p, *rest: [(q.weight, {"k": q}) for q in p if q is not None],
+    }
+    ckpt.save("a", functions)
+    out = cli("show", "a").out
+    assert "lambda x: (-((x + 1) ** 2)) if (x > 0.5) else x[1:].sum(axis=0)" in out
+    assert "lambda p, *rest: [(q.weight, {'k': q}) for q in p if (q is not None)]" in out
+
+
+def test_a_file_that_is_too_new(cli, tmp_path):
+    ckpt.save("a", {"w": np.ones(3)})
+    written.edit_manifest(tmp_path / "a", written.add_unknown_graph_feature)
+    assert "w  float64[3]" in cli("show", "a").out
+    assert list(cli("show", "a", "--json").json["arrays"]) == ["w"]
+    assert cli("show", "a", "--html").code == 0
+
+
+def test_a_run_of_steps(cli, tmp_path):
+    with ckpt.Manager("run") as manager:
+        for step, loss in [(10, 0.5), (20, float("nan")), (30, 0.25)]:
+            manager.save(step, {"w": np.ones(3)}, metrics={"loss": loss})
+    steps = cli("show", "run", "--json").json["steps"]
+    assert [(s["step"], s["metrics"]["loss"]) for s in steps] == [
+        (10, 0.5),
+        (20, "nan"),
+        (30, 0.25),
+    ]
+    assert cli("verify", "run").out.count("ok  ") == 3
+    for command in [["manifest"], ["show", "--html"], ["diff", "run"]]:
+        result = cli(*command, "run")
+        assert result.code == 2 and "step-00000030.jaxckpt" in result.err
+    (tmp_path / "run/step-00000020.jaxckpt").write_bytes(b"")
+    result = cli("show", "run")
+    assert result.code == 1 and cli("verify", "run").code == 1
+    _, _, first, second, third = result.out.splitlines()
+    assert first.endswith("loss=0.5") and "damaged" in second and third.startswith("30 ")
