@@ -26,28 +26,18 @@ class _Save(Future[None]):
         self._alarm: weakref.finalize | None = None
         self.set_running_or_notify_cancel()  # no cancelling: other processes may count on it
 
-    def run(self) -> None:
-        if (error := self._attempt()) is None:
+    def take_job(self) -> Callable[[], None]:
+        job, self._job = self._job, None
+        assert job is not None
+        return job
+
+    def end(self, error: BaseException | None) -> None:
+        if error is None:
             self.set_result(None)
             return
         trace = "".join(traceback.format_exception(error))
         self._alarm = weakref.finalize(self, _report, self.name, trace)
         self.set_exception(error)
-
-    def _attempt(self) -> BaseException | None:
-        job, self._job = self._job, None
-        try:
-            assert job is not None
-            job()
-        except BaseException as error:
-            # A kept error must not keep the snapshot, or this future, alive.
-            del job, self
-            cause: BaseException | None = error
-            while cause is not None:
-                traceback.clear_frames(cause.__traceback__)
-                cause = cause.__context__
-            return error
-        return None
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
@@ -58,6 +48,20 @@ class _Save(Future[None]):
     def result(self, timeout: float | None = None) -> None:
         self.exception(timeout)
         return super().result()
+
+
+def _attempt(job: Callable[[], None]) -> BaseException | None:
+    """Not a method: an error keeps its frames alive, and they must not hold the future."""
+    try:
+        job()
+    except BaseException as error:
+        del job  # nor the snapshot
+        cause: BaseException | None = error
+        while cause is not None:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        return error
+    return None
 
 
 def _report(name: str, trace: str) -> None:
@@ -96,12 +100,13 @@ class _Queue:
     def _work(self) -> None:
         while True:
             self._worker = threading.get_ident()
-            self._saves[0].run()
+            error = _attempt(self._saves[0].take_job())
+            self._saves[0].end(error)
             with self._lock:
                 self._worker = None
                 done = self._saves.popleft()
                 is_last = not self._saves
-            del done  # outside the lock, since this may print its failure
+            del done, error  # outside the lock, since this may print its failure
             if is_last:
                 return
 

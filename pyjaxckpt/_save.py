@@ -4,6 +4,7 @@ import errno
 import io
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -129,17 +130,12 @@ def plan(
         if in_background:
             pieces, local = export.snapshot(pieces), export.snapshot(local)
     if peers is None:
-
-        def write_alone() -> None:
-            _write_alone(place, manifest, pieces, level, progress)
-            then()
-
-        return write_alone
+        return partial(_write_alone, place, manifest, pieces, level, progress, then)
     if peers.index == 0:  # it writes all the local arrays, so it has them already
         spread = {entry.path for i, entry in enumerate(table.entries) if table.is_global(i)}
         local = [piece for piece in pieces if piece.array.path not in spread]
     share = _collective.Share(manifest, pieces, local, level, progress)
-    return lambda: _collective.write(place, share, peers, then)
+    return partial(_collective.write, place, share, peers, then)
 
 
 def _write_alone(
@@ -148,19 +144,21 @@ def _write_alone(
     pieces: list[export.Piece],
     level: int | None,
     progress: Progress,
+    then: Callable[[], None],
 ) -> None:
     if not _is_directory(place):
         total = sum(array.nbytes for array in manifest.arrays) if progress is not False else 0
         with tracking(progress, total, "Saving") as advance:
             writer.write_file(place, manifest, export.blobs(pieces), level, advance)
-        return
-    # A file cannot replace a directory atomically, so it stays a directory.
-    if manifest.step is UNSET and not _directory.holds_checkpoint(place):
+    elif manifest.step is not UNSET or _directory.holds_checkpoint(place):
+        # A file cannot replace a directory atomically, so it stays a directory.
+        save_id = _directory.new_save_id()
+        size = _directory.write_part(place, save_id, pieces, level, progress, number=0, count=1)
+        _directory.commit(place, manifest, Parts(save_id, [size]))
+    else:
         problem = "a directory that is not a checkpoint. Give the path of a file"
         raise IsADirectoryError(errno.EISDIR, problem, place.name)
-    save_id = _directory.new_save_id()
-    size = _directory.write_part(place, save_id, pieces, level, progress, number=0, count=1)
-    _directory.commit(place, manifest, Parts(save_id, [size]))
+    then()
 
 
 def _is_directory(place: Place) -> bool:

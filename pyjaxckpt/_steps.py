@@ -7,6 +7,7 @@ from ._storage.base import Place
 from ._threads import ordered_map
 
 _ENTRY = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,15})\.jaxckpt")
+_MAX_SCANS = 10
 
 
 def entry_name(number: int) -> str:
@@ -24,16 +25,22 @@ def _has_manifest(directory: Place) -> bool:
 
 def list_steps(place: Place) -> dict[int, Place]:
     """The committed steps, in rising order."""
-    found = sorted(
-        (int(match[1]), size)
+    # A scan is not atomic: it can miss both a new step and the old one that is then deleted.
+    numbers = _scan(place, set())
+    for _ in range(_MAX_SCANS):
+        before, numbers = numbers, _scan(place, numbers)
+        if numbers == before:
+            break
+    return {number: place.child(entry_name(number)) for number in sorted(numbers)}
+
+
+def _scan(place: Place, known: set[int]) -> set[int]:
+    sizes = {
+        int(match[1]): size
         for name, size in place.list().items()
         if (match := _ENTRY.fullmatch(name))
-    )
-    steps = {number: place.child(entry_name(number)) for number, _ in found}
-    directories = [number for number, size in found if size is None]
-    workers = place.tuning.workers
-    answers = list(ordered_map(_has_manifest, [steps[n] for n in directories], workers, workers))
-    for number, has_manifest in zip(directories, answers):
-        if not has_manifest:
-            del steps[number]
-    return steps
+    }
+    doubtful = [number for number, size in sizes.items() if size is None and number not in known]
+    entries, workers = [place.child(entry_name(n)) for n in doubtful], place.tuning.workers
+    answers = list(ordered_map(_has_manifest, entries, workers, 2 * workers))
+    return set(sizes) - {number for number, answer in zip(doubtful, answers) if not answer}

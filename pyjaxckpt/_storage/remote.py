@@ -67,8 +67,9 @@ class RemotePlace(Place):
         return OSError(number, os.strerror(number), self.name)
 
     def get(self, start: int, end: int) -> bytes:
+        exact = {"cache_type": "none"} if "hf" in self._protocols else {}  # or it reads ahead
         try:
-            return self._fs.cat_file(self._path, start=start, end=end)
+            return self._fs.cat_file(self._path, start=start, end=end, **exact)
         except FileNotFoundError as error:
             raise self._error(errno.ENOENT) from error
         except Exception as error:
@@ -84,6 +85,11 @@ class RemotePlace(Place):
             return "directory" if self._info()["type"] == "directory" else "file"
         except FileNotFoundError:
             return None
+
+    def version(self) -> object:
+        """Something that changes when the object is replaced."""
+        info = self._info()
+        return [info.get(key) for key in ("size", "ETag", "etag", "generation", "mtime", "created")]
 
     def open(self) -> Source:
         if self._is_s3:

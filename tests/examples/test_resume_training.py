@@ -1,0 +1,22 @@
+import re
+import signal
+
+from support import scenarios
+
+SCRIPT = scenarios.TESTS.parent / "examples" / "resume_training.py"
+
+
+def test_a_killed_run_ends_bit_identical(tmp_path):
+    unbroken, killed = scenarios.finish(
+        [
+            scenarios.start(SCRIPT, tmp_path / "a"),
+            scenarios.start(SCRIPT, tmp_path / "b", "--kill-at", 120),  # while it saves that step
+        ]
+    )
+    assert (unbroken.status, killed.status) == (0, -signal.SIGKILL), unbroken.output
+    (resumed,) = scenarios.finish([scenarios.start(SCRIPT, tmp_path / "b")])
+    assert re.search("resuming after step (100|120)", resumed.output), resumed.output
+    ending = re.compile("kept steps .*\ndigest [0-9a-f]{64}")
+    assert ending.search(resumed.output)[0] == ending.search(unbroken.output)[0]
+    last = [(tmp_path / run / "step-00000200.jaxckpt").read_bytes() for run in "ab"]
+    assert last[0] == last[1]
