@@ -23,13 +23,15 @@ export function checkShardings(shardings, arrays) {
 }
 
 /** Returns how many ways each leading axis is split. */
-function checkSharding({ devices, mesh = [], spec = [] }) {
+function checkSharding(sharding) {
+  const { devices, mesh = [], spec = [] } = sharding;
   checkRank(mesh.length);
   const sizes = new Map(mesh.map((axis) => [axis.name, axis.size]));
   must(distinct(devices) && sizes.size === mesh.length, "S1", "a sharding repeats a device or an axis");
   must(devices.length === product([...sizes.values()]), "S2", "the devices do not fill the mesh");
   const used = spec.flat();
   must(distinct(used) && used.every((name) => sizes.has(name)), "S3", "a spec has an unknown or repeated axis");
-  must(mesh.length > 0 || spec.length === 0, "S3", "a spec has no mesh");
+  // A mesh with no axes is still a mesh.
+  must("mesh" in sharding || spec.length === 0, "S3", "a spec has no mesh");
   return spec.map((names) => product(names.map((name) => sizes.get(name))));
 }
