@@ -8,7 +8,8 @@ import msgspec
 
 from . import _agreement, _directory
 from ._arrays.export import Piece
-from ._errors import MismatchError
+from ._errors import MismatchError, UnsupportedError
+from ._format import limits
 from ._format.checkpoint import no_collection
 from ._format.manifest import Manifest, Parts, Shard
 from ._peers import Peers, sharing_failure
@@ -69,6 +70,13 @@ def write(place: Place, share: Share, peers: Peers, then: Callable[[], None]) ->
 
 def merge(manifest: Manifest, messages: list[bytes]) -> list[int]:
     """Give the arrays the shards that each process wrote. Returns the sizes of the parts."""
+    if sum(map(len, messages)) > limits.MANIFEST_BYTES:
+        raise UnsupportedError(
+            "cannot save this tree: its shards take the manifest past the limit of"
+            f" {limits.MANIFEST_BYTES:,} bytes. Stack the layers into fewer arrays, or save the"
+            " tree as several checkpoints.",
+            "limit",
+        )
     sizes = []
     for array in manifest.arrays:
         array.shards = []

@@ -18,7 +18,7 @@ from ._format.checkpoint import no_collection
 from ._format.manifest import Manifest, Parts
 from ._format.paths import TreePath
 from ._peers import Peers, check_timeout, sharing_failure
-from ._progress import Progress, tracking
+from ._progress import Progress, is_reported, tracking
 from ._storage.base import Place
 from ._storage.locate import Location, StorageOptions, locate
 
@@ -147,7 +147,7 @@ def _write_alone(
     then: Callable[[], None],
 ) -> None:
     if not _is_directory(place):
-        total = sum(array.nbytes for array in manifest.arrays) if progress is not False else 0
+        total = sum(array.nbytes for array in manifest.arrays) if is_reported(progress) else 0
         with tracking(progress, total, "Saving") as advance:
             writer.write_file(place, manifest, export.blobs(pieces), level, advance)
     elif manifest.step is not UNSET or _directory.holds_checkpoint(place):

@@ -203,6 +203,13 @@ def test_other_directories_and_files_are_not_replaced(tmp_path):
     assert ckpt.load(tmp_path / "file") == 1
 
 
+def test_too_many_shards_are_refused_and_tidied_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyjaxckpt._format.limits.MANIFEST_BYTES", 1000)
+    with pytest.raises(ckpt.UnsupportedError, match="fewer arrays"):
+        ckpt.save(tmp_path / "c", [np.ones(1) for _ in range(20)], collective=True)
+    assert not os.listdir(tmp_path / "c")
+
+
 ENDING = """
 import atexit, sys, threading, time
 import numpy as np
