@@ -209,6 +209,8 @@ def _decode(data: bytes) -> TextForm:
     for index, array in enumerate(text.arrays):
         if (array.hex is UNSET) == (array.values is UNSET):
             raise FormatError(f"arrays[{index}] needs exactly one of `hex` and `values`.", "schema")
+        if array.hex is not UNSET and array.hex.endswith("\n"):  # which the pattern's $ lets by
+            raise FormatError(f"the `hex` of arrays[{index}] ends in a line break.", "schema")
     return text
 
 

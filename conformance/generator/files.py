@@ -1,0 +1,162 @@
+"""A checkpoint under construction: laid out by the rules, and then open to one change."""
+
+import copy
+import json
+import struct
+from collections.abc import Callable
+from typing import Any, Self
+
+import xxhash
+
+from .blocks import raw, shard
+from .values import Json, text_form
+
+PREAMBLE = b"\x89JAXCKPT\r\n\x1a\n\1\0\0\0"
+PART_PREAMBLE = b"\x89JAXPART\r\n\x1a\n\1\0\0\0"
+PART_ID = "0123456789abcdef" * 2
+MANIFEST = "manifest.jaxckpt"
+DROP = object()
+
+_STORAGE = {"zstd", "planes", "shards", "parts"}
+_FEATURES = {
+    **dict.fromkeys(("namedtuple", "object", "enum", "pytree", "custom"), "objects"),
+    **{"codec": "codecs", "lambda": "functions", "closure": "functions"},
+}
+
+
+def part_name(number: Any) -> str:
+    return f"{PART_ID}-{number}"
+
+
+def compact(value: Any, **options: Any) -> bytes:
+    return json.dumps(value, **{"separators": (",", ":"), "ensure_ascii": False} | options).encode()
+
+
+def put(document: Any, where: str, value: Any) -> None:
+    """Set the member at a dotted path, or take it out if `value` is DROP."""
+    *outer, last = [int(step) if step.isdigit() else step for step in where.split(".")]
+    for step in outer:
+        document = document[step]
+    if value is DROP:
+        del document[last]
+    else:
+        document[last] = value
+
+
+class File:
+    """`value` is the case's definition, and so what a reader must find. The rest is its bytes.
+
+    `place` gives the offset of each blob from the offset that the rules give it.
+    """
+
+    def __init__(
+        self,
+        root: Any = None,
+        *,
+        parts: int = 0,
+        backwards: bool = False,
+        place: Callable[[int], int] = lambda offset: offset,
+        **members: Any,
+    ) -> None:
+        self.value, arrays = text_form(root, **members)
+        self.bodies = {n: bytearray(PART_PREAMBLE) for n in range(parts)}
+        self.bodies[-1] = bytearray(PREAMBLE)
+        records = []
+        for array in arrays:
+            data = bytes.fromhex(array["hex"]) if array.shards is None else b""
+            shards = copy.deepcopy(array.shards or ([shard(raw(data))] if data else []))
+            records.append({k: v for k, v in array.items() if k != "hex"} | {"shards": shards})
+        shards = [each for record in records for each in record["shards"]]
+        for each in shards[::-1] if backwards else shards:
+            body = self.bodies[each.get("part", -1) if parts else -1]
+            each["offset"] = offset = place(len(body) + -len(body) % 64)
+            blob = b"".join(block.pop("data") for block in each["blocks"])
+            body += bytes(max(0, offset - len(body)))
+            body[offset : offset + len(blob)] = blob
+        storage = {block.get("encoding", "raw") for each in shards for block in each["blocks"]}
+        storage |= {"shards" for record in records if len(record["shards"]) > 1}
+        storage = sorted((storage | {"parts"} if parts else storage) & _STORAGE)
+        used = {_FEATURES.get(str(node.get("kind"))) for node in self.value["graph"]["nodes"]}
+        used |= {"objects"} if self.value.get("names") else set()
+        self.value_features = sorted(filter(None, used))
+        self.features = storage + self.value_features
+        listed = {"storage": storage, "graph": self.value_features}
+        self.manifest: Any = copy.deepcopy(self.value) | {"arrays": copy.deepcopy(records)}
+        del self.manifest["jaxckpt"]
+        self.manifest["features"] = {which: names for which, names in listed.items() if names}
+        if parts:
+            sizes = [len(self.bodies[n]) for n in range(parts)]
+            self.manifest["parts"] = {"id": PART_ID, "sizes": sizes}
+        self.is_directory = bool(parts)
+        self.suffix = ".jaxckpt"
+        self.expand: dict[str, tuple[str, int]] = {}
+        self.is_large = False
+        self._spell: Callable[[Any], bytes] = compact
+        self._edits: list[tuple[bytes, bytes]] = []
+        self._after: Callable[[Any], Any] = lambda content: content
+
+    def set(self, where: str, value: Any) -> Self:
+        put(self.manifest, where, value)
+        return self
+
+    def listing(self, **lists: list[str]) -> Self:
+        self.manifest["features"] = lists
+        known = _STORAGE | set(_FEATURES.values())
+        listed = {name for names in lists.values() for name in names} & known
+        self.features = sorted({*self.features, *listed})
+        return self
+
+    def spelt(self, spell: Callable[[Any], bytes]) -> Self:
+        self._spell = spell
+        return self
+
+    def replace(self, old: bytes, new: bytes) -> Self:
+        """Edit the manifest's text, before it is hashed."""
+        self._edits.append((old, new))
+        return self
+
+    def body(self, start: int, new: bytes, part: int = -1) -> Self:
+        """Overwrite or extend the bytes before the manifest, before anything is hashed."""
+        self.bodies[part][start : start + len(new)] = new
+        return self
+
+    def then(self, change: Callable[[Any], Any]) -> Self:
+        """Change the finished bytes, or the finished entries of a directory."""
+        self._after = change
+        return self
+
+    def in_directory(self) -> Self:
+        self.is_directory = True
+        return self
+
+    def expanding(self, *pieces: tuple[str, int], large: bool = False) -> Self:
+        """What the markers @1@, @2@ and so on stand for."""
+        self.expand = {f"@{n}@": piece for n, piece in enumerate(pieces, 1)}
+        self.is_large = large
+        return self
+
+    def as_text(self, text: Json | bytes) -> Self:
+        """The input is this text form, and not a container."""
+        self.suffix, self.features = ".text.json", ["text", *self.value_features]
+        return self.then(lambda _: text if isinstance(text, bytes) else compact(text))
+
+    def content(self) -> bytes | dict[str, bytes]:
+        manifest = self._spell(self.manifest)
+        for old, new in self._edits:
+            if manifest.count(old) != 1:
+                raise ValueError(f"{old!r} is not in {manifest!r} exactly once")
+            manifest = manifest.replace(old, new)
+        whole = manifest
+        for marker, (text, times) in self.expand.items():
+            if "#" in text:
+                text, times = "".join(map(text.replace("#", "%d").__mod__, range(1, times + 1))), 1
+            whole = whole.replace(marker.encode(), text.encode() * times)
+        body, length = bytes(self.bodies[-1]), struct.pack("<Q", len(whole))
+        checksum = xxhash.xxh3_64(body[:16])
+        checksum.update(whole)
+        checksum.update(length)
+        data = body + manifest + length + struct.pack("<Q", checksum.intdigest()) + b"JAXCKEND"
+        if not self.is_directory:
+            return self._after(data)
+        parts = {part_name(n): bytes(part) for n, part in self.bodies.items() if n >= 0}
+        return self._after({MANIFEST: data, **parts})

@@ -1,0 +1,44 @@
+"""Gather the cases into files and an index."""
+
+import json
+
+from . import arrays, container, functions, graph, libraries, limits, objects, paths, storage, text
+from .cases import CODES, RULES, Case
+from .files import compact
+from .values import Json
+
+_SECTIONS = (container, arrays, storage, graph, objects, paths, functions, limits, libraries, text)
+
+
+def generate() -> dict[str, bytes]:
+    """Every file of conformance/cases, by its relative path."""
+    cases = [case for section in _SECTIONS for case in section.cases()]
+    files = {".gitattributes": b"* binary\nindex.json diff\n"}
+    entries: dict[str, Json] = {}
+    for case in sorted(cases, key=lambda case: not case.is_valid):
+        if case.id in entries:
+            raise ValueError(f"two cases have the id {case.id}")
+        entry = entries[case.id] = _entry(case)
+        content = case.file.content()
+        if isinstance(content, bytes):
+            files[entry["file"]] = content
+        else:
+            files |= {f"{entry['file']}/{name}": data for name, data in content.items()}
+        if case.is_valid:
+            files[entry["expected"]] = compact(case.file.value) + b"\n"
+    rules = json.dumps(RULES, indent=1)
+    lines = ",\n".join(map(json.dumps, entries.values()))
+    files["index.json"] = f'{{"format": 1,\n"rules": {rules},\n"cases": [\n{lines}\n]}}\n'.encode()
+    return files
+
+
+def _entry(case: Case) -> Json:
+    file = case.file
+    entry = {"id": case.id, "rules": case.rules, "features": file.features}
+    entry["file"] = case.id + file.suffix
+    if case.is_valid:
+        optional = {"expected": f"{case.id}.json", "value_features": file.value_features}
+    else:
+        optional = {"error": CODES[case.rules[0]]}
+    optional |= {"expand": file.expand, "large": file.is_large}
+    return entry | {member: value for member, value in optional.items() if value}

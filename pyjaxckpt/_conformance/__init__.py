@@ -1,0 +1,1 @@
+"""The conformance runner, and the reference implementation's adapter to it."""

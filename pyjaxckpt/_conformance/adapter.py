@@ -1,0 +1,65 @@
+"""The reference implementation, as an adapter: `python -m pyjaxckpt._conformance.adapter`."""
+
+import io
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from .._errors import CheckpointError
+from .._format import checkpoint, encodings, text
+from .._format.manifest import GRAPH_FEATURES
+from .._storage.base import Place
+from .._storage.local import LocalPlace
+from .._storage.streams import BytesPlace, StreamPlace
+from .._verify import check
+from .._version import __version__
+from .suite import FEATURES, TEXT
+
+
+def read(place: Place) -> tuple[Any, list[str]]:
+    """After a full check, the text form and the features that the file lists."""
+
+    def convert(opened: checkpoint.Checkpoint) -> tuple[Any, list[str]]:
+        _ = opened.graph  # `check` alone passes over a graph that is too new
+        check(opened)
+        pieces: list[Any] = []
+        text.to_text(opened, pieces.extend, hex_only=True)
+        features = opened.manifest.features
+        return json.loads(b"".join(pieces)), features.storage + features.graph
+
+    return checkpoint.read(place, convert)
+
+
+def _place_to_read(path: str) -> Place:
+    if not path.endswith(".json"):
+        return LocalPlace(path)
+    stream = io.BytesIO()
+    text.from_text(Path(path).read_bytes(), StreamPlace(stream))
+    return BytesPlace(stream.getvalue())
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        match request:
+            case {"op": "hello"}:
+                return {
+                    "name": f"pyjaxckpt {__version__}",
+                    "read": [*FEATURES, TEXT],
+                    "write": ["zstd", "planes", *GRAPH_FEATURES],
+                }
+            case {"op": "read", "path": str(path)}:
+                return {"value": read(_place_to_read(path))[0]}
+            case {"op": "write", "value": value, "path": str(path)}:
+                text.from_text(json.dumps(value).encode(), LocalPlace(path), encodings.FAST)
+                return {"ok": True}
+    except CheckpointError as error:
+        return {"error": error.code, "message": str(error)}
+    except OSError as error:
+        return {"error": "io", "message": str(error)}
+    return {"error": "request", "message": "expected hello, read or write, with their members"}
+
+
+if __name__ == "__main__":
+    for line in sys.stdin.buffer:
+        print(json.dumps(answer(json.loads(line))), flush=True)

@@ -1,0 +1,111 @@
+"""Compare two text forms by what they mean, and not by how they are spelt."""
+
+import json
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, structs
+
+from .._errors import FormatError, one_line
+from .._format import graph as graph_rules
+from .._format import nodes, paths, scalars, traversal
+from .._format.text import TextForm
+
+
+def difference(expected: Any, found: Any) -> str | None:
+    """The first place at which `found` means something else, in words."""
+    wanted = _meaning(expected)
+    try:
+        return next(_differences(wanted, _meaning(found), ""), None)
+    except (msgspec.ValidationError, FormatError, RecursionError) as error:
+        return f"the value is not a valid text form: {error}"
+
+
+def _meaning(plain: Any) -> dict[str, Any]:
+    """Nodes and arrays are numbered in the order of the walk, and defaults are left out."""
+    text = msgspec.convert(plain, TextForm)
+    graph = text.graph
+    graph_rules.check(graph, text.names, len(text.arrays))
+    visits = list(traversal.first_visits(graph, graph.root))
+    numbers = {ref: number for number, (ref, _) in enumerate(visits)}
+    cells: dict[int, int] = {}
+
+    def value(item: Any) -> Any:
+        if type(item) is not nodes.Ref or item.name:
+            return item
+        if item.float:
+            return nodes.Ref(float=_respelt(item.float))
+        return nodes.Ref(node=numbers[item]) if item.node >= 0 else nodes.Ref(array=numbers[item])
+
+    def record(ref: nodes.Ref) -> Any:
+        if ref.array >= 0:
+            return _array(text, ref.array)
+        node = graph.nodes[ref.node]
+        node = node.refill(list(map(value, node.values())))
+        if isinstance(node, nodes.Complex):
+            node.real, node.imag = _respelt(node.real), _respelt(node.imag)
+        elif isinstance(node, nodes.Lambda):
+            node.body = expression(node.body)
+        elif isinstance(node, nodes.Closure):
+            node.shared = [(name, cells.setdefault(n, len(cells) + 1)) for name, n in node.shared]
+        return node
+
+    def expression(inner: nodes.Expression) -> nodes.Expression:
+        args = list(map(expression, inner.args))
+        return structs.replace(inner, args=args, value=value(inner.value))
+
+    if text.step is not UNSET:
+        text.step.metrics = {name: _respelt(item) for name, item in text.step.metrics.items()}
+    meaning = {
+        "root": value(graph.root),
+        "tree": [_Visit(paths.shown(path), msgspec.to_builtins(record(r))) for r, path in visits],
+        "metadata": text.metadata,
+        "libraries": text.libraries,
+        "step": None if text.step is UNSET else text.step,
+    }
+    return {name: v if name == "tree" else msgspec.to_builtins(v) for name, v in meaning.items()}
+
+
+class _Visit(msgspec.Struct):
+    path: str
+    record: Any
+
+
+def _array(text: TextForm, index: int) -> dict[str, Any]:
+    array = text.arrays[index]
+    if array.hex is UNSET or array.values is not UNSET:
+        raise FormatError(f"arrays[{index}] must have `hex`, and not `values`.")
+    if array.sharding >= len(text.shardings):
+        raise FormatError(f"the sharding of arrays[{index}] does not exist.")
+    sharding = text.shardings[array.sharding] if array.sharding >= 0 else None
+    return array.header_fields() | {"path": "", "sharding": sharding, "hex": array.hex.lower()}
+
+
+def _respelt(text: str) -> str:
+    number = scalars.parse_float(text)
+    return repr(number) if number == number else f"nan:{struct.pack('>d', number).hex()}"
+
+
+def _differences(wanted: Any, found: Any, where: str) -> Iterator[str]:
+    if isinstance(wanted, _Visit):
+        yield from _differences(wanted.record, found.record, f"at {one_line(wanted.path, 60)}: ")
+    elif isinstance(wanted, dict) and isinstance(found, dict):
+        inside = where if where[-1:] in ("", " ") else f"{where}."
+        for name in wanted | found:
+            yield from _differences(wanted.get(name, UNSET), found.get(name, UNSET), inside + name)
+    elif isinstance(wanted, (list, tuple)) and isinstance(found, (list, tuple)):
+        for index, pair in enumerate(zip(wanted, found)):
+            yield from _differences(*pair, f"{where}[{index}]")
+        if len(wanted) != len(found):
+            yield f"{where} has {len(found)} items, not {len(wanted)}"
+    elif wanted != found or isinstance(wanted, bool) != isinstance(found, bool):
+        if isinstance(wanted, str) and isinstance(found, str) and len(wanted) > 60:
+            same = next((i for i, (a, b) in enumerate(zip(wanted, found)) if a != b), len(found))
+            where, wanted, found = f"{where}, from character {same},", wanted[same:], found[same:]
+        yield f"{where} is {_shown(found)}, not {_shown(wanted)}"
+
+
+def _shown(value: Any) -> str:
+    return "absent" if value is UNSET else one_line(json.dumps(value), 64)

@@ -1,0 +1,82 @@
+"""The JavaScript implementation: through the suite, and against the reference in both directions."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import diffrax
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+import pytest
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._cli.main import main
+from pyjaxckpt._conformance import adapter, meaning
+from pyjaxckpt._conformance.process import Adapter
+from pyjaxckpt._conformance.suite import FEATURES
+
+pytestmark = pytest.mark.node
+
+JS = Path(__file__).parents[2] / "conformance/js"
+COMMAND = ["node", str(JS / "adapter.mjs")]
+
+
+@pytest.fixture(scope="module")
+def js():
+    with Adapter(COMMAND, 60) as running:
+        yield running.ask
+
+
+@pytest.mark.parametrize(
+    "command",
+    [COMMAND, [sys.executable, "-m", "pyjaxckpt._conformance.adapter"]],
+    ids=["js", "python"],
+)
+def test_the_whole_suite_passes(command, tmp_path, capsys):
+    path = tmp_path / "report.json"
+    options = ["--objects", "--large", "--timeout", "300", "--json", str(path)]
+    assert main(["conformance", *options, "--", *command]) == 0, capsys.readouterr().out
+    report = json.loads(path.read_bytes())
+    assert set(report["read"]) >= set(FEATURES) and report["not_run"] == 0
+    assert sum(test["id"].startswith("load/") for test in report["tests"]) == 4
+
+
+def test_js_reads_every_value_as_python_writes_it(js, suite, tmp_path):
+    # The other direction is the suite's own write level.
+    path = str(tmp_path / "written.jaxckpt")
+    for case in suite.cases:
+        if case.expected:
+            assert adapter.answer({"op": "write", "value": case.value(), "path": path})["ok"]
+            reply = js({"op": "read", "path": path})
+            assert meaning.difference(case.value(), reply.get("value")) is None, (case.id, reply)
+
+
+@pytest.mark.parametrize("compress", [False, True, 9])
+def test_a_training_state_goes_through_js_and_back(compress, js, tmp_path):
+    model = eqx.nn.MLP(8, 2, 800, 2, key=jax.random.key(0))  # one weight is over a block
+    term = diffrax.ODETerm(lambda t, y, args: -y)
+    state = {
+        "model": model,
+        "moments": optax.adam(1e-3).init(eqx.filter(model, eqx.is_array)),
+        "solution": diffrax.diffeqsolve(term, diffrax.Euler(), 0, 1, 0.5, np.float32(1)),
+        "half": model.layers[0].weight.astype("bfloat16"),
+        "count": 2**70,
+    }
+    there, back = tmp_path / "there.jaxckpt", tmp_path / "back.jaxckpt"
+    ckpt.save(there, state, compress=compress)
+    value = js({"op": "read", "path": str(there)})["value"]
+    assert js({"op": "write", "value": value, "path": str(back)}) == {"ok": True}
+    assert eqx.tree_equal(ckpt.load(back), state, typematch=True)
+
+
+def test_the_mlp_that_js_builds_is_loaded_and_called(tmp_path):
+    path = tmp_path / "mlp.jaxckpt"
+    printed = json.loads(subprocess.check_output(["node", JS / "mlp.mjs", path]))
+    ckpt.verify(path)
+    model = ckpt.load(path)
+    assert type(model) is eqx.nn.MLP and np.any(printed["output"])
+    output = eqx.filter_jit(model)(np.array(printed["input"], "float32"))
+    np.testing.assert_allclose(output, printed["output"], rtol=1e-5, atol=1e-6)

@@ -1,0 +1,339 @@
+"""Faulty implementations, each the reference with one bug, are caught by the rule they break."""
+
+import json
+import re
+import struct
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import xxhash
+
+from pyjaxckpt import FormatError
+from pyjaxckpt._conformance import adapter, checks, meaning, objects
+from pyjaxckpt._format import container, layout
+from pyjaxckpt._format.dtypes import ITEM_BYTES
+
+
+def patched(target, replacement=lambda *args: None):
+    """The bug is there only while the implementation runs, and not when the runner checks it."""
+
+    def ask(request):
+        with mock.patch(f"pyjaxckpt.{target}", replacement):
+            return adapter.answer(request)
+
+    return ask
+
+
+def replying(change):
+    def ask(request):
+        reply = adapter.answer(request)
+        return reply if request["op"] == "hello" else change(reply)
+
+    return ask
+
+
+def misreading(change):
+    return replying(lambda reply: {"value": change(reply["value"])} if "value" in reply else reply)
+
+
+def miswriting(change):
+    def ask(request):
+        value = {"value": change(request["value"])} if request["op"] == "write" else {}
+        return adapter.answer(request | value)
+
+    return ask
+
+
+def claiming(**claims):
+    return lambda request: adapter.answer(request) | (claims if request["op"] == "hello" else {})
+
+
+def rewriting(change):
+    """Changes the written file's body and manifest, and then makes the trailer right again."""
+
+    def ask(request):
+        reply = adapter.answer(request)
+        if request["op"] == "write":
+            data = Path(request["path"]).read_bytes()
+            start = len(data) - 24 - struct.unpack("<Q", data[-24:-16])[0]
+            body, manifest = bytearray(data[:start]), json.loads(data[start:-24])
+            change(body, manifest)
+            text = json.dumps(manifest).encode()
+            Path(request["path"]).write_bytes(body + text + container.trailer(text))
+        return reply
+
+    return ask
+
+
+def each_array(change):
+    return lambda value: value | {"arrays": [array | change(array) for array in value["arrays"]]}
+
+
+def each_node(kind, change):
+    def apply(value):
+        found = [
+            node | change(node) if node["kind"] == kind else node
+            for node in value["graph"]["nodes"]
+        ]
+        return value | {"graph": value["graph"] | {"nodes": found}}
+
+    return apply
+
+
+def in_the_json(pattern, replacement):
+    return lambda value: json.loads(re.sub(pattern, replacement, json.dumps(value)))
+
+
+def swapped(array):
+    data, width = bytes.fromhex(array["hex"]), ITEM_BYTES[array["dtype"]]
+    return {"hex": b"".join(data[i : i + width][::-1] for i in range(0, len(data), width)).hex()}
+
+
+def through_doubles(array):
+    if array["dtype"] != "int64":
+        return {}
+    numbers = struct.iter_unpack("<q", bytes.fromhex(array["hex"]))
+    return {"hex": b"".join(struct.pack("<Q", int(float(n)) % 2**64) for (n,) in numbers).hex()}
+
+
+def unshared(value):
+    """The root's second use of a node gets a copy."""
+    found = value["graph"]["nodes"]
+    items = found[0].get("items", []) if found else []
+    if len(items) > 1 and items[0] == items[1] and "node" in items[0]:
+        found.append(found[items[0]["node"]])
+        items[1] = {"node": len(found) - 1}
+    return value
+
+
+VALUE_BUGS = {
+    "swapped byte order": ("A10", each_array(swapped)),
+    "int64 through doubles": ("A10", each_array(through_doubles)),
+    "weak type lost": ("A4", each_array(lambda array: {"weak": False})),
+    "shape reversed": ("A3", each_array(lambda array: {"shape": array["shape"][::-1]})),
+    "large integers through doubles": (
+        "V3",
+        each_node("int", lambda node: {"hex": hex(int(float(int(node["hex"], 16))))}),
+    ),
+    "key order lost": ("G2", each_node("dict", lambda n: {"items": sorted(n["items"], key=str)})),
+    "tuples become lists": ("G2", each_node("tuple", lambda node: {"kind": "list"})),
+    "absent children become none": ("T1", each_node("object", lambda n: {"children": []} | n)),
+    "sharing lost": ("G4", unshared),
+    "NaN payloads lost": ("V2", in_the_json("nan:[0-9a-f]+", "nan:7ff8000000000000")),
+    "negative zero lost": ("V2", in_the_json(r'"-0\.0"', '"0.0"')),
+    "booleans become integers": ("V1", in_the_json("true", "1")),
+    "strings end at NUL": ("V1", in_the_json(r'\\u0000[^"]*', "")),
+    "metadata lost": ("M2", lambda value: value | {"metadata": {}}),
+}
+
+
+class EqualToAll(str):
+    def __eq__(self, other):
+        return True
+
+    def __ne__(self, other):
+        return False
+
+
+def allowing_overlap(blobs, end):
+    if any(offset % 64 for offset, _ in blobs):
+        raise FormatError("not aligned", "layout")
+
+
+def only_one_block(array, shard, item, check=layout._check_blocks):
+    if len(shard.blocks) > 1:
+        raise FormatError("several small blocks", "array")
+    return check(array, shard, item)
+
+
+READERS = {
+    "rejects everything": ("V1", replying(lambda reply: {"error": "schema"})),
+    "has one code for all": ("C2", replying(lambda r: {"error": "json"} if "error" in r else r)),
+    "no block checksums": (
+        "A12",
+        patched("_format.reader.xxhash", mock.Mock(xxh3_64_hexdigest=lambda _: EqualToAll())),
+    ),
+    "allows overlapping blobs": (
+        "L1",
+        patched("_format.layout._check_placement", allowing_overlap),
+    ),
+    "no grid check": ("A8", patched("_format.layout._check_grid")),
+    "only its own block size": (
+        "A10",
+        patched("_format.layout._check_blocks", only_one_block),
+    ),
+    "last duplicate member wins": ("J2", patched("_format.strict_json._unique", dict)),
+    "overflow to infinity": ("J4", patched("_format.strict_json._finite", float)),
+    "ignores unknown features": ("F1", patched("_format.checkpoint._check_known")),
+    "ignores unlisted features": ("F4", patched("_format.checkpoint._check_declared")),
+    "planes of whole complex numbers": (
+        "E2",
+        patched("_format.encodings.lane_bytes", lambda dtype: min(ITEM_BYTES[dtype], 8)),
+    ),
+    "no part preambles": ("D4", patched("_verify._check_part_preamble", lambda *args: [])),
+    "no path check": ("P1", patched("_format.graph.check_paths")),
+    "no cycle check": ("Y1", patched("_format.ordering.build_order")),
+    "no expression check": ("X9", patched("_format.expressions.check_lambda")),
+    "depth limit one short": ("Z7", patched("_format.limits.DEPTH", 999)),
+    "no size limit": ("Z8", patched("_format.graph._check_size")),
+    "reads what it does not declare": ("E1", claiming(read=[])),
+    "skips what it declares": (
+        "E1",
+        patched("_format.checkpoint.STORAGE_FEATURES", ("parts", "planes", "shards")),
+    ),
+    **{name: (rule, misreading(change)) for name, (rule, change) in VALUE_BUGS.items()},
+}
+
+
+def shards_of(manifest):
+    return [shard for array in manifest["arrays"] for shard in array["shards"]]
+
+
+def one_blob_for_all(body, manifest):
+    for shard in shards_of(manifest):
+        shard["offset"] = 64
+
+
+def other_hash(body, manifest):
+    for shard in shards_of(manifest):
+        block = shard["blocks"][0]
+        block["xxh3"] = xxhash.xxh64_hexdigest(body[shard["offset"] :][: block["size"]])
+
+
+def dirty_padding(body, manifest):
+    body[16:64] = b" " * len(body[16:64])
+
+
+def dotted_paths(body, manifest):
+    for array in manifest["arrays"]:
+        array["path"] = array["path"].replace('["', ".").replace('"]', "")
+
+
+def only_says_ok(request):
+    return adapter.answer(request) if request["op"] == "hello" else {"ok": True}
+
+
+def refuses_too_late(request):
+    reply = claiming(write=[])(request)
+    return (
+        {"error": "feature"} if request["op"] == "write" and "names" in request["value"] else reply
+    )
+
+
+WRITERS = {
+    "rejects everything": ("V1", replying(lambda reply: {"error": "feature"})),
+    "writes nothing": ("V1", only_says_ok),
+    "overlapping blobs": ("A1", rewriting(one_blob_for_all)),
+    "XXH64 for XXH3": ("A12", rewriting(other_hash)),
+    "padding of spaces": ("L4", rewriting(dirty_padding)),
+    "aligned on 16": ("L1", patched("_format.container.ALIGNMENT", 16)),
+    "paths without brackets": ("P1", rewriting(dotted_paths)),
+    "a member of its own": ("M2", rewriting(lambda body, manifest: manifest.update(time=0))),
+    "lists no features": ("N1", rewriting(lambda body, manifest: manifest.update(features={}))),
+    "writes what it does not declare": ("N1", claiming(write=[])),
+    "compresses and does not declare it": ("E1", claiming(write=[])),
+    "refuses after writing": ("N1", refuses_too_late),
+    **{name: (rule, miswriting(change)) for name, (rule, change) in VALUE_BUGS.items()},
+}
+
+
+@pytest.mark.parametrize(
+    ("level", "name"), [*(("read", name) for name in READERS), *(("write", n) for n in WRITERS)]
+)
+def test_a_faulty_implementation_is_caught(level, name, suite, tmp_path):
+    rule, ask = (READERS if level == "read" else WRITERS)[name]
+    claims = checks.greet(ask)
+    owed = (
+        c for c in checks.checks_for(suite, claims) if c.level == level and rule in c.case.rules
+    )
+    caught = next((c for c in owed if checks.problem(c, claims, ask, tmp_path / "faulty")), None)
+    assert caught
+    # It is the bug that fails this case, for the reference passes it.
+    assert not checks.problem(caught, checks.greet(adapter.answer), adapter.answer, tmp_path)
+
+
+def test_an_honest_core_implementation_passes(suite, tmp_path):
+    def ask(request):
+        if request["op"] == "hello":
+            return {"name": "core", "read": [], "write": None}
+        with mock.patch.multiple(
+            "pyjaxckpt._format.checkpoint", STORAGE_FEATURES=(), GRAPH_FEATURES=()
+        ):
+            return adapter.answer(request)
+
+    claims = checks.greet(ask)
+    owed = [c for c in checks.checks_for(suite, claims) if c.case.features and not c.case.large]
+    assert owed and [c.id for c in owed if checks.problem(c, claims, ask, tmp_path)] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (each_array(lambda array: {"hex": array["hex"].replace("0000e040", "00000000")}), None),
+        (in_the_json("jax.nn:relu", "jax.nn:sigmoid"), "computes"),
+        (in_the_json('"width_size"', '"width"'), "cannot be loaded"),
+    ],
+    ids=["a weight that the ReLU hides", "another activation", "another field"],
+)
+def test_the_object_level_uses_what_was_written(change, said, suite, tmp_path):
+    (case,) = (case for case in suite.cases if case.id == "valid/libraries/mlp")
+    path = tmp_path / "mlp.jaxckpt"
+    assert adapter.answer({"op": "write", "value": change(case.value()), "path": str(path)})["ok"]
+    found = objects.problem(case.id, path)
+    assert said in found if said else found is None
+
+
+def test_spelling_and_numbering_do_not_matter():
+    def text(root, found, arrays, **members):
+        return {"jaxckpt": 1, "graph": {"root": root, "nodes": found}, "arrays": arrays, **members}
+
+    def array(digits, **members):
+        return {"kind": "jax", "dtype": "uint8", "shape": [], "hex": digits, **members}
+
+    def closure(cell):
+        return {
+            "kind": "closure",
+            "site": "a:f",
+            "alone": True,
+            "unset": ["c"],
+            "shared": [["c", cell]],
+        }
+
+    cpu, gpu = ({"platform": platform, "devices": [0]} for platform in ("cpu", "gpu"))
+    name = {"name": "a:g"}
+    first = text(
+        {"node": 0},
+        [
+            {
+                "kind": "list",
+                "items": [{"array": 0}, {"array": 1}, {"float": "0.5"}, {"node": 1}, name],
+            },
+            closure(1),
+        ],
+        [array("ab", path="0"), array("01", sharding=0)],
+        shardings=[cpu],
+        names=["a:f", "a:g"],
+        metadata={"a": 1.0, "b": 2},
+    )
+    second = text(
+        {"node": 1},
+        [
+            closure(9) | {"cells": []},
+            {
+                "items": [{"array": 1}, {"array": 0}, {"float": "5E-1"}, {"node": 0}, name],
+                "kind": "list",
+            },
+        ],
+        [array("01", sharding=1), array("AB", weak=False)],
+        shardings=[gpu, cpu],
+        names=["a:g", "a:f"],
+        metadata={"b": 2, "a": 1},
+    )
+    assert meaning.difference(first, second) is None
+    assert meaning.difference(first, second | {"shardings": [cpu, gpu]}) == (
+        'at 1: sharding.platform is "gpu", not "cpu"'
+    )
+    assert "true, not 1" in meaning.difference(first, second | {"metadata": {"a": True, "b": 2}})
+    for nonsense in (None, [], {"jaxckpt": 1}, second | {"arrays": []}, second | {"shardings": []}):
+        assert "not a valid text form" in meaning.difference(first, nonsense)
