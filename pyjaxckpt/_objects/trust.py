@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import importlib
+import importlib.machinery
 import sys
 import types
 import typing
@@ -12,10 +13,13 @@ from typing import Any
 from . import classes, lookup
 from .libraries import STANDARD_NAMES, Library, library_of
 from .libraries.equinox import is_enumeration
+from .libraries.library import base_names
 from .lookup import ABSENT, MAIN, is_within
 from .names import is_own
 
 _LISTED_METHODS = ("__call__",)
+# Their hooks move values about, and call none of them.
+_PLAIN_HOOKS = frozenset({"equinox:Module", "jax:Partial"})
 
 
 class Policy:
@@ -24,9 +28,8 @@ class Policy:
         self._modules: list[str] = []
         self._names: set[str] = set()
         self._objects: dict[int, Any] = {}
-        self.given: dict[
-            str, Any
-        ] = {}  # trusted objects, under the names that they give themselves
+        # Trusted objects, under the names that they give themselves.
+        self.given: dict[str, Any] = {}
         if isinstance(trust, bool):
             raise TypeError("trust lists packages, names or objects; there is no 'trust all'")
         is_single = isinstance(trust, (str, type)) or not isinstance(trust, Iterable)
@@ -82,13 +85,34 @@ class Policy:
                 if is_within(module, public):
                     importlib.import_module(public)
 
-    def admits(self, name: str, obj: Any) -> bool:
-        """The check of what a name turned out to be."""
+    def withholds_import(self, name: str) -> bool:
+        """After `import_for`: whether the module is installed, and only trust would import it."""
+        module = name.partition(":")[0]
+        if module in sys.modules or self.is_granted(name) or MAIN in module.split("."):
+            return False
+        parent = module
+        while parent and parent not in sys.modules:
+            parent, missing = parent.rpartition(".")[0], parent
+        folders = lookup.own_dict(sys.modules.get(parent)).get("__path__")
+        return bool(folders and importlib.machinery.PathFinder.find_spec(missing, folders))
+
+    def was_given(self, name: str, obj: Any) -> bool:
+        """Whether the caller trusts what a name turned out to be, and not merely the defaults."""
         if name in self._names or id(obj) in self._objects:
             return True
+        if not any(map(self._in_trusted_module, _homes(obj))):
+            return False
+        # An instance has its class's home, yet may be the private data of any other module.
+        module, home = name.partition(":")[0], lookup.home_of(obj)
+        is_near = lookup.package_of(module) == lookup.package_of(home)
+        is_code = callable(obj) and not lookup.plain_name(obj).endswith(":")
+        return is_code or is_near or self._in_trusted_module(module)
+
+    def admits(self, name: str, obj: Any) -> bool:
+        """The check of what a name turned out to be."""
         if name in STANDARD_NAMES or type(obj) in (object, typing.TypeVar):
             return True
-        if any(map(self._in_trusted_module, _homes(obj))):
+        if self.was_given(name, obj):
             return True
         if lookup.is_class(obj):
             return self.admits_class(obj)
@@ -100,13 +124,23 @@ class Policy:
         home = lookup.home_of(cls)
         if id(cls) in self._objects or self._in_trusted_module(home):
             return True
-        if (library := library_of(home)) and _library_admits(library, cls):
-            return True
+        if library := library_of(home):
+            if _library_admits(library, cls):
+                return True
+            # Its other nodes are machinery: debuggers, compilers and callbacks.
+            if _is_refused(library, cls) or not _is_record(cls):
+                return False
         if not self.was_imported(home) or lookup.class_member(cls, "__del__") is not ABSENT:
             return False
         if lookup.package_of(home) == lookup.package_of(__name__):
             return False
         return is_data_class(cls) or (is_own(home) and dataclasses.is_dataclass(cls))
+
+    def doubts_hooks(self, name: str, cls: type) -> bool:
+        """Whether an admitted class is a stranger's, with hooks that may call what it holds."""
+        if name in STANDARD_NAMES or self.was_given(name, cls) or is_own(lookup.home_of(cls)):
+            return False
+        return not classes.is_namedtuple(cls) and _PLAIN_HOOKS.isdisjoint(base_names(cls))
 
     def trusts_class(self, cls: type) -> bool:
         return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
@@ -127,7 +161,8 @@ class Policy:
         if name in self._names or real in self.given or self._in_trusted_module(module):
             return True
         if library := library_of(module):
-            return real in library.listed or _under(module, library.functions)
+            is_refused = qualname.partition(".")[0] in library.refused or _is_test(module)
+            return real in library.listed or (_under(module, library.functions) and not is_refused)
         if not is_own(module):
             return False
         steps = qualname.split(".")
@@ -139,12 +174,22 @@ class Policy:
 
 
 def is_data_class(cls: type) -> bool:
-    return (
-        classes.is_pytree_node(cls)
-        or classes.is_namedtuple(cls)
-        or issubclass(cls, enum.Enum)
-        or is_enumeration(cls)
-    )
+    return classes.is_pytree_node(cls) or _is_record(cls)
+
+
+def _is_record(cls: type) -> bool:
+    if issubclass(cls, enum.Enum):
+        return bool(cls.__members__)  # calling one that has none makes a class
+    return classes.is_namedtuple(cls) or is_enumeration(cls)
+
+
+def _is_test(module: str) -> bool:
+    return any("test" in part.split("_") or part == "tests" for part in module.split("."))
+
+
+def _is_refused(library: Library, obj: Any) -> bool:
+    is_named = lookup.text_attribute(obj, "__name__") in library.refused
+    return is_named or any(map(_is_test, _homes(obj)))
 
 
 def _under(module: str, prefixes: Iterable[str]) -> bool:
@@ -159,6 +204,8 @@ def _homes(obj: Any) -> list[str]:
 
 
 def _library_admits(library: Library, obj: Any) -> bool:
+    if _is_refused(library, obj):
+        return False
     if any(lookup.find(name) is obj for name in library.listed) or library.admits(obj):
         return True
     if lookup.is_class(obj):
@@ -167,7 +214,7 @@ def _library_admits(library: Library, obj: Any) -> bool:
         has_finaliser = lookup.class_member(obj, "__del__") is not ABSENT
         return is_listed and is_data_class(obj) and not has_finaliser
     qualname = lookup.text_attribute(obj, "__qualname__")
-    if not callable(obj) or lookup.text_attribute(obj, "__name__") in library.refused:
+    if not callable(obj):
         return False
     is_function = bool(qualname) and "." not in qualname
     if is_function and any(_under(home, library.functions) for home in _homes(obj)):

@@ -1,5 +1,6 @@
 """What a stored expression may reach through an attribute, checked each time that it runs."""
 
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -19,8 +20,10 @@ _ARRAYS = (jax.Array, jax.core.Tracer, np.ndarray, np.generic, jax.ShapeDtypeStr
 _NUMBERS = (int, float, complex, bool)
 _MACHINERY = (
     *(types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType),
-    *(types.MethodType, types.MethodWrapperType),
+    *(types.MethodType, types.MethodWrapperType, types.MethodDescriptorType),
+    *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
+_SEARCH_LIMIT = 100_000
 _FUNCTION_BASES = {"jax:ufunc", "jax:custom_jvp", "jax:custom_vjp", "builtins:function"}
 
 
@@ -37,7 +40,47 @@ def _is_array(obj: Any) -> bool:
 
 def _is_array_like(obj: Any) -> bool:
     """An NNX variable passes what it does not have on to its array."""
-    return "flax:Variable" in base_names(type(obj)) or _is_array(obj)
+    if "flax:Variable" in base_names(type(obj)):
+        obj = classes.Layout(type(obj)).attributes_of(obj).get("_raw_value")
+    return _is_array(obj) or "jax:Ref" in base_names(type(obj))
+
+
+def _is_code(obj: Any) -> bool:
+    is_function = _FUNCTION_BASES.intersection(base_names(type(obj)))
+    is_wrapper = "__wrapped__" in lookup.own_dict(obj)
+    return bool(is_function) or is_wrapper or is_machinery(obj) or lookup.is_class(obj)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return _is_array(value) or value is None or issubclass(type(value), (str, np.dtype))
+
+
+def _holds(obj: Any, wanted: Any) -> bool:
+    """Whether a value is among an object's data, however deep."""
+    queue, seen, layouts = [obj], {id(obj)}, classes.Layouts()
+    for item in itertools.islice(queue, _SEARCH_LIMIT):
+        if item is wanted:
+            return True
+        if _is_array(item) or _is_code(item):
+            continue
+        inner = list(layouts[type(item)].attributes_of(item).values())
+        if issubclass(type(item), dict):
+            inner += dict.values(item)
+        elif type(item) in (list, tuple):
+            inner += item
+        queue += [value for value in inner if id(value) not in seen]
+        seen.update(map(id, inner))
+    return False
+
+
+def _forwarded(obj: Any, name: str) -> Any:
+    """A `__getattr__` may pass the name on to anything, so what it finds must be data."""
+    value = checked(getattr(obj, name), obj, name)
+    if type(value) is type(obj) or _is_plain(value) or _holds(obj, value):
+        return value
+    raise _refuse(obj, name)
 
 
 def is_machinery(value: Any) -> bool:
@@ -58,8 +101,7 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
     if name in expressions.ARRAY_ATTRIBUTES and _is_array_like(obj):
         return getattr(obj, name)
     cls = type(obj)
-    is_code = _FUNCTION_BASES.intersection(base_names(cls)) or "__wrapped__" in lookup.own_dict(obj)
-    if is_code or is_machinery(obj) or lookup.is_class(obj) or name.startswith("__"):
+    if _is_code(obj) or name.startswith("__"):
         raise _refuse(obj, name)
     if issubclass(cls, _ARRAYS) or cls in _NUMBERS:
         raise _refuse(obj, name)
@@ -75,7 +117,7 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
     is_property = isinstance(member, property) or "property" in type(member).__name__.lower()
     is_dynamic = member is ABSENT and lookup.class_member(cls, "__getattr__") is not ABSENT
     if (is_property or is_dynamic) and trusts_class(cls):
-        return checked(getattr(obj, name), obj, name)
+        return _forwarded(obj, name) if is_dynamic else checked(getattr(obj, name), obj, name)
     if member is ABSENT and not is_dynamic:
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
     if type(member) in (*_NUMBERS, str, type(None)):  # a default that stayed on the class

@@ -48,11 +48,19 @@ def _prepare_jit(wrapper: Any, attributes: dict[str, Any]) -> None:
 def _finish_jit(wrapper: Any) -> None:
     from ..._arrays.jax_internals import JIT_OPTIONS
 
+    # Equinox would call the methods of whatever stood in for these.
+    static, options = wrapper._static_fun, wrapper._cached
+    if type(static) is not tuple or type(static[-1]) is not sys.modules["jax.tree_util"].PyTreeDef:
+        raise TypeError("it has no tree definition of what it wraps")
+    if type(options) is not dict or not all(type(name) is str for name in options):
+        raise TypeError("its options are not a dict of names")
     _finish_wrapper(wrapper)
-    options = dict(wrapper._cached)
     if not set(options) <= set(JIT_OPTIONS):
         raise ValueError(f"unknown jit options in {sorted(options)}")
-    donate = _DONATION[wrapper.filter_warning, wrapper.donate_first, wrapper.donate_rest]
+    flags = wrapper.filter_warning, wrapper.donate_first, wrapper.donate_rest
+    if not all(type(flag) is bool for flag in flags):
+        raise TypeError("its donation flags are not booleans")
+    donate = _DONATION[flags]
     fresh = sys.modules["equinox"].filter_jit(wrapper.__wrapped__, donate=donate, **options)
     vars(wrapper).update(_cached=fresh._cached, _signature=fresh._signature)
 
@@ -85,7 +93,7 @@ LIBRARY = Library(
     public=words("equinox equinox.nn equinox.internal"),
     classes=words(
         """equinox.nn equinox._ad equinox._enum equinox._jit equinox._module equinox._vmap_pmap
-        equinox.internal._omega"""
+        equinox.internal._omega equinox.internal._progress_meter"""
     ),
     listed=names(
         {
@@ -93,6 +101,7 @@ LIBRARY = Library(
                 is_inexact_array_like partition if_array""",
             "equinox.nn._mlp": "_identity",
             "equinox.nn._shared": "SharedNode",
+            "equinox.nn._weight_norm": "_norm_except_axis",
             "equinox._module._flatten": "MISSING",
             "equinox._custom_types": "sentinel",
         }

@@ -37,7 +37,9 @@ def _finish_nnx(node: Any) -> None:
     if "_pytree__state" not in attributes:
         attributes["_pytree__state"] = library.PytreeState()
     if "_pytree__nodes" in attributes:
-        is_data = dict(attributes["_pytree__nodes"])
+        if type(is_data := attributes["_pytree__nodes"]) is not dict:
+            raise TypeError("its _pytree__nodes is not a dict")
+        is_data = is_data.copy()
         if type(node)._pytree__is_pytree:  # attributes that `rename` or `replace` brought
             is_data |= {k: library.is_data(v) for k, v in attributes.items() if k not in is_data}
         attributes["_pytree__nodes"] = type(type(node)._pytree__nodes)(is_data)
@@ -64,7 +66,7 @@ def _is_layer_or_filter(obj: Any) -> bool:
 LIBRARY = Library(
     "flax",
     public=words(
-        """flax.linen flax.nnx flax.core flax.struct flax.linen.initializers flax.nnx.initializers
+        """flax.linen flax.nnx flax.core flax.struct flax.linen.initializers
         flax.training.train_state flax.training.dynamic_scale flax.training.early_stopping flax"""
     ),
     functions=words(
@@ -73,7 +75,8 @@ LIBRARY = Library(
         flax.nnx.nn.initializers"""
     ),
     classes=words(
-        "flax.core.frozen_dict flax.core.meta flax.linen flax.nnx flax.struct flax.training"
+        """flax.core.frozen_dict flax.core.meta flax.core.scope flax.linen flax.nnx flax.struct
+        flax.training flax.traverse_util flax.typing"""
     ),
     listed=names(
         {
@@ -87,6 +90,8 @@ LIBRARY = Library(
         }
     ),
     admits=_is_layer_or_filter,
+    # These take attributes by a given name, or change other objects.
+    refused=frozenset(words("DelayedAccessor LiftedModule SplitBackups UpdateContext")),
     adapters={
         "flax:ModuleBase": Adapter(_prepare_linen, _finish_linen),
         "flax:FrozenDict": Adapter(_prepare_frozen_dict, _finish_frozen_dict),

@@ -21,7 +21,9 @@ LIBRARY = Library(
         )
     ),
     functions=("jax._src.nn.initializers",),
-    classes=words("jax.experimental.sparse jax._src.lax jax.lax"),
+    classes=words(
+        "jax.experimental.sparse jax._src.indexing jax._src.lax jax._src.scipy.stats jax.lax"
+    ),
     listed=names(
         {
             "jax": "Array ShapeDtypeStruct checkpoint grad jacfwd jacrev jvp value_and_grad vmap",

@@ -17,10 +17,8 @@ class Library:
     package: str
     # Where public names are looked for, best first. The default policy imports no other module.
     public: tuple[str, ...]
-    # Public modules whose exported functions are harmless on any arguments,
+    # Public modules whose exported functions are harmless on any arguments.
     exports: tuple[str, ...] = ()
-    # apart from these.
-    refused: frozenset[str] = frozenset()
     # Modules, with those beneath them, all of whose functions and closures are harmless.
     functions: tuple[str, ...] = ()
     # Modules, with those beneath them, whose pytree nodes, NamedTuples and enums are harmless.
@@ -29,6 +27,8 @@ class Library:
     listed: frozenset[str] = frozenset()
     # Further objects, by a test.
     admits: Callable[[Any], bool] = lambda obj: False
+    # Bare names that none of the above admits, nor the functions nested in them.
+    refused: frozenset[str] = frozenset()
     # By the name of a base class, as its module and qualified name give it.
     adapters: dict[str, Adapter] = dataclasses.field(default_factory=dict)
 

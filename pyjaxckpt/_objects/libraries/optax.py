@@ -10,5 +10,12 @@ LIBRARY = Library(
         optax._src.wrappers"""
     ),
     classes=("optax",),
-    listed=names({"optax": "MultiSteps MultiSteps.init MultiSteps.update"}),
+    listed=names(
+        {
+            "optax": "MultiSteps MultiSteps.init MultiSteps.update",
+            "optax.schedules._inject": "WrappedSchedule",
+        }
+    ),
+    # One prints with a given format, and the others take an attribute by a given name.
+    refused=frozenset(words("_cond_print tree_get tree_get_all_with_path tree_set")),
 )

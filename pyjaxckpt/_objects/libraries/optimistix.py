@@ -8,7 +8,7 @@ LIBRARY = Library(
         {
             "optimistix": """dai_yuan fletcher_reeves hestenes_stiefel polak_ribiere max_norm
                 rms_norm two_norm""",
-            "optimistix._misc": "_default_no_verbose _default_verbose",
+            "optimistix._misc": "_default_no_verbose",
         }
     ),
 )
