@@ -1,4 +1,4 @@
-"""The JavaScript implementation: through the suite, and against the reference in both directions."""
+"""The JavaScript implementation: through the suite, and to and from the reference."""
 
 import json
 import subprocess

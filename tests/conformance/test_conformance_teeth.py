@@ -136,9 +136,8 @@ class EqualToAll(str):
         return False
 
 
-def allowing_overlap(blobs, end):
-    if any(offset % 64 for offset, _ in blobs):
-        raise FormatError("not aligned", "layout")
+def allowing_overlap(blobs, end, check=layout._check_placement):
+    check(list(set(blobs)), end)
 
 
 def only_one_block(array, shard, item, check=layout._check_blocks):
