@@ -70,8 +70,12 @@ def load_into(
         graph = pairing.pair(like, start, paths.join(steps))
         filler = _Filler(opened, restorer, is_casting=dtype is not None)
         filler.match(pairing)
-        for slot in filler.whole:
-            slot.filled.obj = decode(opened, slot.stored, slot.path, policy, renames, restorer)
+        if filler.whole:  # together, so that one error has all the names to trust
+            stored = opened.graph.nodes
+            stored.append(nodes.Dict([(slot.path, slot.stored) for slot in filler.whole]))
+            values = decode(opened, Ref(len(stored) - 1), "", policy, renames, restorer)
+            for slot in filler.whole:
+                slot.filled.obj = values[slot.path]
         filler.read_arrays()
         resolved = Resolved()
         resolved.objects.update(pairing.classes)

@@ -11,10 +11,14 @@ Progress: TypeAlias = Callable[[int, int], object] | bool | None
 BAR_DELAY_SECONDS = 2.0
 
 
+def is_reported(progress: Progress) -> bool:
+    return _is_watched() if progress is None else progress is not False
+
+
 @contextmanager
 def tracking(progress: Progress, total: int, verb: str) -> Iterator[Callable[[int], None] | None]:
     """Yields a function to call with each number of bytes done."""
-    if progress is False or (progress is None and not _is_watched()):
+    if not is_reported(progress):
         yield None
         return
     bar = _Bar(verb, 0 if progress is True else BAR_DELAY_SECONDS)

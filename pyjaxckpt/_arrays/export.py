@@ -15,6 +15,7 @@ from .._format.writer import Blob
 from . import jax_internals, shardings
 
 TRANSFER_BYTES = 1 << 30  # how much may be on its way from accelerators at once
+_ON_HOST = (np.ndarray, np.generic)
 
 
 class Piece(NamedTuple):
@@ -32,12 +33,13 @@ class ArrayTable:
         self.entries: list[Array] = []
         self.values: list[Any] = []
         self._shardings: list[Any] = []  # of each entry, where it is worth recording
-        self._is_plain: dict[Any, bool] = {}
+        self._plain_type: type | None = None  # spares comparing shardings, which is slow
 
     def add(self, value: Any) -> int:
         sharding = None
-        if isinstance(value, (np.ndarray, np.generic)):
-            entry = _entry("numpy" if isinstance(value, np.ndarray) else "scalar", value)
+        if isinstance(value, _ON_HOST):
+            kind = "numpy" if isinstance(value, np.ndarray) else "scalar"
+            entry = _entry(kind, value)
             entry.big_endian = not value.dtype.isnative
         else:
             if value.is_deleted():
@@ -46,20 +48,27 @@ class ArrayTable:
                     " function's result instead."
                 )
             sharding, committed = value.sharding, value.committed
-            if isinstance(value.dtype, np.dtype):
-                entry = _entry("jax", value)
-                entry.weak = value.weak_type
+            abstract = value.aval  # its attributes are several times quicker than the array's
+            if isinstance(abstract.dtype, np.dtype):
+                entry = _entry("jax", abstract)
+                entry.weak = abstract.weak_type
             else:
                 entry, value = _key_entry(value)
             entry.committed = committed
-            if sharding not in self._is_plain:
-                self._is_plain[sharding] = _is_plain(sharding)
-            if not committed and self._is_plain[sharding]:
-                sharding = None
+            if type(sharding) is self._plain_type or self._is_plain(sharding):
+                sharding = sharding if committed else None
         self.entries.append(entry)
         self.values.append(value)
         self._shardings.append(sharding)
         return len(self.entries) - 1
+
+    def _is_plain(self, sharding: Any) -> bool:
+        if getattr(getattr(sharding, "spec", None), "unreduced", None):
+            raise UnsupportedError("an unreduced array. Reshard it to complete the sum first.")
+        is_plain = jax_internals.is_on_one_device(sharding)
+        if is_plain and not isinstance(sharding, jax.NamedSharding):
+            self._plain_type = type(sharding)
+        return is_plain
 
     def truncate(self, count: int) -> None:
         del self.entries[count:], self.values[count:], self._shardings[count:]
@@ -85,6 +94,7 @@ class ArrayTable:
         """Each distinct shard goes to the process, of those that hold it, with least to write."""
         me, loads = jax.process_index() if collective else 0, [0] * jax.process_count()
         pieces = []
+        grids: dict[tuple[Any, ...], list[tuple[Box, list[int], Any]]] = {}
         for index, (entry, value) in enumerate(zip(self.entries, self.values)):
             if 0 in entry.shape:
                 continue
@@ -93,23 +103,41 @@ class ArrayTable:
                 if me == 0:
                     pieces.append(Piece(entry, UNSET, value))
                 continue
-            holders: dict[Box, set[int]] = {}
-            is_shared_out = collective and self.is_global(index)
-            for device, part in value.sharding.devices_indices_map(entry.shape).items():
-                process = device.process_index if is_shared_out else 0
-                holders.setdefault(boxes.from_index(part, entry.shape), set()).add(process)
-            local = {boxes.from_index(s.index, entry.shape): s for s in value.addressable_shards}
-            for box in sorted(holders, key=lambda box: box.start):
-                writer = min(sorted(holders[box]), key=loads.__getitem__)
+            key = value.sharding, entry.shape, collective and self.is_global(index)
+            if key not in grids:
+                grids[key] = _grid(*key)
+            holders = grids[key]
+            local = {shard.device: shard for shard in value.addressable_shards}
+            for box, processes, device in holders:
+                writer = min(processes, key=loads.__getitem__)
                 loads[writer] += entry.nbytes // len(holders)
-                if writer == me and box not in local:
+                if writer == me and device is None:
                     raise UnsupportedError(
                         f"cannot save {entry.path} alone: other processes hold part of it."
                         " Call save on every process, without collective=False."
                     )
                 if writer == me:
-                    pieces.append(Piece(entry, box if len(holders) > 1 else UNSET, local[box].data))
+                    pieces.append(
+                        Piece(entry, box if len(holders) > 1 else UNSET, local[device].data)
+                    )
         return pieces
+
+
+def _grid(
+    sharding: Any, shape: tuple[int, ...], is_shared_out: bool
+) -> list[tuple[Box, list[int], Any]]:
+    """Each distinct shard, the processes that could write it, and a local device that has it."""
+    holders: dict[Box, list[Any]] = {}
+    for device, index in sharding.devices_indices_map(shape).items():
+        holders.setdefault(boxes.from_index(index, shape), []).append(device)
+    return [
+        (
+            box,
+            sorted({device.process_index for device in devices}) if is_shared_out else [0],
+            next((device for device in devices if device in sharding.addressable_devices), None),
+        )
+        for box, devices in sorted(holders.items(), key=lambda item: item[0].start)
+    ]
 
 
 def _entry(kind: Any, value: Any) -> Array:
@@ -128,12 +156,6 @@ def _key_entry(keys: Any) -> tuple[Array, Any]:
     entry = _entry("key", data)
     entry.prng = name
     return entry, data
-
-
-def _is_plain(sharding: Any) -> bool:
-    if getattr(getattr(sharding, "spec", None), "unreduced", None):
-        raise UnsupportedError("an unreduced array. Reshard it to complete the sum first.")
-    return jax_internals.is_on_one_device(sharding)
 
 
 def has_accelerator() -> bool:
@@ -186,4 +208,5 @@ def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
-    return (Blob(array, (values,), box) for array, box, values in to_host(pieces))
+    ready = to_host(pieces) if has_accelerator() else pieces
+    return (Blob(array, (np.asarray(values),), box) for array, box, values in ready)

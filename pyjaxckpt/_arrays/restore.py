@@ -233,6 +233,7 @@ def _layout(target: Target) -> _Layout | None:
 
 def _to_devices(target: Target, layout: _Layout, pieces: list[np.ndarray]) -> jax.Array:
     array = target.array
+    data: jax.Array
     try:
         if not layout.devices:
             dtype = dtypes.numpy_dtype(target.dtype)

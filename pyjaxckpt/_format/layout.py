@@ -1,6 +1,7 @@
 """SPEC.md, "Arrays", "Shardings" and "Layout": the rules that the schema cannot express."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,6 +12,8 @@ from . import limits, scalars, strict_json
 from .container import ALIGNMENT, PREAMBLE
 from .dtypes import ITEM_BYTES
 from .manifest import Array, ArrayHeader, Box, Contents, Manifest, Shard, Sharding
+
+_FORM = operator.attrgetter(*(name for name in ArrayHeader.__struct_fields__ if name != "path"))
 
 
 def _fault(array: ArrayHeader, problem: str, code: str = "array") -> FormatError:
@@ -27,7 +30,8 @@ def whole(array: ArrayHeader) -> Box:
 
 def features_used(manifest: Manifest) -> list[str]:
     shards = [shard for array in manifest.arrays for shard in array.shards]
-    used: set[str] = {block.encoding for shard in shards for block in shard.blocks} - {"raw"}
+    used: set[str] = {block.encoding for shard in shards for block in shard.blocks}
+    used.discard("raw")
     if len(shards) > sum(1 for array in manifest.arrays if array.shards):
         used.add("shards")
     if manifest.parts is not UNSET:
@@ -42,9 +46,11 @@ def check_contents(contents: Contents, arrays: Sequence[ArrayHeader]) -> None:
             scalars.parse_float(text)
     for sharding in contents.shardings:
         _check_sharding(sharding)
-    paths = set()
+    paths, checked = set(), set()
     for array in arrays:
-        _check_header(array, contents.shardings)
+        if (form := _FORM(array)) not in checked:  # most arrays repeat another's
+            _check_header(array, contents.shardings)
+            checked.add(form)
         if array.path in paths:
             raise _fault(array, "another array has the same path")
         paths.add(array.path)

@@ -32,6 +32,10 @@ class Record(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
+class FrozenRecord(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
 class Block(Record, gc=False):
     size: Positive
     xxh3: Checksum
@@ -43,7 +47,7 @@ class Block(Record, gc=False):
         return self.stored or self.size
 
 
-class Box(Record, frozen=True, gc=False):
+class Box(FrozenRecord, frozen=True, gc=False):
     start: Shape
     shape: Shape
 
@@ -55,13 +59,13 @@ class Shard(Record, gc=False):
     part: Count = -1
 
 
-class Axis(Record, frozen=True):
+class Axis(FrozenRecord, frozen=True):
     name: str
     size: Positive
     type: Literal["auto", "explicit", "manual"]
 
 
-class Sharding(Record, frozen=True):
+class Sharding(FrozenRecord, frozen=True):
     platform: Text
     devices: Annotated[tuple[Count, ...], Meta(min_length=1)]
     memory: Text = ""

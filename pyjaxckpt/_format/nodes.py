@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
 from . import limits, scalars
-from .manifest import Checksum, Count, FloatText, Positive, Record, Text
+from .manifest import Checksum, Count, FloatText, FrozenRecord, Positive, Record, Text
 from .paths import BASE, THROUGH, name_step
 
 
-class Ref(Record, frozen=True, gc=False):
+class Ref(FrozenRecord, frozen=True, gc=False):
     """Exactly one member is present."""
 
     node: Count = -1

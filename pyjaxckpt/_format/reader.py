@@ -183,7 +183,8 @@ def _fetch(checkpoint: Checkpoint, batch: _Batch, coder: Coder) -> int:
     if batch.mapping is not None:
         landed = [piece.target for piece in batch.pieces]
     else:
-        landed, buffers, position = [], [], batch.pieces[0].offset
+        buffers: list[Buffer] = []
+        landed, position = [], batch.pieces[0].offset
         for _, block, offset, target, _ in batch.pieces:
             if offset > position:
                 buffers.append(bytearray(offset - position))

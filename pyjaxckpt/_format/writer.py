@@ -1,8 +1,9 @@
 """Write a checkpoint in one pass: encode and hash on threads, append in order."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,11 +20,11 @@ from .manifest import Array, Block, Box, Contents, Features, Manifest, Parts, Sh
 from .nodes import Graph
 
 BLOCK_BYTES = 2 << 20
-_MAX_BATCH_BLOCKS = 2048
+_SMALL_BYTES = 4096  # copying so few bytes is quicker than making a view of them
 _ZEROS = bytes(container.ALIGNMENT)
 
 
-class Blob(NamedTuple):
+class Blob(msgspec.Struct, gc=False):
     """The values of one shard, as runs that follow each other in C order."""
 
     array: Array
@@ -107,10 +108,15 @@ def _append_manifest(write: Write, manifest: Manifest) -> None:
     write([encoded, container.trailer(encoded)])
 
 
-class _Task(NamedTuple):
-    blob: Blob
-    is_first: bool
-    values: np.ndarray | list[np.ndarray]  # bytes, or views that must be gathered
+class _Batch:
+    """Blocks that follow each other in the file."""
+
+    def __init__(self) -> None:
+        self.blobs: list[Blob] = []  # of each block
+        self.plain: list[Any] = []  # bytes, or a list of views that must be gathered
+        self.stored: list[Buffer] = []
+        self.blocks: list[Block] = []
+        self.size = 0
 
 
 def _append_blobs(
@@ -122,72 +128,77 @@ def _append_blobs(
     part_count: int,
 ) -> int:
     """Adds a shard to each blob's array. Returns the offset at which the blobs end."""
-    coder = Coder()
-
-    def encode(batch: Sequence[_Task]) -> list[tuple[_Task, Buffer, Buffer, Block]]:
-        results = []
-        for task in batch:
-            plain = data = _gather(task.values) if type(task.values) is list else task.values
-            block = Block(len(plain), "")
-            if level is not None:
-                block.encoding, data = coder.encode(plain, task.blob.array.dtype, level)
-                block.stored = len(data) if data is not plain else 0
-            block.xxh3 = xxhash.xxh3_64_hexdigest(data)
-            results.append((task, plain, data, block))
-        return results
-
-    offset = len(container.PREAMBLE)
+    coder, offset, current = Coder(), len(container.PREAMBLE), None
     credit = limits.FREE_DECODED_BYTES // part_count
-    workers = cores()
+    encode, workers = functools.partial(_encode, coder, level), cores()
     with closing(ordered_map(encode, _batches(blobs), workers, workers + 3)) as batches:
         for batch in batches:
             buffers = []
-            for task, plain, data, block in batch:
-                if credit + limits.DECODED_RATIO * len(data) < block.size:
-                    # So many zeros would look like a compression bomb. One raw block pays for them.
-                    data, block = plain, Block(block.size, xxhash.xxh3_64_hexdigest(plain))
-                credit += limits.DECODED_RATIO * len(data) - block.size
-                if task.is_first:
+            for blob, plain, data, block in zip(
+                batch.blobs, batch.plain, batch.stored, batch.blocks
+            ):
+                if level is not None:
+                    if credit + limits.DECODED_RATIO * len(data) < block.size:
+                        # So many zeros would look like a bomb. One raw block pays for them.
+                        data, block = plain, _raw_block(plain)
+                    credit += limits.DECODED_RATIO * len(data) - block.size
+                if blob is current:
+                    blob.array.shards[-1].blocks.append(block)
+                else:
                     if padding := -offset % container.ALIGNMENT:
                         buffers.append(_ZEROS[:padding])
                         offset += padding
-                    shard = Shard(offset, [], task.blob.box, part)
-                    task.blob.array.shards.append(shard)
-                shard.blocks.append(block)
+                    blob.array.shards.append(Shard(offset, [block], blob.box, part))
+                    current = blob
                 buffers.append(data)
                 offset += len(data)
-            write(buffers)
+            write([b"".join(buffers)] if batch.size < _SMALL_BYTES * len(buffers) else buffers)
             if advance:
-                advance(sum(block.size for _, _, _, block in batch))
+                advance(batch.size)
     return offset
 
 
-def _batches(blobs: Iterable[Blob]) -> Iterator[list[_Task]]:
-    batch: list[_Task] = []
-    size = 0
+def _raw_block(data: Buffer) -> Block:
+    return Block(len(data), xxhash.xxh3_64_hexdigest(data))
+
+
+def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
+    batch.plain = [_gather(data) if type(data) is list else data for data in batch.plain]
+    if level is None:
+        batch.stored, batch.blocks = batch.plain, list(map(_raw_block, batch.plain))
+        return batch
+    for blob, plain in zip(batch.blobs, batch.plain):
+        encoding, data = coder.encode(plain, blob.array.dtype, level)
+        stored = 0 if encoding == "raw" else len(data)
+        batch.stored.append(data)
+        batch.blocks.append(Block(len(plain), xxhash.xxh3_64_hexdigest(data), encoding, stored))
+    return batch
+
+
+def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
+    batch = _Batch()
     for blob in blobs:
-        is_first = True
         for run in blob.runs:
-            for values, nbytes in _blocks(run):
-                batch.append(_Task(blob, is_first, values))
-                is_first, size = False, size + nbytes
-                if size >= BLOCK_BYTES or len(batch) >= _MAX_BATCH_BLOCKS:
+            for data, size in _blocks(run):
+                batch.blobs.append(blob)
+                batch.plain.append(data)
+                batch.size += size
+                if batch.size >= BLOCK_BYTES:
                     yield batch
-                    batch, size = [], 0
-    if batch:
+                    batch = _Batch()
+    if batch.blobs:
         yield batch
 
 
-def _blocks(run: np.ndarray) -> list[tuple[np.ndarray | list[np.ndarray], int]]:
+def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:
     size = run.nbytes
+    if size < _SMALL_BYTES and run.dtype.isnative:
+        return ((run.tobytes(), size),) if size else ()
     if run.flags.c_contiguous and run.dtype.isnative:
-        data = boxes.as_bytes(run)
-        if size <= BLOCK_BYTES:
-            return [(data, size)] if size else []
-        starts = range(0, size, BLOCK_BYTES)
+        data, starts = boxes.as_bytes(run), range(0, size, BLOCK_BYTES)
         return [(data[i : i + BLOCK_BYTES], min(BLOCK_BYTES, size - i)) for i in starts]
     whole, count = Box((0,) * run.ndim, run.shape), BLOCK_BYTES // run.itemsize
-    blocks: list[tuple[np.ndarray | list[np.ndarray], int]] = []
+    blocks = []
     for first in range(0, run.size, count):
         stop = min(first + count, run.size)
         views = [run[boxes.within(box, whole)] for box in boxes.run_as_boxes(whole, first, stop)]

@@ -13,8 +13,8 @@ from .classes import Layouts
 from .compare import Default
 from .edits import Given
 from .functions import closures, interpret
-from .resolve import Resolved
 from .registry import CODECS
+from .resolve import Resolved
 
 
 class Plan:
@@ -86,7 +86,7 @@ class Builder:
             where, advice = explain(self._current)
             kind = "" if isinstance(error, CheckpointError) else f"{type(error).__name__}: "
             what = node.own_name or getattr(node, "codec", node.kind)
-            problem = one_line(f"cannot rebuild {where}, a {what}: {kind}{error}", 2000)
+            problem = one_line(f"cannot rebuild {where}, a {what}: {kind}{_text_of(error)}", 2000)
             raise MismatchError(f"{problem}\n{advice}", "rebuild") from error
         return self._value(plan.start)
 
@@ -125,18 +125,18 @@ class Builder:
             return hooks.make(node, self._layout(node))
         if kind is nodes.Custom:
             return CODECS[self._resolved.objects[node.cls]].from_state(node.state, node.version)
-        obj = self._allocate(index, node, is_live=True)
+        obj = self._allocate(index, node)
         self._fill(obj, node)
         return instances.finish(obj, node, self._layout(node)) if kind is nodes.Object else obj
 
-    def _allocate(self, index: int, node: Any, *, is_live: bool) -> Any:
+    def _allocate(self, index: int, node: Any) -> Any:
         kind = type(node)
         if kind in containers.EMPTY:
             return containers.EMPTY[kind]()
         if kind is nodes.Lambda:
             return interpret.allocate(self._trusts_class)
         if kind is not nodes.Closure:
-            return instances.allocate(node, self._layout(node), is_live)
+            return instances.allocate(node, self._layout(node))
         if node.site in self._resolved.objects:
             return self._resolved.objects[node.site]
         site = self._resolved.sites[node.site]
@@ -158,7 +158,7 @@ class Builder:
         mutable = [index for index in group if ordering.is_mutable(graph, graph.nodes[index])]
         for index in mutable:
             self._current = index
-            self._built[index] = self._allocate(index, graph.nodes[index], is_live=False)
+            self._built[index] = self._allocate(index, graph.nodes[index])
         for index in group[: len(group) - len(mutable)]:
             self._built[index] = self._whole(index)
 
@@ -175,3 +175,10 @@ class Builder:
             if isinstance(node := graph.nodes[index], nodes.Object):
                 self._current = index
                 instances.finish(self._built[index], node, self._layout(node))
+
+
+def _text_of(error: Exception) -> str:
+    try:
+        return str(error)
+    except Exception:  # as for a KeyError that holds an integer too long to print
+        return "(no message)"

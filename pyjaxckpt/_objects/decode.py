@@ -3,7 +3,8 @@
 from typing import Any
 
 from .._arrays.restore import Restorer
-from .._format import paths, traversal
+from .._errors import MismatchError, UntrustedError, bullets
+from .._format import nodes, paths, traversal
 from .._format.checkpoint import Checkpoint
 from .build import Builder, Plan
 from .compare import Comparison, versions_then_and_now
@@ -22,7 +23,11 @@ def decode(
 ) -> Any:
     graph, manifest = checkpoint.graph, checkpoint.manifest
     plan = Plan(graph, start)
-    resolved = resolve(plan.names, plan.sites, policy, renames)
+    try:
+        resolved = resolve(plan.names, plan.sites, policy, renames, graph, plan.order)
+    except UntrustedError as error:
+        _check_codecs(plan, error, renames)
+        raise
     comparison = Comparison(graph, resolved)
     comparison.check(plan.order, start, prefix, manifest.libraries)
     wanted = sorted(plan.arrays)
@@ -41,3 +46,14 @@ def decode(
         graph, resolved, comparison.layouts, comparison.codes, arrays, policy.trusts_class
     )
     return builder.build(plan, explain)
+
+
+def _check_codecs(plan: Plan, error: UntrustedError, renames: Renames) -> None:
+    """A codec implies trust, so what such a class lacks is its codec."""
+    used = (plan.graph.nodes[index] for index in plan.order)
+    classes = {renames.apply(node.cls).name for node in used if isinstance(node, nodes.Custom)}
+    if lacking := sorted(classes.intersection(error.names)):
+        raise MismatchError(
+            f"each of these classes was saved by a codec, and has none here:{bullets(lacking)}\n"
+            "Call pyjaxckpt.register for it before loading."
+        ) from None

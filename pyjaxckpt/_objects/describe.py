@@ -3,6 +3,7 @@
 import enum
 import io
 import types
+import typing
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -49,6 +50,8 @@ class Describer:
             return lambda function: forms.describe(function, self.namer, self._closures)
         if issubclass(cls, enum.Enum):
             return lambda member: instances.describe_enum(member, self.namer.of_class(cls))
+        if cls is typing.TypeVar:
+            return _type_variable
         if cls is object:
             return lambda marker: self.namer.of_singleton(marker) or nodes.Marker()
         if codec := codecs.for_type(cls):
@@ -100,6 +103,12 @@ class Describer:
 
 def _is_numpy_scalar(cls: type) -> bool:
     return issubclass(cls, np.generic) and cls.__module__ in ("numpy", "ml_dtypes")
+
+
+def _type_variable(variable: Any) -> str:
+    if lookup.find(name := f"{variable.__module__}:{variable.__name__}") is not variable:
+        raise UnsupportedError(f"the type variable {variable}, which is not a global.")
+    return name
 
 
 def _refuse_tracer(tracer: Any) -> None:

@@ -98,7 +98,8 @@ class Encoder:
         self._stack: list[Any] = []
         self._seen: dict[int, tuple[Any, Ref]] = {}  # keeps each object alive, and so its id
         self._described: dict[int, tuple[Any, Description]] = {}
-        self._skips: dict[int, set[int]] = {}
+        self._skips: dict[int, dict[int, Any]] = {}  # by holder and position, what goes there
+        self._device_array: type | None = None  # once known, a short cut for the commonest leaf
         self._beyond_help: set[int] = set()
         self._first_error: UnsupportedError | None = None
 
@@ -133,8 +134,12 @@ class Encoder:
             elif kind is float:
                 done.append(Ref(float=spell_float(child)))
                 continue
-            value = seen[id(child)][1] if id(child) in seen else self._begin(child)
-            if value is _PENDING:
+            if id(child) in seen:
+                value = seen[id(child)][1]
+            elif kind is self._device_array:
+                value = Ref(-1, self.table.add(child))
+                seen[id(child)] = child, value
+            elif (value := self._begin(child)) is _PENDING:
                 return
             done.append(value)
         if frame.node is not None:
@@ -150,6 +155,8 @@ class Encoder:
         if not isinstance(description, nodes.Node):
             value = Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
             self._seen[id(obj)] = obj, value
+            if description is None and type(obj).__name__ == "ArrayImpl":
+                self._device_array = type(obj)
             return value
         if len(self._stack) > limits.DEPTH:
             raise limits.exceeded("the depth of the tree", limits.DEPTH)
@@ -174,8 +181,8 @@ class Encoder:
         if type(node) in (nodes.Object, nodes.NamedTuple):
             self._vet(frame.obj, node, frame.children)
         if self._skips and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
-            for position in self._skips.get(id(frame.obj), ()):
-                frame.children[position] = _SKIPPED
+            for position, stand_in in self._skips.get(id(frame.obj), {}).items():
+                frame.children[position] = stand_in
 
     def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
         layout = self.describer.layouts[type(obj)]
@@ -201,7 +208,15 @@ class Encoder:
                     f"cannot skip {paths.join(steps)}: what holds it could not be built without"
                     f" it. Skip all of {paths.shown(paths.join(steps[:-1]))}."
                 )
-            self._skips.setdefault(id(holder), set()).add(position)
+            if _is_constant(holder) and (
+                outer := find_live_edge(tree, steps[:-1], self._describe_once)
+            ):
+                # Equal tuples elsewhere may be this very one, so the edge gets a copy of its own.
+                stand_ins = self._skips.setdefault(id(outer[0]), {})
+                if (items := stand_ins.get(outer[1], holder)) is not _SKIPPED:
+                    stand_ins[outer[1]] = (*items[:position], _SKIPPED, *items[position + 1 :])
+            else:
+                self._skips.setdefault(id(holder), {})[position] = _SKIPPED
 
     def _recover(self, error: Exception) -> None:
         """Fall back on the hooks of a pytree node whose attributes would not all save."""

@@ -83,5 +83,6 @@ def make(node: nodes.Pytree, layout: Layout) -> Any:
         probe = _unflatten(layout.cls, node.aux, list(stored.values()))
         order = _labels(probe, children.flatten(probe)[0], layout)
     if set(order) != set(stored):
-        raise ValueError(f"its children were {list(stored)} and are now {order}")
+        then, now = ([paths.key_step(key) for key in keys][:20] for keys in (stored, order))
+        raise ValueError(f"its children were {then} and are now {now}")
     return _unflatten(layout.cls, node.aux, [stored[key] for key in order])

@@ -6,6 +6,7 @@ import functools
 import inspect
 import operator
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from msgspec import UNSET
@@ -18,6 +19,7 @@ from .classes import MUTABLE_BASES, Layout
 from .lookup import MAIN
 from .names import is_own
 
+_FACTORY = vars(collections.defaultdict)["default_factory"]
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 
@@ -33,7 +35,8 @@ def describe(obj: Any, layout: Layout, name: str) -> nodes.Node:
         layout.adapter.prepare(obj, attributes)
         dropped = before.difference(attributes)
     _check_attributes(obj, attributes, layout)
-    declared, extras = layout.defaults, {}
+    declared = layout.defaults
+    extras: dict[str, Any] = {}
     fields = [(field, attributes[field]) for field in declared if field in attributes]
     others = [pair for pair in attributes.items() if pair[0] not in declared]
     if len(fields) < len(declared) or layout.slots:
@@ -64,7 +67,7 @@ def objection(node: nodes.Node, position: int, obj: Any, layout: Layout) -> str:
     name, value = node.named()[position]
     if problem := layout.objection(name):
         return f"an attribute that {problem}"
-    if "hash" in name and type(value) is int and type(obj).__hash__ and hash(obj) == value:
+    if "hash" in name and type(value) is int and isinstance(obj, Hashable) and hash(obj) == value:
         return "a cached hash, which would be wrong in another process"
     return ""
 
@@ -82,7 +85,7 @@ def doubtful_positions(node: nodes.Node, layout: Layout) -> list[int]:
 def _base_value(obj: Any, native: Any) -> Any:
     """A copy as the exact built-in type, made without the subclass's overrides."""
     if native is collections.defaultdict:
-        return native(native.default_factory.__get__(obj), dict.items(obj))
+        return native(_FACTORY.__get__(obj), dict.items(obj))
     if issubclass(native, dict):
         return native(native.items(obj))
     if native in (list, set, frozenset):
@@ -100,17 +103,21 @@ def _singleton_name(obj: Any, attributes: dict[str, Any]) -> str:
     return next((k for k, v in list(vars(sys.modules[home]).items()) if v is obj), "")
 
 
-def allocate(node: nodes.Object | nodes.NamedTuple, layout: Layout, is_live: bool) -> Any:
-    """`is_live` says whether the node's values have been built."""
+def allocate(node: nodes.Object | nodes.NamedTuple, layout: Layout) -> Any:
+    """Only an immutable instance needs the node's values to have been built."""
     native = layout.native
     if isinstance(node, nodes.NamedTuple):
         fields = dict(node.fields)
         return tuple.__new__(layout.cls, [fields[name] for name in layout.defaults])
     if not layout.has_base or native in MUTABLE_BASES:
         return native.__new__(layout.cls)
-    if not is_live or type(node.base) is not native:
+    return native.__new__(layout.cls, _checked_base(node, native))
+
+
+def _checked_base(node: nodes.Object, native: type) -> Any:
+    if type(node.base) is not native:
         raise TypeError(f"its stored value is not a {native.__name__}")
-    return native.__new__(layout.cls, node.base)
+    return node.base
 
 
 def fill(obj: Any, node: nodes.Object | nodes.NamedTuple, layout: Layout) -> None:
@@ -124,17 +131,15 @@ def fill(obj: Any, node: nodes.Object | nodes.NamedTuple, layout: Layout) -> Non
 
 
 def _fill_base(obj: Any, node: nodes.Object, layout: Layout) -> None:
-    native, base = layout.native, node.base
-    if type(base) is not native:
-        raise TypeError(f"its stored value is not a {native.__name__}")
-    value: Any = base
+    native = layout.native
+    value = _checked_base(node, native)
     if native is collections.OrderedDict:
         for key, item in value.items():
             native.__setitem__(obj, key, item)
     else:
         (list.extend if native is list else native.update)(obj, value)
     if native is collections.defaultdict:
-        native.default_factory.__set__(obj, value.default_factory)
+        _FACTORY.__set__(obj, value.default_factory)
     if node.aliased:
         for key in value:
             if type(key) is str and (problem := layout.objection(key)):

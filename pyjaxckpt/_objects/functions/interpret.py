@@ -95,7 +95,7 @@ class _Program:
         keywords: dict[str, Any] = {}
         for tree in trees:
             if tree.op == "star":
-                positional += self._value(tree.args[0], scope)
+                positional.extend(self._value(tree.args[0], scope))
             elif tree.op in ("keyword", "star_star"):
                 value = self._value(tree.args[0], scope)
                 keywords = dict(**keywords, **({tree.name: value} if tree.name else value))

@@ -2,7 +2,9 @@
 
 import dis
 import functools
+import importlib.util
 import inspect
+import itertools
 import re
 import types
 from collections.abc import Iterator
@@ -41,24 +43,32 @@ class Site(NamedTuple):
 
     def imports(self, variable: str, module: str) -> bool:
         """Whether the enclosing code binds the variable by importing exactly this module."""
-        for code in (self.outer, *source.nested_codes(self.outer)):
-            imported = None
-            for instruction in dis.get_instructions(code):
-                if instruction.opname == "IMPORT_NAME":
-                    imported = instruction.argval
-                elif instruction.opname == "STORE_DEREF" and instruction.argval == variable:
-                    attribute = module.rpartition(".")[2]
-                    if imported and module in (imported, lookup.package_of(imported)):
-                        return True
-                    if (
-                        imported
-                        and module == f"{imported}.{attribute}"
-                        and attribute in code.co_names
-                    ):
-                        return True
-                elif not instruction.opname.startswith(("IMPORT", "STORE", "SWAP", "POP", "EXT")):
-                    imported = None
-        return False
+        package = self.module_globals.get("__package__")
+        codes = (self.outer, *source.nested_codes(self.outer))
+        return any((variable, module) in _imported_cells(code, package) for code in codes)
+
+
+def _imported_cells(code: types.CodeType, package: str | None) -> Iterator[tuple[str, str]]:
+    """Each cell that an import statement fills, with the dotted name of what it gets."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        if step.opname != "IMPORT_NAME":
+            continue
+        level, is_from = steps[index - 2].argval, steps[index - 1].argval is not None
+        if level and not package:
+            continue
+        base = importlib.util.resolve_name("." * level + step.argval, package)
+        bound = lookup.package_of(base)
+        for later in itertools.takewhile(_is_part_of_import, steps[index + 1 :]):
+            if later.opname == "IMPORT_FROM":
+                bound = f"{base if is_from else bound}.{later.argval}"
+            elif later.opname == "STORE_DEREF":
+                yield later.argval, bound
+
+
+def _is_part_of_import(step: dis.Instruction) -> bool:
+    is_store = step.opname in ("STORE_DEREF", "STORE_FAST", "STORE_GLOBAL")
+    return is_store or step.opname in ("IMPORT_FROM", "SWAP", "POP_TOP")
 
 
 @functools.lru_cache(maxsize=256)
@@ -88,8 +98,8 @@ def find(holder: Any, qualname: str) -> Site | None:
                 return site
     if lookup.is_class(holder):
         qualname, holder = f"{holder.__qualname__}.{qualname}", inspect.getmodule(holder)
-    if lookup.is_module(holder) and (whole := source.module_code(vars(holder))):
-        site = _site(qualname, vars(holder), whole)
+    if lookup.is_module(holder) and (whole := source.module_code(lookup.own_dict(holder))):
+        site = _site(qualname, lookup.own_dict(holder), whole)
         return site if site.candidates else None
     return None
 
@@ -98,14 +108,21 @@ def _site(qualname: str, module_globals: dict[str, Any], outer: types.CodeType) 
     candidates = [
         code
         for code in source.nested_codes(outer)
-        if code.co_flags & inspect.CO_NEWLOCALS and qualname_of(code) == qualname
+        if qualname_of(code) == qualname and _is_function(code)
     ]
     return Site(qualname, module_globals, candidates if "<" in qualname else [], outer)
 
 
+def _is_function(code: types.CodeType) -> bool:
+    """Class bodies and comprehensions have code too, which is not safe to call."""
+    is_written = code.co_name == "<lambda>" or "<" not in code.co_name
+    return is_written and bool(code.co_flags & inspect.CO_NEWLOCALS)
+
+
 def _functions_behind(owner: Any) -> Iterator[types.FunctionType]:
     """The function, and those that its decorators hold."""
-    queue, seen = [owner], set()
+    queue = [owner]
+    seen: set[int] = set()
     for item in queue:
         if id(item) in seen or len(seen) > _SEARCH_LIMIT or lookup.is_class(item):
             continue

@@ -12,7 +12,7 @@ from .. import lookup
 from ..lookup import ABSENT
 from . import access, source, straight_line
 
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not"},
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
     **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.And: "and"},
