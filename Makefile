@@ -1,0 +1,44 @@
+# Each target makes the environment that it needs in $(VENV), from $(PYTHON).
+PYTHON ?= python3
+VENV ?= .venv
+PIP_FLAGS ?=
+PYTEST_FLAGS ?=
+FUZZ_SECONDS ?= 1200
+BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
+
+.PHONY: demo test test-core test-node test-browser lint bench fuzz
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-test
+	$(PYTEST)
+
+test-core: $(VENV)/.has-test-core
+	$(PYTEST) tests/core
+
+test-node: $(VENV)/.has-test
+	npm install --prefix conformance/js --no-audit --no-fund
+	$(PYTEST) -m node
+
+test-browser: $(VENV)/.has-test $(VENV)/.has-browser
+	$(PYTEST) -m browser
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
+
+fuzz: $(VENV)/.has-test $(VENV)/.has-fuzz
+	$(BIN)/python fuzz/run.py --seconds $(FUZZ_SECONDS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
+	touch $@

@@ -1,0 +1,94 @@
+"""The two halves of the zoo's test, each for a process of its own.
+
+    python stages.py save FOLDER
+    python stages.py load FOLDER [OTHER_FOLDER ...]
+
+Files in other folders come from other versions, so results in use need only be close.
+"""
+
+import json
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from zoo import CASES
+
+import pyjaxckpt as ckpt
+
+JAXPR_CASE, JAXPR_PATH = "optx_least_squares", "state.f_info.jac"
+# These hold functions or markers in static data, which compare by identity.
+INCOMPARABLE = {
+    *("eqx_stateful_raw", "linen_train_state", "nnx_cycle", "nnx_optimizer", JAXPR_CASE),
+}
+
+
+def on_own_thread(function, *arguments):
+    """Flattening a cycle spoils a thread's recursion budget."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def use(name, obj):
+    return obj.value if name == JAXPR_CASE else CASES[name].use(obj)
+
+
+def save(folder):
+    import compare
+
+    record = {}
+    for name, case in CASES.items():
+        obj = case.build()
+        skip = [JAXPR_PATH] if name == JAXPR_CASE else []
+        ckpt.save(folder / f"{name}.jaxckpt", obj, skip=skip)
+        has_leaves = name not in ("nnx_cycle", JAXPR_CASE)
+        record[name] = {
+            "leaves": compare.exact_leaves(obj) if has_leaves else None,
+            "use": compare.result_bits(use(name, obj)),
+        }
+    (folder / "record.json").write_text(json.dumps(record, separators=(",", ":")))
+
+
+def read(folder, name):
+    return ckpt.load(folder / f"{name}.jaxckpt", trust=[CASES[name].module, "zoo_core"])
+
+
+def check(name, obj, expected, is_same_version):
+    import compare
+    import jax
+    import numpy as np
+
+    if expected["leaves"] is not None:
+        assert compare.exact_leaves(obj) == expected["leaves"]
+    fresh = CASES[name].build()
+    if name not in INCOMPARABLE:
+        difference = compare.structure_diff(jax.tree.structure(obj), jax.tree.structure(fresh))
+        assert difference is None, difference
+    result = use(name, obj)
+    if is_same_version:
+        assert compare.result_bits(result) == expected["use"]
+    elif compare.result_bits(result) != expected["use"]:
+        for got, wanted in zip(*map(jax.tree.leaves, (result, use(name, fresh))), strict=True):
+            np.testing.assert_allclose(np.float64(got), np.float64(wanted), rtol=2e-2, atol=1e-3)
+
+
+def attempt(function, *arguments):
+    try:
+        return on_own_thread(function, *arguments), None
+    except Exception:
+        return None, traceback.format_exc()
+
+
+def load(*folders):
+    """Everything is read before anything is built, so the libraries start unimported."""
+    loaded = {(f, name): attempt(read, f, name) for f in folders for name in CASES}
+    records = {f: json.loads((f / "record.json").read_text()) for f in folders}
+    for (folder, name), (obj, failure) in loaded.items():
+        failure = (
+            failure or attempt(check, name, obj, records[folder][name], folder == folders[0])[1]
+        )
+        print("\nscenario:", json.dumps([f"{folder.name}/{name}", failure]), flush=True)
+
+
+if __name__ == "__main__":
+    {"save": save, "load": load}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -1,0 +1,60 @@
+"""Real objects of many libraries, from one process to another with another hash seed.
+
+The same process also opens the frozen files of each released format. With ZOO_EXCHANGE set to a
+folder, it opens what runs on other Pythons have left there, and leaves its own.
+"""
+
+import importlib.metadata
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from stages import JAXPR_CASE, JAXPR_PATH
+from support import scenarios
+from zoo import CASES
+
+import pyjaxckpt as ckpt
+
+STAGES = Path(__file__).with_name("stages.py")
+FROZEN = STAGES.parents[1] / "frozen" / "format-1" / "zoo"
+EXCHANGE = os.environ.get("ZOO_EXCHANGE")
+OURS = f"python-{sys.version_info.minor}"
+OTHERS = [f for f in Path(EXCHANGE).glob("python-*") if f.name != OURS] if EXCHANGE else []
+
+
+def has_pinned_libraries():
+    pins = (STAGES.parents[2] / ".ci" / "pinned.txt").read_text().splitlines()
+    wanted = dict(line.split("==") for line in pins if "==" in line)
+    return all(importlib.metadata.version(name) == version for name, version in wanted.items())
+
+
+FOREIGN = [*OTHERS, *([FROZEN] if FROZEN.exists() and has_pinned_libraries() else [])]
+
+
+def stage(seed, *arguments):
+    process = scenarios.start(STAGES, *arguments, environment={"PYTHONHASHSEED": str(seed)})
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    return scenarios.Outcome(output, 0)
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fresh", numbered=False)
+    stage(1, "save", folder)
+    if EXCHANGE:
+        shutil.copytree(folder, Path(EXCHANGE, OURS), dirs_exist_ok=True)
+    return stage(2, "load", folder, *FOREIGN)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("origin", ["fresh", *(folder.name for folder in FOREIGN)])
+def test_comes_back(outcome, origin, name):
+    outcome.check(f"{origin}/{name}")
+
+
+def test_a_jaxpr_is_refused_with_its_path():
+    with pytest.raises(ckpt.UnsupportedError, match=rf"{JAXPR_PATH}\.fn\.jaxpr, a jaxpr.*\n.*skip"):
+        ckpt.dumps(CASES[JAXPR_CASE].build())
