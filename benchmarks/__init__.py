@@ -1,0 +1,1 @@
+"""pyjaxckpt beside its peers. docs/performance.md gives the method."""

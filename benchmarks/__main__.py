@@ -1,0 +1,52 @@
+import argparse
+import json
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from . import memory, report, scaling, timing, workloads
+from .contenders import COMPRESSED, MAKERS, MAPPED
+
+PARTS = ("speed", "memory", "scaling", "background")
+
+
+def run(part: str, folder: Path, rounds: int) -> Any:
+    print(f"measuring {part}", file=sys.stderr)
+    if part == "memory":
+        return {name: memory.measure(name, folder) for name in MAKERS if name != MAPPED}
+    if part == "scaling":
+        return {name: scaling.measure(name, folder, min(rounds, 3)) for name in scaling.CASES}
+    if part == "background":
+        return scaling.background(folder, rounds)
+    results = {}
+    for work, make in workloads.WORKLOADS.items():
+        names = [COMPRESSED, "Orbax"] if work == workloads.GPT2 else list(MAKERS)
+        results[work] = timing.race(make(), names, folder, rounds, cold=work == workloads.LARGE)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure pyjaxckpt beside its peers.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--folder", type=Path, default=Path("build"), help="on the disk to measure")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=arguments.folder.absolute()) as scratch:
+        results = {part: run(part, Path(scratch), arguments.rounds) for part in arguments.only}
+    print(
+        f"Python {platform.python_version()}, jax {jax.__version__} on {jax.default_backend()},"
+        f" {os.cpu_count()} cores, {platform.system()}. Median seconds of {arguments.rounds}.\n"
+    )
+    print(report.markdown(results))
+    (arguments.folder / "benchmark.json").write_text(json.dumps(results, indent=1))
+    if "speed" in results:
+        report.chart(results["speed"], arguments.folder / "performance.png")
+
+
+main()

@@ -1,0 +1,57 @@
+"""Resident memory, with each figure from a process of its own. Linux only."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import timing, workloads
+from .contenders import MAKERS, OURS
+from .workloads import MIB
+
+
+def _status(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
+
+
+def peak_growth(action: Callable[..., Any], *arguments: Any) -> int:
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _status("VmRSS")
+    action(*arguments)
+    return _status("VmHWM") - before
+
+
+def measure(name: str, folder: Path) -> dict[str, float]:
+    command = [sys.executable, "-m", __name__, name, str(folder)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def _in_this_process(name: str, folder: Path) -> dict[str, float]:
+    contender, path = MAKERS[name](), folder / "memory.bin"
+    tiny = workloads.random_arrays(2, 256)
+    contender.save(path, tiny)  # so that imports are not counted
+    contender.load(path, workloads.abstract(tiny))
+    timing.remove(path)
+    tree = workloads.WORKLOADS[workloads.LARGE]()
+    size, like = workloads.payload(tree), workloads.abstract(tree)
+    result = {
+        "save": peak_growth(contender.save, path, tree) / size,
+        "load": peak_growth(contender.load, path, like) / size,
+    }
+    if name == OURS:
+        tree = workloads.random_arrays(16, 4 * MIB) | {"small": workloads.random_arrays(500, 256)}
+        resident = []
+        for _ in range(55):
+            contender.save(path, tree)
+            contender.load(path, None)
+            resident.append(_status("VmRSS"))
+        result["growth over 50 rounds, MiB"] = (resident[-1] - resident[4]) / MIB
+    timing.remove(path)
+    return result
+
+
+if __name__ == "__main__":
+    print(json.dumps(_in_this_process(sys.argv[1], Path(sys.argv[2]))))
