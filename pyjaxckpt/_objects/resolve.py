@@ -189,7 +189,7 @@ class _Hooks:
         node = self._nodes[value.node]
         if isinstance(node, (nodes.Closure, nodes.Lambda)):
             return True
-        cls = self._objects.get(node.own_name, type) if node.own_name else None
+        cls: Any = self._objects.get(node.own_name, type) if node.own_name else None
         return lookup.is_class(cls) and lookup.class_member(cls, "__call__") is not ABSENT
 
 

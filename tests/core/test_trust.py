@@ -433,6 +433,29 @@ def test_a_cell_holds_only_the_module_that_its_function_imports(modules):
     assert EVENTS == []
 
 
+def test_a_relative_import_does_not_let_a_cell_hold_another_module(modules):
+    text = """
+    def outer():
+        from .marker import mark
+        def inner():
+            return mark
+    """
+    modules.load("importer", text)
+    for module in ("marker", "importer.marker"):
+        root = nodes.Closure(
+            "importer:outer.<locals>.inner", alone=True, imports=[("mark", module)]
+        )
+        with pytest.raises(ckpt.MismatchError, match="does not import"):
+            ckpt.loads(craft(root), trust=["importer"])
+    assert EVENTS == []
+
+
+def test_a_generator_expression_is_not_a_function(modules):
+    modules.load("loops", "def outer(items): return (item for item in items)")
+    with pytest.raises(ckpt.MismatchError, match="does not exist"):
+        ckpt.loads(craft(closure("loops:outer.<locals>.<genexpr>")), trust=["loops"])
+
+
 def test_an_object_in_rename_is_trusted_but_not_what_it_inherits(modules):
     friend = modules.load("friend", FRIEND.replace("maker", "outer"))
     rename = {"old:Name": friend.Heir}
@@ -494,5 +517,5 @@ def test_load_into_checks_the_state_of_a_codec(modules, tmp_path):
     with pytest.raises(ckpt.UntrustedError) as caught:
         ckpt.load_into(path, like)
     assert EVENTS == []
-    assert MARK in caught.value.names
-    assert ckpt.load_into(path, like, trust=["marker"])[0] is sys.modules["marker"].mark
+    assert set(caught.value.names) == {MARK, PLAIN}
+    assert ckpt.load_into(path, like, trust=caught.value.names)[0] is sys.modules["marker"].mark

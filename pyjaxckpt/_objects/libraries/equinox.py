@@ -103,6 +103,7 @@ LIBRARY = Library(
             "equinox.nn._shared": "SharedNode",
             "equinox.nn._weight_norm": "_norm_except_axis",
             "equinox._module._flatten": "MISSING",
+            "equinox.internal._closure_to_pytree": "_Closure _FunctionWithEquality",
             "equinox._custom_types": "sentinel",
         }
     ),
