@@ -4,7 +4,21 @@ from .arrays import placed, sharding
 from .blocks import shard, zeros
 from .cases import Cases, invalid, valid
 from .files import File
-from .values import array, dict_of, doubled, function, list_of, nested, node, op, tuple_of, var
+from .values import (
+    Node,
+    array,
+    codec,
+    dict_of,
+    doubled,
+    fields,
+    function,
+    list_of,
+    nested,
+    node,
+    op,
+    tuple_of,
+    var,
+)
 
 _BLOCK = 64 << 20
 
@@ -28,6 +42,22 @@ def _negated(depth: int) -> File:
 def _markers(file: File, index: int) -> File:
     """The last node is a list. Its items become @1@, which are nodes that follow it as @2@."""
     return file.set(f"graph.nodes.{index}.items", ["?"]).replace(b'"?"]}', b"@1@null]}@2@")
+
+
+def _tuples_that_point_back(count: int) -> Node:
+    """The walk meets each tuple through a function of the one before, which it holds twice."""
+    tuples = [tuple_of() for _ in range(count)]
+    for index, each in enumerate(tuples):
+        following = fields(next=tuples[index + 1]) if index + 1 < count else []
+        link = function(var("x"), **({"captures": following} if following else {}))
+        each["items"] = [*tuples[max(index - 1, 0) : index] * 2, link]
+    return tuples[0]
+
+
+def _copies(count: int) -> File:
+    data = node("bytes", base64="@1@")
+    copies = (codec("bytearray", data=data) for _ in range(count))
+    return File(list_of(*copies)).expanding(("A", 2**20))
 
 
 def cases() -> Cases:
@@ -77,3 +107,6 @@ def cases() -> Cases:
     yield from invalid("Z11", one_over=_negated(65))
     below = list_of(*(node("marker") for _ in range(256)))
     yield from invalid("Z12", long_key=File(dict_of(("@1@", below))).expanding(("k", 2**20)))
+    yield from valid("limits", "Z13", behind_functions=_tuples_that_point_back(23))
+    yield from invalid("Z13", behind_functions=_tuples_that_point_back(25))
+    yield from invalid("Z14", one_over=_copies(257))

@@ -21,7 +21,7 @@ def _fault(problem: str) -> FormatError:
 
 
 def features_used(graph: Graph, names: Sequence[str]) -> list[str]:
-    used = {kind.feature for kind in set(map(type, graph.nodes))}
+    used = {node.feature for node in graph.nodes}
     return sorted((used | {"objects"} if names else used) - {""})
 
 
@@ -53,7 +53,9 @@ def check(graph: Graph, names: Sequence[str], array_count: int) -> None:
         raise _fault("a node or an array cannot be reached from the root.")
     if cyclic:
         ordering.build_order(graph, order, successors.__getitem__)
+        _check_rigid_size(graph, successors, widths)
     _check_size(graph, order, successors, widths)
+    _check_copies(graph)
 
 
 def check_paths(graph: Graph, arrays: Sequence[ArrayHeader]) -> None:
@@ -181,3 +183,31 @@ def _check_size(
     hashed = sum(size[i] for node in graph.nodes for i in ordering.targets(hashed_values(node)))
     if hashed > limits.UNFOLDED_KEYS:
         raise limits.exceeded("the number of values inside keys", limits.UNFOLDED_KEYS)
+
+
+def _check_rigid_size(graph: Graph, successors: list[list[int]], widths: list[int]) -> None:
+    """Hashing follows immutable nodes wherever they lead, also against the walk's direction."""
+    rigid = [not ordering.is_mutable(graph, node) for node in graph.nodes]
+    successors = [children if keep else [] for keep, children in zip(rigid, successors)]
+    order, _ = ordering.finish_order(range(len(rigid)), successors.__getitem__)
+    _check_size(graph, order, successors, [width * keep for keep, width in zip(rigid, widths)])
+
+
+def _check_copies(graph: Graph) -> None:
+    """These codecs copy their fields, so each use of a shared one costs memory."""
+
+    def length(value: Any) -> int:
+        if isinstance(node := graph.node_of(value), nodes.Bytes):
+            return len(node.base64)
+        if isinstance(node, nodes.CodePoints):
+            return len(node.points)
+        return len(value) if type(value) is str else 0
+
+    copied = 0
+    for node in graph.nodes:
+        if type(node) is nodes.Codec and node.codec in ("bytearray", "ndarray", "path"):
+            for value in node.values():
+                inner = graph.node_of(value)
+                copied += sum(map(length, inner.items if type(inner) is nodes.List else [value]))
+    if copied > limits.MANIFEST_BYTES:
+        raise limits.exceeded("the text and bytes that codecs copy", limits.MANIFEST_BYTES)

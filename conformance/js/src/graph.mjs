@@ -3,7 +3,7 @@
 import { distinct, must } from "./errors.mjs";
 import { checkLambda } from "./expressions.mjs";
 import { checkCodec } from "./leaf-codecs.mjs";
-import { checkDigits, checkNodeCount, measure } from "./limits.mjs";
+import { checkCopies, checkDigits, checkNodeCount, measure, measureImmutable } from "./limits.mjs";
 import { checkNames } from "./names.mjs";
 import { fieldsOf, firsts, isMapping, isSequence, keysOf, nodeOf, valuesOf } from "./node-values.mjs";
 import { GRAPH } from "./nodes.mjs";
@@ -28,7 +28,7 @@ export function checkGraph({ graph, arrays, names = [] }) {
     must(value.array < arrays.length, "G3", "an array index is out of range");
     usedArrays.add(value.array);
   }
-  const reached = measure(graph, values);
+  const reached = measure(nodes, values, root?.node === undefined ? [] : [root.node]);
   must(reached === nodes.length, "G4", "a node is not reachable");
   must(usedArrays.size === arrays.length, "G4", "an array is not reachable");
 
@@ -38,6 +38,8 @@ export function checkGraph({ graph, arrays, names = [] }) {
   }
   checkNames(names, nodes, everyValue);
   checkCycles(nodes, values);
+  measureImmutable(nodes, values);
+  checkCopies(nodes);
   return firstPaths(graph, values);
 }
 

@@ -1,7 +1,8 @@
 import { byteSize, sum } from "./element-types.mjs";
 import { must } from "./errors.mjs";
 import { isObject } from "./json.mjs";
-import { keysOf } from "./node-values.mjs";
+import { keysOf, nodeOf } from "./node-values.mjs";
+import { isMutable } from "./sharing-and-cycles.mjs";
 
 export const MiB = 2 ** 20;
 
@@ -31,7 +32,7 @@ export function checkNodeCount(graph) {
 }
 
 /** Checks Z7 to Z9, and returns how many nodes the walk reached. */
-export function measure({ root, nodes }, values) {
+export function measure(nodes, values, starts) {
   // Both stay 0 until a node is left, which is just how a node on the way to it has to count.
   const depths = new Uint16Array(nodes.length);
   const sizes = new Uint32Array(nodes.length);
@@ -54,12 +55,36 @@ export function measure({ root, nodes }, values) {
     depths[index] = depth;
     sizes[index] = size;
   }
-  if (root?.node !== undefined) visit(root.node, 1);
+  for (const start of starts) if (!entered[start]) visit(start, 1);
 
   let hashed = 0;
   for (const node of nodes) for (const key of keysOf(node)) if (key?.node !== undefined) hashed += sizes[key.node];
   must(hashed <= 2 ** 22, "Z9", "the keys are too large in all");
   return sum(entered);
+}
+
+/** Z13. With no cycle left, the order of the walk does not matter. */
+export function measureImmutable(nodes, values) {
+  measure(nodes, values.map((held, index) => (isMutable(nodes[index], nodes) ? [] : held)), nodes.keys());
+}
+
+export function checkCopies(nodes) {
+  const lengths = new Map(); // Counting code points is slow, and a list can be used many times.
+  function length(value) {
+    if (typeof value === "string") return [...value].length;
+    const node = nodeOf(value, nodes);
+    return node?.kind === "bytes" ? node.base64.length : node?.kind === "code_points" ? node.points.length : 0;
+  }
+  let copied = 0;
+  for (const { kind, codec, fields } of nodes) {
+    if (kind !== "codec" || !["bytearray", "ndarray", "path"].includes(codec)) continue;
+    for (const [, value] of fields) {
+      const list = nodeOf(value, nodes);
+      if (list?.kind === "list" && !lengths.has(list)) lengths.set(list, sum(list.items.map(length)));
+      copied += lengths.get(list) ?? length(value);
+    }
+  }
+  must(copied <= 2 ** 28, "Z14", "codecs copy too much");
 }
 
 export function checkDigits({ hex }) {

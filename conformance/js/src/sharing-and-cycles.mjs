@@ -11,7 +11,7 @@ export function checkCycles(nodes, values) {
 
 const isFillable = (node) => node?.kind === "list" || node?.kind === "set" || isMapping(node);
 
-function isMutable(node, nodes) {
+export function isMutable(node, nodes) {
   if (node.kind === "object") return node.base === undefined || isFillable(nodeOf(node.base, nodes));
   return isFillable(node) || node.kind === "lambda" || node.kind === "closure";
 }
