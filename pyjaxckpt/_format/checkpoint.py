@@ -107,7 +107,7 @@ class Checkpoint:
     def was_replaced(self) -> bool:
         if not self._is_directory and self.place.opens_snapshots:
             return False
-        with suppress(CheckpointError, OSError), closing(Checkpoint(self.place)) as now:
+        with suppress(CheckpointError, OSError), closing(_open_one_version(self.place)) as now:
             return now.manifest_bytes != self.manifest_bytes
         return False
 
@@ -122,16 +122,26 @@ def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
                 except (FormatError, OSError):
                     if not checkpoint.was_replaced():
                         raise
-        raise FormatError("it is overwritten faster than it can be read.", "unstable")
+        raise _unstable()
 
 
 def _open_one_version(place: Place) -> Checkpoint:
-    try:
-        return Checkpoint(place)
-    except FormatError as error:
-        if place.opens_snapshots or error.code not in ("truncated", "checksum"):
-            raise
-    return Checkpoint(place)  # an object may be replaced between two requests
+    """A remote object may be replaced between two requests, and then only looks damaged."""
+    version: object = UNSET
+    for _ in range(_MAX_REOPENINGS):
+        try:
+            return Checkpoint(place)
+        except FormatError as error:
+            if place.opens_snapshots or error.code not in ("truncated", "checksum"):
+                raise
+            before, version = version, place.version()
+            if version == before:
+                raise
+    raise _unstable()
+
+
+def _unstable() -> FormatError:
+    return FormatError("it is overwritten faster than it can be read.", "unstable")
 
 
 @contextmanager
@@ -147,13 +157,14 @@ def naming(place: Place) -> Iterator[None]:
 @contextmanager
 def no_collection() -> Iterator[None]:
     """Making many small objects would otherwise have Python rescan the whole heap, often."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # another thread may be about to turn it on again: leave it alone
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
 
 
 def _open(place: Place) -> tuple[Source, bool]:

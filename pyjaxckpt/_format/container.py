@@ -1,5 +1,6 @@
 """SPEC.md, "Container": the preamble and the trailer."""
 
+import re
 import struct
 
 import xxhash
@@ -114,6 +115,8 @@ def foreign_format(head: bytes) -> str | None:
     if head[8:9] == b"{" and head[4:8] == bytes(4):
         return "safetensors"
     if head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5"):
+        return "pickle"
+    if re.match(rb"\([dl]p0\n|[}\]]q\x00|c[\w.]+\n\w+\n[pq]", head):  # protocols 0 and 1
         return "pickle"
     for start, name in _FIRST_BYTES:
         if head.startswith(start):

@@ -6,6 +6,7 @@ import functools
 import os
 import secrets
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -15,33 +16,55 @@ BINARY = getattr(os, "O_BINARY", 0)
 MAX_BUFFERS = 1024  # IOV_MAX on Linux and macOS
 _WRITE_BACK_BYTES = 8 << 20
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+_CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOTSUP, errno.ENOSYS)
 
 
 @contextmanager
 def replace(path: str) -> Iterator[Write]:
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
-    try:
-        _make_folders(folder)
-        nameless = _open_nameless(folder)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
-        fd = os.open(temporary, flags, 0o666) if nameless is None else nameless
+    with naming(path, temporary, folder):
         try:
-            yield _Appender(fd).write
-            _sync(fd)
-            if nameless is not None:
-                _give_name(fd, temporary)
-        finally:
-            os.close(fd)
-        os.replace(temporary, path)
+            _make_folders(folder)
+            if (nameless := _open_nameless(folder)) is None:
+                with _appending(_open_new(temporary)) as file:
+                    yield file.write
+                _rename(temporary, path)
+            else:
+                with _appending(nameless) as file:  # its closing sync is for the link count
+                    yield file.write
+                    _sync(nameless)  # nothing slow comes between the two names
+                    _give_name(nameless, temporary)
+                    _rename(temporary, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
         sync_folder(folder)
-    except BaseException as error:
-        with suppress(OSError):
-            os.unlink(temporary)
-        ours = (None, temporary, folder)
-        if isinstance(error, OSError) and error.errno and error.filename in ours:
-            raise type(error)(error.errno, error.strerror, path) from error
+
+
+@contextmanager
+def naming(path: str, *instead_of: str) -> Iterator[None]:
+    """Make the system's errors name the file that the caller knows."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, *instead_of):
+            raise OSError(error.errno, error.strerror, path) from error
         raise
+
+
+@contextmanager
+def _appending(fd: int) -> Iterator["_Appender"]:
+    try:
+        yield _Appender(fd)
+        _sync(fd)
+    finally:
+        os.close(fd)
+
+
+def _open_new(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
 
 
 def _open_nameless(folder: str) -> int | None:
@@ -49,7 +72,7 @@ def _open_nameless(folder: str) -> int | None:
     if not hasattr(os, "O_TMPFILE") or not os.path.isdir("/proc/self/fd"):
         return None
     try:
-        return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
     except OSError as error:
         if error.errno in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
             return None
@@ -61,8 +84,21 @@ def _give_name(fd: int, path: str) -> None:
         # Passing a directory, which an absolute source ignores, makes Python call linkat.
         os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd, follow_symlinks=True)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
-    _sync(fd)  # the link count is part of the file
+        if error.errno not in _CANNOT_LINK:
+            raise OSError(error.errno, error.strerror) from error
+        os.lseek(fd, 0, os.SEEK_SET)
+        with _appending(_open_new(path)) as copy:
+            while chunk := os.read(fd, _WRITE_BACK_BYTES):
+                copy.write([chunk])
+
+
+def _rename(temporary: str, path: str) -> None:
+    # Windows refuses while any program has the file open, as virus scanners briefly do.
+    for pause in (0.01, 0.1, 0.5, 1, 2) if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(temporary, path)
+        time.sleep(pause)
+    return os.replace(temporary, path)
 
 
 def _make_folders(folder: str) -> None:

@@ -79,6 +79,10 @@ class Place(ABC):
     def kind(self) -> Literal["file", "directory"] | None:
         return None
 
+    def version(self) -> object:
+        """Where `opens_snapshots` is false, something that changes when the file is replaced."""
+        return None
+
     def child(self, name: str) -> "Place":
         raise NotADirectoryError(f"{self.name} cannot hold a directory: give a path or a URL")
 

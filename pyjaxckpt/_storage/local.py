@@ -32,7 +32,9 @@ class _FileSource(Source):
         for start in range(0, len(buffers), atomic.MAX_BUFFERS):
             rest = atomic.advance(list(buffers[start : start + atomic.MAX_BUFFERS]), 0)
             while rest:
-                if not (count := self._read_some(offset, rest)):
+                with atomic.naming(self.name):
+                    count = self._read_some(offset, rest)
+                if not count:
                     raise self.shrank()
                 offset += count
                 rest = atomic.advance(rest, count)
@@ -46,7 +48,8 @@ class _FileSource(Source):
 
     def mapped(self) -> memoryview | None:
         if self._map is None:
-            self._map = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+            with suppress(OSError):  # some network and user-space file systems cannot map
+                self._map = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
         return self._map
 
     def close(self) -> None:
@@ -89,11 +92,18 @@ class LocalPlace(Place):
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         if self._is_pipe():
             return self._write_through()
+        if not os.path.basename(self.name):
+            problem = "a path that ends in a slash names a directory. Give the path of a file"
+            raise IsADirectoryError(errno.EISDIR, problem, self.name)
         return atomic.replace(os.path.realpath(self.name))  # a link stays a link
 
     @contextmanager
     def _write_through(self) -> Iterator[Write]:
-        with open(self.name, "wb") as pipe, StreamPlace(pipe).create() as write:
+        with (
+            atomic.naming(self.name),
+            open(self.name, "wb") as pipe,
+            StreamPlace(pipe).create() as write,
+        ):
             yield write
 
     def child(self, name: str) -> Place:

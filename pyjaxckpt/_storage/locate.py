@@ -22,12 +22,19 @@ def locate(path: "Location | Place", storage_options: StorageOptions = None) -> 
     if isinstance(path, (str, os.PathLike)):
         text = str(path) if _URL.match(str(path)) else os.fsdecode(path)
         if text.startswith("file://"):
-            return LocalPlace(text.removeprefix("file://"))
+            return LocalPlace(_path_of(text))
         return _remote(text, storage_options or {}) if _URL.match(text) else LocalPlace(text)
     if hasattr(path, "read") or hasattr(path, "write"):
         return StreamPlace(path)
     hint = "use `loads` for bytes" if isinstance(path, bytes) else "the path comes first"
     raise TypeError(f"expected a path, URL or binary file, not {type(path).__name__} ({hint})")
+
+
+def _path_of(url: str) -> str:
+    """Undoes `Path.as_uri`, with its escapes and drive letters."""
+    from urllib.request import url2pathname
+
+    return url2pathname(re.sub(r"^file://(localhost(?=/))?", "", url))
 
 
 def _remote(url: str, options: Mapping[str, Any]) -> Place:

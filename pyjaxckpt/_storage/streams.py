@@ -4,7 +4,7 @@ import errno
 import io
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .base import Buffer, Place, Source, Write
@@ -62,7 +62,10 @@ class StreamPlace(Place):
         self._stream, self.name = stream, name if isinstance(name, str) else "<stream>"
 
     def open(self) -> Source:
-        if getattr(self._stream, "seekable", bool)():
+        seekable = False
+        with suppress(AttributeError):  # also raised inside the method, by a streamed tar member
+            seekable = self._stream.seekable()
+        if seekable:
             return _SeekableSource(self._stream, self.name, self._stream.tell())
         return BytesSource(self._stream.read(), self.name)  # the manifest comes last
 

@@ -10,7 +10,7 @@ import jax
 from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..classes import Layout
-from .codec import Codec, exactly, expect
+from .codec import Codec, exactly, expect, expect_labels
 
 _JITTED = type(jax.jit(lambda: None))
 
@@ -53,7 +53,10 @@ def _split_jit(jitted: Any) -> tuple[Any, ...]:
 
 
 def _make_jit(function: Any, pairs: Any) -> Any:
-    options = dict(expect(pair, tuple) for pair in expect(pairs, tuple))
+    listed = (expect(pair, tuple) for pair in expect(pairs, tuple))
+    options = {expect(name, str): expect_labels(value) for name, value in listed}
+    if not callable(function):
+        raise TypeError(f"expected a function, found {type(function).__name__}")
     if not set(options) <= set(jax_internals.JIT_OPTIONS):
         raise ValueError(f"unknown jit options in {list(options)}")
     return jax.jit(function, **options)
@@ -72,7 +75,9 @@ def _make_signature(parameters: Any) -> inspect.Signature:
     kinds, empty = type(inspect.Parameter.KEYWORD_ONLY), inspect.Parameter.empty
     return inspect.Signature(
         [
-            inspect.Parameter(name, kinds[kind], default=default[0] if default else empty)
+            inspect.Parameter(
+                expect(name, str), kinds[expect(kind, str)], default=(*default, empty)[0]
+            )
             for name, kind, *default in (expect(p, tuple) for p in expect(parameters, tuple))
         ]
     )

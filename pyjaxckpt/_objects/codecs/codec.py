@@ -16,6 +16,7 @@ def exactly(*classes: type) -> Callable[[type], bool]:
 
 
 def expect(value: Any, *classes: type) -> Any:
+    """Check before a library does: its error would print the value, which can take for ever."""
     if type(value) not in classes:
         raise TypeError(f"expected {classes[0].__name__}, found {type(value).__name__}")
     return value
@@ -23,6 +24,21 @@ def expect(value: Any, *classes: type) -> Any:
 
 def expect_each(values: Any, *classes: type) -> tuple[Any, ...]:
     return tuple(expect(value, *classes) for value in expect(values, tuple, list))
+
+
+def extents(values: Any) -> tuple[int, ...]:
+    """A shape small enough to multiply out in no time."""
+    shape = expect_each(values, int)
+    if len(shape) > 64 or any(extent.bit_length() > 63 for extent in shape):
+        raise ValueError("a shape has more than 64 axes, or an extent of more than 63 bits")
+    return shape
+
+
+def expect_labels(value: Any) -> Any:
+    """None, or one or a tuple of names and numbers, as JAX takes for axes and arguments."""
+    if value is not None:
+        expect_each(value if type(value) is tuple else (value,), str, int, bool)
+    return value
 
 
 def modest(number: Any) -> int:

@@ -13,7 +13,7 @@ from ..._errors import UnsupportedError
 from .. import classes, hooks, lookup
 from ..libraries import equinox
 from ..libraries.library import base_names
-from .codec import Codec, exactly, expect, expect_each
+from .codec import Codec, exactly, expect, expect_each, expect_labels, extents
 
 _TREEDEF: Any = jax.tree_util.PyTreeDef
 _UNCONSTRAINED = ...
@@ -36,11 +36,14 @@ def _make_treedef(cls: Any, aux: Any, inner: Any, fields: Any) -> Any:
     inner = list(expect_each(inner, _TREEDEF))
     if cls is None and not inner:
         return jax.tree.structure(0)
-    if not lookup.is_class(cls) or not (classes.is_pytree_node(cls) or classes.is_namedtuple(cls)):
-        raise TypeError(f"{cls!r} is not a registered pytree node")
-    if fields != _field_order(cls):
+    if not lookup.is_class(cls):
+        raise TypeError(f"expected a class, found {type(cls).__name__}")
+    if not (classes.is_pytree_node(cls) or classes.is_namedtuple(cls)):
+        raise TypeError(f"{cls.__name__} is not a registered pytree node")
+    if (fields if fields is None else expect_each(fields, str)) != _field_order(cls):
         raise ValueError(f"{cls.__name__} had the fields {fields}, and has {_field_order(cls)}")
     # JAX does not check these, and would read past the end of a list later.
+    count: int | None
     if cls in (dict, collections.OrderedDict):
         count = len(expect(aux, list, tuple))
     else:
@@ -72,7 +75,9 @@ def _differs_in_defaults_only(struct: Any) -> bool:
 def _make_struct(shape: Any, dtype: Any, weak_type: Any, sharding: Any) -> jax.ShapeDtypeStruct:
     if not isinstance(dtype, np.dtype) and "jax:KeyTy" not in base_names(type(dtype)):
         raise TypeError("its dtype is not one")
-    shape, weak_type = expect_each(shape, int), expect(weak_type, bool)
+    if not (sharding is None or isinstance(sharding, jax.sharding.Sharding)):
+        raise TypeError("its sharding is not one")
+    shape, weak_type = extents(shape), expect(weak_type, bool)
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding, weak_type=weak_type)
 
 
@@ -101,7 +106,16 @@ def _make_literal(value: Any, dtype: Any, weak_type: Any) -> Any:
     )
 
 
+def _make_ref(value: Any) -> Any:
+    if isinstance(value, jax.ShapeDtypeStruct):  # as the caller asked
+        return value
+    if not isinstance(value, (jax.Array, np.ndarray)):
+        raise TypeError(f"expected an array, found {type(value).__name__}")
+    return jax.new_ref(value)
+
+
 def _make_device(platform: Any, position: Any) -> Any:
+    platform = expect(platform, str)
     if expect(position, int) >= 0 and (found := shardings.find_devices(platform, [position])):
         return found[0]
     raise ValueError(f"this program has no {platform} device number {position}")
@@ -115,7 +129,9 @@ def _split_spec(spec: PartitionSpec) -> tuple[Any, ...]:
 
 def _make_spec(partitions: Any) -> PartitionSpec:
     entries = expect(partitions, tuple)
-    return PartitionSpec(*(PartitionSpec.UNCONSTRAINED if e is ... else e for e in entries))
+    return PartitionSpec(
+        *(PartitionSpec.UNCONSTRAINED if e is ... else expect_labels(e) for e in entries)
+    )
 
 
 def _split_mesh(mesh: Any) -> tuple[Any, ...]:
@@ -125,7 +141,7 @@ def _split_mesh(mesh: Any) -> tuple[Any, ...]:
 
 
 def _make_mesh(names: Any, sizes: Any, kinds: Any, devices: Any) -> Any:
-    names, sizes = expect(names, tuple), expect_each(sizes, int)
+    names, sizes = expect_labels(expect(names, tuple)), extents(sizes)
     types = tuple(map(shardings.axis_type, expect_each(kinds, str)))
     if devices is None:
         return AbstractMesh(sizes, names, types)
@@ -155,7 +171,7 @@ def _split_enumeration(item: Any) -> tuple[Any, ...]:
 
 def _make_enumeration(enumeration: Any, members: Any, value: Any) -> Any:
     if not equinox.is_enumeration(enumeration):
-        raise TypeError(f"{enumeration!r} is not an Enumeration")
+        raise TypeError("its class is not an Enumeration")
     now = {name: number for number, name in enumerate(equinox.enumeration_members(enumeration))}
     members = expect_each(members, str)
     has_values = isinstance(value, (jax.Array, np.ndarray, np.generic, int))
@@ -190,7 +206,7 @@ CODECS = (
         "ref",
         lambda cls: base_names(cls)[0] == "jax:Ref",
         lambda ref: (ref[...],),
-        lambda value: value if isinstance(value, jax.ShapeDtypeStruct) else jax.new_ref(value),
+        _make_ref,
     ),
     Codec(
         "device",

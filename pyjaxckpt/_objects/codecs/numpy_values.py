@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._errors import UnsupportedError
 from ..._format import dtypes
-from .codec import Codec, exactly, expect, expect_each
+from .codec import Codec, exactly, expect, expect_each, extents
 
 _BIT_GENERATORS = {
     cls.__name__: cls
@@ -51,7 +51,7 @@ def _make_dtype(description: Any) -> np.dtype[Any]:
         return np.dtype(description)
     form, first, second = expect(description, tuple)
     if expect(form, str) == "block":
-        return np.dtype((_as_dtype(first), expect_each(second, int)))
+        return np.dtype((_as_dtype(first), extents(second)))
     fields = expect_each(first, tuple)
     layout: Any = {
         "names": [expect(field[0], str) for field in fields],
@@ -85,7 +85,7 @@ def _split_array(value: Any) -> tuple[Any, ...]:
 
 
 def _make_array(dtype: Any, shape: Any, data: Any, is_scalar: bool) -> Any:
-    count = math.prod(shape := expect_each(shape, int))
+    count = math.prod(shape := extents(shape))
     if _as_dtype(dtype).kind in "OT":
         if len(expect(data, list)) != count:
             raise ValueError("its items do not fill its shape")
@@ -95,8 +95,9 @@ def _make_array(dtype: Any, shape: Any, data: Any, is_scalar: bool) -> Any:
         return array.reshape(shape)
     if dtype.hasobject or not dtype.itemsize or len(expect(data, bytes)) != count * dtype.itemsize:
         raise ValueError("its bytes do not fill its shape")
-    array = np.frombuffer(data, dtype).reshape(shape).copy()
-    return array[()] if is_scalar else array
+    # Copied as bytes: NumPy would go field by field, and fields can overlap many times over.
+    array = np.frombuffer(bytearray(data), dtype).reshape(shape)
+    return array[()] if expect(is_scalar, bool) else array
 
 
 def _plain(state: Any) -> Any:
@@ -108,10 +109,12 @@ def _plain(state: Any) -> Any:
 
 def _checked(state: Any) -> Any:
     for key, value in expect(state, dict).items():
-        if key in _STATE_BOUNDS and not 0 <= expect(value, int) <= _STATE_BOUNDS[key]:
+        if expect(key, str) in _STATE_BOUNDS and not 0 <= expect(value, int) <= _STATE_BOUNDS[key]:
             raise ValueError(f"its {key} is out of range")
         if key == "state" and type(value) is dict:
             _checked(value)
+        else:
+            expect_each(value if type(value) is list else [value], int, str, float)
     return state
 
 

@@ -34,7 +34,7 @@ def _split_moment(moment: Any) -> tuple[Any, ...]:
 
 def _moment(name: str, cls: Any) -> Codec:
     def make(iso: str, tzinfo: Any, fold: int) -> Any:
-        return cls.fromisoformat(iso).replace(tzinfo=tzinfo, fold=fold)
+        return cls.fromisoformat(iso).replace(tzinfo=tzinfo, fold=expect(fold, int))
 
     return Codec(name, exactly(cls), _split_moment, make)
 
@@ -51,6 +51,10 @@ def _split_zone(zone: zoneinfo.ZoneInfo) -> tuple[str]:
 
 
 def _make_random(state: Any) -> random.Random:
+    version, _, next_gauss = expect(state, tuple)
+    if expect(version, int) != random.Random.VERSION:
+        raise ValueError("its state is of another version")
+    expect(next_gauss, float, type(None))
     generator = random.Random(0)
     generator.setstate(state)
     return generator
@@ -85,7 +89,7 @@ CODECS = (
         "path",
         exactly(*_PATHS),
         lambda path: (_PATHS[type(path)], path.as_posix()),
-        lambda flavour, text: _FLAVOURS[flavour](expect(text, str)),
+        lambda flavour, text: _FLAVOURS[expect(flavour, str)](expect(text, str)),
     ),
     Codec("date", exactly(dt.date), lambda date: (date.isoformat(),), dt.date.fromisoformat),
     _moment("time", dt.time),

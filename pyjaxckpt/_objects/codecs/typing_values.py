@@ -31,8 +31,9 @@ def _may_subscript(origin: Any) -> bool:
 
 
 def _types(args: Any) -> tuple[Any, ...]:
-    if any(isinstance(arg, str) for arg in expect(args, tuple)):  # typing would compile it
-        raise TypeError("a type argument is a string")
+    # typing would compile a string, and look for strings inside the others.
+    if any(isinstance(arg, (str, tuple, list)) for arg in expect(args, tuple)):
+        raise TypeError("a type argument is a string or a sequence")
     return tuple(args)
 
 
