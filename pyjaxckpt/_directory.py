@@ -81,6 +81,25 @@ def commit(directory: Place, manifest: Manifest, parts: Parts) -> None:
         warn(f"{directory.name} is saved, but the parts of its old version remain: {error}")
 
 
+def write_one_part(
+    directory: Place,
+    manifest: Manifest,
+    pieces: list[export.Piece],
+    level: int | None,
+    progress: Progress,
+) -> None:
+    save_id = new_save_id()
+    try:
+        size = write_part(directory, save_id, pieces, level, progress, number=0, count=1)
+        commit(directory, manifest, Parts(save_id, [size]))
+    except BaseException:
+        # The failure may have come after the commit, and then the part is needed.
+        with suppress(Exception), closing(Checkpoint(directory)) as now:
+            if container.part_name(save_id, 0) not in part_names(now.manifest):
+                discard_part(directory, save_id, 0)
+        raise
+
+
 def part_names(manifest: Manifest) -> list[str]:
     if (parts := manifest.parts) is UNSET:
         return []

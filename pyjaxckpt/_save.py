@@ -15,7 +15,7 @@ from ._arrays import export
 from ._draft import Draft, draft
 from ._format import writer
 from ._format.checkpoint import no_collection
-from ._format.manifest import Manifest, Parts
+from ._format.manifest import Manifest
 from ._format.paths import TreePath
 from ._peers import Peers, check_timeout, sharing_failure
 from ._progress import Progress, is_reported, tracking
@@ -152,9 +152,7 @@ def _write_alone(
             writer.write_file(place, manifest, export.blobs(pieces), level, advance)
     elif manifest.step is not UNSET or _directory.holds_checkpoint(place):
         # A file cannot replace a directory atomically, so it stays a directory.
-        save_id = _directory.new_save_id()
-        size = _directory.write_part(place, save_id, pieces, level, progress, number=0, count=1)
-        _directory.commit(place, manifest, Parts(save_id, [size]))
+        _directory.write_one_part(place, manifest, pieces, level, progress)
     else:
         problem = "a directory that is not a checkpoint. Give the path of a file"
         raise IsADirectoryError(errno.EISDIR, problem, place.name)

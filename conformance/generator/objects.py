@@ -185,6 +185,8 @@ def _codecs() -> Cases:
     every = [
         *(hour, zone, oslo, dtype, seeds, bits, device, spec, mesh, keys),
         codec("slice", start=None, stop=5, step=-1),
+        codec("tree_key", type="GetAttrKey", key="weight"),
+        codec("itemgetter", items=tuple_of(0)),
         codec("range", start=0, stop=10, step=2),
         codec("bytearray", data=data),
         codec("deque", items=list_of(1, 2), maxlen=None),

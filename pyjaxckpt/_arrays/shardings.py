@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -44,7 +44,7 @@ def default_device() -> Any:
 
 def to_record(sharding: jax.sharding.Sharding) -> Sharding | None:
     """None for a kind of sharding that the format cannot describe."""
-    device = next(iter(sharding.device_set))
+    device: Any = next(iter(sharding.device_set))
     memory = sharding.memory_kind or ""
     memory = "" if memory == "device" else memory
     if jax_internals.is_on_one_device(sharding):
@@ -54,7 +54,7 @@ def to_record(sharding: jax.sharding.Sharding) -> Sharding | None:
     if not all(type(name) is str for name in mesh.axis_names):
         return None
     axes = tuple(
-        Axis(name, size, kind.name.lower())
+        Axis(name, size, cast(Any, kind.name.lower()))
         for name, size, kind in zip(mesh.axis_names, mesh.devices.shape, mesh.axis_types)
     )
     spec = tuple(

@@ -120,7 +120,7 @@ class _Conversion:
             ),
         ):
             if is_given and not applies:
-                raise UnsupportedError(f"{rule}, and this converts {form} to {target}.")
+                raise UnsupportedError(f"{rule}, and this converts {form} to {target}.", "usage")
 
     def _check_free(self, place: Place) -> None:
         kind = place.kind()

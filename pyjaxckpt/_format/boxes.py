@@ -83,7 +83,7 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
 class Copy(NamedTuple):
     first: int  # of the block's elements
     shape: tuple[int, ...]
-    index: tuple[Any, ...]
+    where: tuple[Any, ...]
     destination: np.ndarray
 
     def as_run(self, size: int) -> np.ndarray | None:

@@ -34,6 +34,8 @@ FIELDS = {
             "random_state state",
             "treedef type aux children fields",
             "shape_dtype_struct shape dtype weak_type sharding",
+            "tree_key type key",
+            "itemgetter items",
             "key_dtype prng",
             "typed_literal value dtype weak_type",
             "ref value",

@@ -20,6 +20,7 @@ from .lookup import ABSENT
 MUTABLE_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set)
 IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float)
 _NATIVE = (*MUTABLE_BASES, *IMMUTABLE_BASES, types.SimpleNamespace, object)
+_METHODS = (classmethod, functools.partialmethod, functools.singledispatchmethod)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _POINTER = struct.calcsize("P")
 HARMLESS_DUNDERS = frozenset(
@@ -103,9 +104,11 @@ class Layout:
         if name.startswith("__") and name.endswith("__"):
             return "is a special attribute"
         member = lookup.class_member(self.cls, name)
-        is_behaviour = hasattr(type(member), "__get__") or callable(member)
-        is_cache = "cached" in type(member).__name__.lower()
-        if is_behaviour and not is_cache and not lookup.is_class(member):
+        # Any other descriptor, such as cached_property, is there to be hidden by its value.
+        is_behaviour = (
+            callable(member) or isinstance(member, _METHODS) or hasattr(type(member), "__set__")
+        )
+        if is_behaviour and not lookup.is_class(member):
             is_declared = any(name in _annotations(base) for base in self.cls.__mro__)
             return "" if is_declared else "would hide a method or property"
         return ""

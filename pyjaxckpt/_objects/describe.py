@@ -2,6 +2,7 @@
 
 import enum
 import io
+import logging
 import types
 import typing
 from collections.abc import Callable
@@ -62,6 +63,8 @@ class Describer:
             return _refuse_tracer
         if cls.__name__.endswith("Jaxpr") and lookup.package_of(cls.__module__) == "jax":
             return _refuse_jaxpr
+        if issubclass(cls, logging.Logger):
+            return _refuse_logger
         if issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray"):
             return lambda array: None
         return self._instance
@@ -120,6 +123,10 @@ def _refuse_tracer(tracer: Any) -> None:
 
 def _refuse_jaxpr(jaxpr: Any) -> None:
     raise UnsupportedError("a jaxpr, which is a program and has no data form.")
+
+
+def _refuse_logger(logger: Any) -> None:
+    raise UnsupportedError("a logger, which leads to every other logger and to their open files.")
 
 
 def _refusal(obj: Any) -> str:

@@ -213,7 +213,8 @@ class Encoder:
             ):
                 # Equal tuples elsewhere may be this very one, so the edge gets a copy of its own.
                 stand_ins = self._skips.setdefault(id(outer[0]), {})
-                if (items := stand_ins.get(outer[1], holder)) is not _SKIPPED:
+                items: Any = stand_ins.get(outer[1], holder)
+                if items is not _SKIPPED:
                     stand_ins[outer[1]] = (*items[:position], _SKIPPED, *items[position + 1 :])
             else:
                 self._skips.setdefault(id(holder), {})[position] = _SKIPPED

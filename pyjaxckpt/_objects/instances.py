@@ -34,6 +34,8 @@ def describe(obj: Any, layout: Layout, name: str) -> nodes.Node:
         before = set(attributes)
         layout.adapter.prepare(obj, attributes)
         dropped = before.difference(attributes)
+    elif "__wrapped__" in attributes and not layout.is_node:
+        attributes.pop("__annotations__", None)  # a copy of the function's, which can hold anything
     _check_attributes(obj, attributes, layout)
     declared = layout.defaults
     extras: dict[str, Any] = {}

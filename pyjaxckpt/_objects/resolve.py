@@ -11,6 +11,7 @@ from .._format.nodes import Graph, Ref
 from . import classes, lookup
 from .edits import Renamed, Renames
 from .functions import sites
+from .libraries import library_of
 from .lookup import ABSENT, MAIN
 from .registry import CODECS
 from .trust import Policy
@@ -39,7 +40,8 @@ def resolve(
     refused = {name for name in by_name if not policy.may_look_up(name)}
     failures = {}
     for name in sorted(by_name - refused):
-        # Even after a refusal, since only an import shows what else the list must hold.
+        if refused and not library_of(name.partition(":")[0]):
+            continue  # a file that is refused anyway imports only known libraries, to list it all
         try:
             policy.import_for(name)
         except (ImportError, ValueError, TypeError) as error:

@@ -1,6 +1,7 @@
 import functools
 import gc
 import inspect
+import operator
 import weakref
 
 import jax
@@ -150,6 +151,10 @@ def test_jit_keeps_its_function_and_options():
     assert jitted.__wrapped__ is power
     with pytest.raises(ValueError, match="[Nn]on-hashable static"):
         jitted(2.0, [2])
+
+
+def test_itemgetter():
+    assert trip(operator.itemgetter(2, 0))("abc") == ("c", "a")
 
 
 PAIR = """

@@ -6,6 +6,7 @@ import decimal
 import enum
 import fractions
 import functools
+import logging
 import pathlib
 import random
 import threading
@@ -88,6 +89,7 @@ VALUES = [
     jax.ShapeDtypeStruct((2, 0), jnp.int8, weak_type=True),
     jax.eval_shape(lambda: jax.random.key(0)),
     jax.ShapeDtypeStruct((2,), "float32", sharding=jax.NamedSharding(MESH, jax.P("data"))),
+    jax.tree.leaves_with_path({"a": [Point(1)]}),
     *(MESH, jax.P(None, ("a", "b"), jax.P.UNCONSTRAINED), jax.devices()[0]),
 ]
 
@@ -200,6 +202,7 @@ def deleted():
         (lambda: [].append, "no name"),
         (lambda: np.ma.masked_array([1], [True]), "no data form"),
         (lambda: ValueError("x"), "no data form"),
+        (lambda: logging.getLogger("x"), "a logger"),
         (deleted, "a deleted array"),
     ],
 )
@@ -222,6 +225,23 @@ def test_an_attribute_that_hides_a_method_is_refused():
     link.__eq__ = 1
     with pytest.raises(ckpt.UnsupportedError, match="__eq__, an attribute that is a special"):
         ckpt.dumps(link)
+
+
+class lazy:
+    def __get__(self, obj, cls):
+        vars(obj)["total"] = 5
+        return 5
+
+
+@dataclasses.dataclass
+class Remembering:
+    total = lazy()
+
+
+def test_a_cached_value_may_hide_what_computed_it():
+    obj = Remembering()
+    assert obj.total == 5
+    assert vars(trip(obj)) == {"total": 5}
 
 
 def test_skip_checks_its_paths():

@@ -482,6 +482,10 @@ def test_the_error_s_names_are_enough_for_one_retry(modules):
     modules.write("friend", "from other import f\ndef g(): pass")
     routes = [root for route, (root, _) in ROUTES.items() if route != "cell"]
     data = craft(tuple_of(*routes, name("friend:f"), name("friend:g"), name("numpy:load")))
+    with pytest.raises(ckpt.UntrustedError):
+        ckpt.loads(data, trust=["friend"])
+    assert "friend" not in sys.modules  # every spelling is judged before any import
+    modules.load("friend")
     with pytest.raises(ckpt.UntrustedError) as caught:
         ckpt.loads(data, trust=["friend"])
     names = caught.value.names

@@ -7,6 +7,7 @@ import decimal
 import fractions
 import functools
 import inspect
+import operator
 import pathlib
 import random
 import types
@@ -124,6 +125,7 @@ def samples():
         *(jax.tree.structure({"a": 1}), jax.ShapeDtypeStruct((1,), "f4"), jax.jit(len)),
         *(jax.random.key(0).dtype, jax.new_ref(np.ones(1, "f4")), jax.devices()[0]),
         *(mesh, spec, jax.sharding.NamedSharding(mesh, spec)),
+        *(jax.tree_util.GetAttrKey("a"), operator.itemgetter(0)),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import types
 from typing import Any
 
@@ -76,7 +77,7 @@ def _make_signature(parameters: Any) -> inspect.Signature:
     return inspect.Signature(
         [
             inspect.Parameter(
-                expect(name, str), kinds[expect(kind, str)], default=(*default, empty)[0]
+                expect(name, str), kinds.__members__[expect(kind, str)], default=(*default, empty)[0]
             )
             for name, kind, *default in (expect(p, tuple) for p in expect(parameters, tuple))
         ]
@@ -87,6 +88,12 @@ CODECS = (
     Codec("partial", exactly(functools.partial), _split_partial, _make_partial),
     Codec(
         "method", exactly(types.MethodType), lambda m: (m.__func__, m.__self__), types.MethodType
+    ),
+    Codec(
+        "itemgetter",
+        exactly(operator.itemgetter),
+        lambda getter: (getter.__reduce__()[1],),  # the only way to read its items
+        lambda items: operator.itemgetter(*expect(items, tuple)),
     ),
     Codec("jit", exactly(_JITTED), _split_jit, _make_jit),
     Codec("signature", exactly(inspect.Signature), _split_signature, _make_signature),

@@ -16,6 +16,12 @@ from ..libraries.library import base_names
 from .codec import Codec, exactly, expect, expect_each, expect_labels, extents
 
 _TREEDEF: Any = jax.tree_util.PyTreeDef
+_TREE_KEYS: dict[str, tuple[Any, type | None]] = {
+    "DictKey": (jax.tree_util.DictKey, None),
+    "FlattenedIndexKey": (jax.tree_util.FlattenedIndexKey, int),
+    "GetAttrKey": (jax.tree_util.GetAttrKey, str),
+    "SequenceKey": (jax.tree_util.SequenceKey, int),
+}
 _UNCONSTRAINED = ...
 _MAX_TREEDEF_NODES = 1 << 22
 
@@ -192,7 +198,18 @@ def _make_enumeration(enumeration: Any, members: Any, value: Any) -> Any:
     return equinox.make_item(enumeration, value)
 
 
+def _make_tree_key(kind: Any, key: Any) -> Any:
+    cls, allowed = _TREE_KEYS[expect(kind, str)]
+    return cls(expect(key, allowed) if allowed else key)
+
+
 CODECS = (
+    Codec(
+        "tree_key",
+        exactly(*(cls for cls, _ in _TREE_KEYS.values())),
+        lambda entry: (type(entry).__name__, getattr(entry, entry.__match_args__[0])),
+        _make_tree_key,
+    ),
     Codec("treedef", exactly(_TREEDEF), _split_treedef, _make_treedef),
     Codec("shape_dtype_struct", exactly(jax.ShapeDtypeStruct), _split_struct, _make_struct),
     Codec(

@@ -52,6 +52,9 @@ def _finish_jit(wrapper: Any) -> None:
     static, options = wrapper._static_fun, wrapper._cached
     if type(static) is not tuple or type(static[-1]) is not sys.modules["jax.tree_util"].PyTreeDef:
         raise TypeError("it has no tree definition of what it wraps")
+    held = wrapper._dynamic_fun, static[0]
+    if not all(type(x) is tuple for x in held) or not _are_leaves(held[0] + held[1]):
+        raise TypeError("what it wraps is not flat")  # and flattening a cycle would never end
     if type(options) is not dict or not all(type(name) is str for name in options):
         raise TypeError("its options are not a dict of names")
     _finish_wrapper(wrapper)
@@ -63,6 +66,11 @@ def _finish_jit(wrapper: Any) -> None:
     donate = _DONATION[flags]
     fresh = sys.modules["equinox"].filter_jit(wrapper.__wrapped__, donate=donate, **options)
     vars(wrapper).update(_cached=fresh._cached, _signature=fresh._signature)
+
+
+def _are_leaves(values: tuple[Any, ...]) -> bool:
+    is_node = sys.modules["jax.tree_util"].default_registry.is_node
+    return not any(x is not None and (is_node(type(x)) or isinstance(x, tuple)) for x in values)
 
 
 def is_enumeration(obj: Any) -> bool:

@@ -81,6 +81,7 @@ LIBRARY = Library(
     listed=names(
         {
             "flax.linen": "Module.apply Module.init",
+            "flax.nnx": "Carry StateAxes",
             "flax.linen.module": "_ModuleInternalState",
             "flax.linen.spmd": "with_logical_partitioning.<locals>.wrapper",
             "flax.core.meta": "with_partitioning.<locals>.wrapper",

@@ -1,11 +1,11 @@
 from typing import Any
 
-import numpy as np
-
 from .library import Library, names
 
 
 def _is_ufunc_or_scalar_type(obj: Any) -> bool:
+    import numpy as np  # not at the top: the command line reads these lists, and must start fast
+
     if type(obj) is np.ufunc:  # not those made by frompyfunc, which call anything
         return vars(np).get(obj.__name__) is obj
     return isinstance(obj, type) and issubclass(obj, np.generic)
