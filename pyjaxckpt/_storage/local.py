@@ -21,7 +21,8 @@ class _FileSource(Source):
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self._map: memoryview | None = None
-        self.name, self.size = path, os.fstat(self._file.fileno()).st_size
+        with atomic.naming(path):
+            self.name, self.size = path, os.fstat(self._file.fileno()).st_size
 
     def read(self, offset: int, size: int) -> Buffer:
         data = bytearray(size)
