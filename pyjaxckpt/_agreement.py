@@ -34,7 +34,8 @@ def local_pieces(table: ArrayTable) -> list[Piece]:
 def describe_arrays(manifest: Manifest, local: Iterable[Piece]) -> list[str]:
     """For each array, all that must be the same on every process."""
     digests, held, filled = {}, [], 0
-    for array, box, values in export.to_host(local):
+    for piece in export.to_host(local):
+        array, box, values = piece.array, piece.box, piece.values
         held.append((layout.whole(array) if box is UNSET else box, values))
         if (filled := filled + values.nbytes) == array.nbytes:
             digests[array.path] = f"contents {_digest(array, held)}"

@@ -8,9 +8,9 @@ import msgspec
 
 from . import _agreement, _directory
 from ._arrays.export import Piece
+from ._collector import no_collection
 from ._errors import MismatchError, UnsupportedError
 from ._format import limits
-from ._format.checkpoint import no_collection
 from ._format.manifest import Manifest, Parts, Shard
 from ._peers import Peers, sharing_failure
 from ._progress import Progress

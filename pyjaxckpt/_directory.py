@@ -8,9 +8,10 @@ from contextlib import closing, suppress
 from msgspec import UNSET
 
 from ._arrays import export
+from ._collector import no_collection
 from ._errors import CheckpointError, FormatError, warn
 from ._format import container, layout, writer
-from ._format.checkpoint import Checkpoint, no_collection
+from ._format.checkpoint import Checkpoint
 from ._format.manifest import Manifest, Parts
 from ._progress import Progress, tracking
 from ._storage.base import Place

@@ -10,9 +10,9 @@ import zstandard
 from msgspec import UNSET, UnsetType
 
 from ._arrays.export import ArrayTable
+from ._collector import no_collection
 from ._errors import FormatError, UnsupportedError
 from ._format import encodings, limits, paths, strict_json, writer
-from ._format.checkpoint import no_collection
 from ._format.manifest import Contents, Manifest, Step
 from ._objects.encode import encode
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import UNSET
 
+from ._collector import no_collection
 from ._errors import one_line
 from ._format import scalars
-from ._format.checkpoint import Checkpoint, no_collection, read
+from ._format.checkpoint import Checkpoint, read
 from ._format.manifest import GRAPH_FEATURES, Array, Manifest, Sharding
 from ._format.nodes import Graph
 from ._outline import items, labels, lines, notebook, text

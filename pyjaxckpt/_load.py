@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._arrays.restore import ArraysAs, Options, Restorer, ShardingRule
+from ._collector import no_collection
 from ._format import checkpoint, paths, traversal
 from ._format.paths import TreePath
 from ._objects import edits
@@ -69,7 +70,7 @@ def load(
         renames.rename_fields(graph)
         return decode(opened, start, paths.join(steps), policy, renames, Restorer(opened, options))
 
-    with checkpoint.no_collection():
+    with no_collection():
         return checkpoint.read(locate(path, storage_options), read)
 
 

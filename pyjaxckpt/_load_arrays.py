@@ -34,8 +34,7 @@ def load_arrays(
         with tracking(progress, sum(array.nbytes for array in arrays), "Loading") as advance:
             return dict(zip(chosen.values(), list(reader.read_whole(opened, arrays, advance))))
 
-    with checkpoint.no_collection():
-        return checkpoint.read(locate(path, storage_options), read)
+    return checkpoint.read(locate(path, storage_options), read)
 
 
 def _choose(opened: checkpoint.Checkpoint, steps: tuple[str, ...]) -> dict[int, str]:

@@ -10,6 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 
 from ._arrays import jax_internals, restore
 from ._arrays.restore import Options, Restorer, Target
+from ._collector import no_collection
 from ._errors import MismatchError, bullets
 from ._format import checkpoint, dtypes, nodes, paths, scalars, traversal
 from ._format.nodes import Ref
@@ -82,7 +83,7 @@ def load_into(
         builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, policy.trusts_class)
         return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
 
-    with checkpoint.no_collection():
+    with no_collection():
         return checkpoint.read(locate(path, storage_options), read)
 
 

@@ -12,10 +12,10 @@ from msgspec import UNSET
 
 from . import _agreement, _collective, _directory, _queue
 from ._arrays import export
+from ._collector import collection_while, no_collection
 from ._draft import Draft, draft
 from ._format import writer
-from ._format.checkpoint import no_collection
-from ._format.manifest import Manifest
+from ._format.manifest import Manifest, total_bytes
 from ._format.paths import TreePath
 from ._peers import Peers, check_timeout, sharing_failure
 from ._progress import Progress, is_reported, tracking
@@ -52,12 +52,19 @@ def save(
     Raises:
         UnsupportedError: Something in `tree` has no data form. Nothing is written.
     """
-    place, drafted, peers = begin(
-        path, tree, metadata, compress, skip, collective, timeout, storage_options
-    )
-    with sharing_failure(peers):
-        _queue.wait_for(place)
-    plan(place, drafted, peers, progress, in_background=False)()
+    with no_collection():
+        _finish(
+            *begin(path, tree, metadata, compress, skip, collective, timeout, storage_options),
+            progress,
+        )
+
+
+def _finish(place: Place, drafted: Draft, peers: Peers | None, progress: Progress) -> None:
+    size = total_bytes(drafted.manifest.arrays)
+    with collection_while(size, may_wait=peers is not None or not place.opens_snapshots):
+        with sharing_failure(peers):
+            _queue.wait_for(place)
+        plan(place, drafted, peers, progress, in_background=False)()
 
 
 def dumps(
@@ -95,7 +102,7 @@ def begin(
             Peers(timeout).abandon(error)
         raise
     if collective is None:
-        collective = any(map(drafted.table.is_global, range(len(drafted.table.entries))))
+        collective = drafted.table.has_global_array()
     return place, drafted, Peers(timeout) if collective else None
 
 
@@ -147,7 +154,7 @@ def _write_alone(
     then: Callable[[], None],
 ) -> None:
     if not _is_directory(place):
-        total = sum(array.nbytes for array in manifest.arrays) if is_reported(progress) else 0
+        total = total_bytes(manifest.arrays) if is_reported(progress) else 0
         with tracking(progress, total, "Saving") as advance:
             writer.write_file(place, manifest, export.blobs(pieces), level, advance)
     elif manifest.step is not UNSET or _directory.holds_checkpoint(place):

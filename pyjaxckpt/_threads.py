@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -18,7 +19,11 @@ def cores() -> int:
 
 
 def ordered_map(
-    work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, ahead: int
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    workers: int,
+    ahead: int,
+    is_worth_a_thread: Callable[[Task], bool] = lambda task: True,
 ) -> Generator[Result, None, None]:
     """Like `map`, with at most `ahead` tasks begun and not yet handed back.
 
@@ -35,7 +40,7 @@ def ordered_map(
     pool = ThreadPoolExecutor(workers, thread_name_prefix="pyjaxckpt")
     try:
         for task in tasks:
-            pending.append(_submit(pool, work, task))
+            pending.append(_submit(pool if is_worth_a_thread(task) else None, work, task))
             if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
@@ -44,10 +49,12 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _submit(pool: ThreadPoolExecutor, work: Callable[[Task], Result], task: Task) -> Future[Result]:
-    try:
-        return pool.submit(work, task)
-    except RuntimeError:  # the interpreter is exiting, as when an atexit handler saves
-        done: Future[Result] = Future()
-        done.set_result(work(task))
-        return done
+def _submit(
+    pool: ThreadPoolExecutor | None, work: Callable[[Task], Result], task: Task
+) -> Future[Result]:
+    if pool is not None:
+        with suppress(RuntimeError):  # the interpreter is exiting, as when an atexit handler saves
+            return pool.submit(work, task)
+    done: Future[Result] = Future()
+    done.set_result(work(task))
+    return done

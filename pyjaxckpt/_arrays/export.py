@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
@@ -18,7 +19,7 @@ TRANSFER_BYTES = 1 << 30  # how much may be on its way from accelerators at once
 _ON_HOST = (np.ndarray, np.generic)
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, gc=False):
     """A shard that this process will write."""
 
     array: Array
@@ -33,7 +34,25 @@ class ArrayTable:
         self.entries: list[Array] = []
         self.values: list[Any] = []
         self._shardings: list[Any] = []  # of each entry, where it is worth recording
+        self._by_type: dict[int, tuple[Any, Any]] = {}  # a JAX type includes the mesh, if any
         self._plain_type: type | None = None  # spares comparing shardings, which is slow
+
+    def add_device_array(self, value: Any) -> int:
+        """`add`, made quick for the commonest leaf: one more uncommitted array of a known type."""
+        if value.committed or value.is_deleted():
+            return self.add(value)
+        abstract = value.aval
+        if (known := self._by_type.get(id(abstract))) is None:
+            index = self.add(value)
+            if self._shardings[index] is None:
+                self._by_type[id(abstract)] = abstract, self.entries[index]
+            return index
+        entry = known[1].__copy__()
+        entry.shards = []
+        self.entries.append(entry)
+        self.values.append(value)
+        self._shardings.append(None)
+        return len(self.values) - 1
 
     def add(self, value: Any) -> int:
         sharding = None
@@ -90,6 +109,9 @@ class ArrayTable:
         """Whether other processes hold part of the array."""
         return self._shardings[index] is not None and not self.values[index].is_fully_addressable
 
+    def has_global_array(self) -> bool:
+        return any(self._shardings) and any(map(self.is_global, range(len(self.values))))
+
     def pieces(self, collective: bool) -> list[Piece]:
         """Each distinct shard goes to the process, of those that hold it, with least to write."""
         me, loads = jax.process_index() if collective else 0, [0] * jax.process_count()
@@ -99,7 +121,8 @@ class ArrayTable:
             if 0 in entry.shape:
                 continue
             if self._shardings[index] is None:
-                loads[0] += entry.nbytes if collective else 0
+                if collective:
+                    loads[0] += entry.nbytes
                 if me == 0:
                     pieces.append(Piece(entry, UNSET, value))
                 continue
@@ -165,8 +188,7 @@ def has_accelerator() -> bool:
 def to_host(pieces: Iterable[Piece]) -> Iterator[Piece]:
     """Transfers from accelerators run ahead of the consumer, within TRANSFER_BYTES."""
     if not has_accelerator():
-        for array, box, values in pieces:
-            yield Piece(array, box, np.asarray(values))
+        yield from map(_arrive, pieces)
         return
     started: deque[Piece] = deque()
     in_flight = 0
@@ -174,7 +196,7 @@ def to_host(pieces: Iterable[Piece]) -> Iterator[Piece]:
         while started and in_flight + piece.values.nbytes > TRANSFER_BYTES:
             in_flight -= started[0].values.nbytes
             yield _arrive(started.popleft())
-        started.append(piece._replace(values=_start_transfer(piece.values)))
+        started.append(Piece(piece.array, piece.box, _start_transfer(piece.values)))
         in_flight += piece.values.nbytes
     while started:
         yield _arrive(started.popleft())
@@ -190,7 +212,7 @@ def _start_transfer(values: Any) -> Any:
 
 
 def _arrive(piece: Piece) -> Piece:
-    return piece._replace(values=np.asarray(piece.values))
+    return Piece(piece.array, piece.box, np.asarray(piece.values))
 
 
 def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
@@ -199,7 +221,7 @@ def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
     A NumPy view of a JAX array on CPU is enough: while it lives, JAX leaves the buffer alone.
     """
     owned = (
-        piece._replace(values=piece.values.copy())
+        Piece(piece.array, piece.box, piece.values.copy())
         if isinstance(piece.values, np.ndarray)
         else piece
         for piece in pieces
@@ -209,4 +231,4 @@ def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
 
 def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
     ready = to_host(pieces) if has_accelerator() else pieces
-    return (Blob(array, (np.asarray(values),), box) for array, box, values in ready)
+    return (Blob(piece.array, (np.asarray(piece.values),), piece.box) for piece in ready)

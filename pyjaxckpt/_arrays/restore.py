@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .._collector import collection_while
 from .._errors import MismatchError, bullets, warn
 from .._format import boxes, dtypes, paths
 from .._format.buffers import Allocator
@@ -122,6 +123,7 @@ class Restorer:
         total = sum(request.nbytes for request in requests)
         results, transfers, casts = [], _Transfers(on_jax), _Casts(total)
         with (
+            collection_while(total, may_wait=not self._checkpoint.place.opens_snapshots),
             tracking(self._options.progress, total, "Loading") as advance,
             closing(
                 read_boxes(self._checkpoint, requests, mmap=self._options.mmap, advance=advance)

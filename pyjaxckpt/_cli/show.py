@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .._collector import no_collection
 from .._errors import CheckpointError, one_line
 from .._format import paths, traversal
-from .._format.checkpoint import Checkpoint, no_collection, read
+from .._format.checkpoint import Checkpoint, read
 from .._info import Info, heading, info_of, metrics_text
 from .._outline import items, labels, lines, text
 from .._outline.text import Piece

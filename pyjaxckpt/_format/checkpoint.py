@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import UNSET
 
+from .._collector import no_collection
 from .._errors import CheckpointError, FormatError, one_line
 from .._storage.base import Place, Source
 from . import container, layout, limits, strict_json
@@ -152,19 +152,6 @@ def naming(place: Place) -> Iterator[None]:
     except FormatError as error:
         named = FormatError(f"{one_line(place.name)}: {error}", error.code)
         raise named.with_traceback(error.__traceback__) from error.__cause__
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Making many small objects would otherwise have Python rescan the whole heap, often."""
-    if not gc.isenabled():  # another thread may be about to turn it on again: leave it alone
-        yield
-        return
-    try:
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
 
 
 def _open(place: Place) -> tuple[Source, bool]:

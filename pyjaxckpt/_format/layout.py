@@ -46,14 +46,12 @@ def check_contents(contents: Contents, arrays: Sequence[ArrayHeader]) -> None:
             scalars.parse_float(text)
     for sharding in contents.shardings:
         _check_sharding(sharding)
-    paths, checked = set(), set()
-    for array in arrays:
-        if (form := _FORM(array)) not in checked:  # most arrays repeat another's
-            _check_header(array, contents.shardings)
-            checked.add(form)
-        if array.path in paths:
-            raise _fault(array, "another array has the same path")
-        paths.add(array.path)
+    for array in dict(zip(map(_FORM, arrays), arrays)).values():  # most repeat another's form
+        _check_header(array, contents.shardings)
+    by_path = {array.path: array for array in arrays}
+    if len(by_path) < len(arrays):
+        twin = next(array for array in arrays if by_path[array.path] is not array)
+        raise _fault(twin, "another array has the same path")
 
 
 def _check_sharding(sharding: Sharding) -> None:

@@ -4,6 +4,8 @@ A default that its own type forbids, such as -1 for an index, stands for "absent
 """
 
 import math
+from collections.abc import Sequence
+from operator import attrgetter, mul
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
@@ -96,6 +98,12 @@ class ArrayHeader(Record, kw_only=True, gc=False):
 
 class Array(ArrayHeader, kw_only=True, gc=False):
     shards: list[Shard]
+
+
+def total_bytes(arrays: Sequence[ArrayHeader]) -> int:
+    """The sum of `nbytes`, without a Python call for each array."""
+    counts = map(math.prod, map(attrgetter("shape"), arrays))
+    return sum(map(mul, counts, map(ITEM_BYTES.__getitem__, map(attrgetter("dtype"), arrays))))
 
 
 class Features(Record):

@@ -5,6 +5,7 @@ place. The layers above use that to hold live objects in a node on the way in an
 """
 
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from msgspec import UNSET, Meta, UnsetType, field, structs
@@ -24,10 +25,11 @@ class Ref(FrozenRecord, frozen=True, gc=False):
 
 
 SafeInteger = Annotated[int, Meta(ge=-limits.SAFE_INTEGER, le=limits.SAFE_INTEGER)]
-Value: TypeAlias = None | bool | SafeInteger | str | Ref
+Value: TypeAlias = bool | SafeInteger | str | Ref | None
 Fields: TypeAlias = list[tuple[str, Value]]
 Base64 = Annotated[str, Meta(pattern=f"^{scalars.BASE64}$")]
 Route: TypeAlias = str | tuple[str, Annotated[list[Count], Meta(min_length=1)]]
+_FIRST, _SECOND = itemgetter(0), itemgetter(1)
 KeyStep = Callable[[Any], str | None]
 
 
@@ -124,10 +126,10 @@ class Keyed(Node):
     items: list[tuple[Value, Value]]
 
     def keys(self) -> list[Any]:
-        return [key for key, _ in self.items]
+        return list(map(_FIRST, self.items))
 
     def values(self) -> list[Any]:
-        return self.keys() + [value for _, value in self.items]
+        return [*map(_FIRST, self.items), *map(_SECOND, self.items)]
 
     def steps(self, key_step: KeyStep) -> list[str]:
         steps = [key_step(key) or f"[#{i}]" for i, (key, _) in enumerate(self.items)]
@@ -208,10 +210,12 @@ class Object(Instance, tag="object"):
         return names if self.base is UNSET else [*names, BASE]
 
     def values(self) -> list[Any]:
-        values = [value for _, value in self.fields + self.attributes]
+        values = list(map(_SECOND, self.fields + self.attributes))
         return values if self.base is UNSET else [*values, self.base]
 
     def steps(self, key_step: KeyStep) -> list[str]:
+        if not self.keys and not self.through and self.base is UNSET:
+            return [name_step(name) for name, _ in self.fields + self.attributes]
         special = {BASE: BASE} | {name: key_step(key) or "" for name, key in self.keys}
         if self.through:
             special[self.through] = THROUGH

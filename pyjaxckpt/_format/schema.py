@@ -12,9 +12,9 @@ from typing import Any
 import jsonschema
 import msgspec
 
+from .._collector import no_collection
 from .._errors import FormatError, one_line
 from . import nodes, strict_json
-from .checkpoint import no_collection
 from .manifest import GRAPH_FEATURES, Manifest
 from .text import TextForm
 

@@ -14,11 +14,12 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
+from .._collector import no_collection
 from .._errors import FormatError, one_line
 from .._storage.base import Place, Write
 from . import boxes, container, dtypes, layout, limits, paths, strict_json, traversal, writer
 from . import graph as graph_rules
-from .checkpoint import Checkpoint, no_collection
+from .checkpoint import Checkpoint
 from .manifest import Array, ArrayHeader, Contents
 from .nodes import Graph
 from .reader import Request, read_boxes

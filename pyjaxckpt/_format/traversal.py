@@ -15,6 +15,8 @@ Edge = tuple[Any, int]  # a holder, and a position among its values
 
 def steps_of(graph: Graph, node: Node) -> list[str]:
     def key_step(key: Any) -> str | None:
+        if type(key) is str and key.isidentifier() and key.isascii():
+            return key
         if type(key) is Ref:
             found = graph.node_of(key)
             if isinstance(found, nodes.Tuple) and len(found.items) <= paths.MAX_TUPLE_ITEMS:
@@ -46,16 +48,19 @@ def edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
 
 def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[Ref, str]]:
     """Each node and array under `start`, once, with its first path."""
-    seen: set[Ref] = set()
+    seen: set[int] = set()
     budget = limits.MANIFEST_BYTES
     stack: list[tuple[str, Iterator[tuple[str, Any]]]] = [(prefix, iter([(paths.THROUGH, start)]))]
     while stack:
         path, rest = stack[-1]
         for step, value in rest:
-            if type(value) is not Ref or value.name or value.float or value in seen:
+            if type(value) is not Ref:
                 continue
-            seen.add(value)
-            here = paths.extend(path, step)
+            number = value.array if value.node < 0 else -2 - value.node  # quicker to hash
+            if number == -1 or number in seen:
+                continue
+            seen.add(number)
+            here = paths.extend(path, step) if path else step
             if (budget := budget - len(here)) < 0:
                 raise limits.exceeded("the total length of paths", limits.MANIFEST_BYTES)
             yield value, here

@@ -16,11 +16,12 @@ from .._threads import cores, ordered_map
 from . import boxes, container, layout, limits, ordering, paths, traversal
 from . import graph as graph_rules
 from .encodings import Coder
-from .manifest import Array, Block, Box, Contents, Features, Manifest, Parts, Shard
+from .manifest import Array, Block, Box, Contents, Features, Manifest, Parts, Shard, total_bytes
 from .nodes import Graph
 
 BLOCK_BYTES = 2 << 20
 _SMALL_BYTES = 4096  # copying so few bytes is quicker than making a view of them
+_BATCH_BLOCKS = 256  # few enough that a batch of small ones reuses memory that is in the cache
 _ZEROS = bytes(container.ALIGNMENT)
 
 
@@ -72,7 +73,7 @@ def write_file(
     level: int | None,
     advance: Callable[[int], None] | None = None,
 ) -> None:
-    with place.create(sum(array.nbytes for array in manifest.arrays)) as write:
+    with place.create(total_bytes(manifest.arrays)) as write:
         write([container.PREAMBLE])
         _append_blobs(write, blobs, level, advance, part=-1, part_count=1)
         _append_manifest(write, manifest)
@@ -118,6 +119,10 @@ class _Batch:
         self.blocks: list[Block] = []
         self.size = 0
 
+    def is_worth_a_thread(self) -> bool:
+        """Work on small blocks holds the interpreter lock, so a thread only adds hand-overs."""
+        return self.size >= _SMALL_BYTES * len(self.blobs)
+
 
 def _append_blobs(
     write: Write,
@@ -131,7 +136,8 @@ def _append_blobs(
     coder, offset, current = Coder(), len(container.PREAMBLE), None
     credit = limits.FREE_DECODED_BYTES // part_count
     encode, workers = functools.partial(_encode, coder, level), cores()
-    with closing(ordered_map(encode, _batches(blobs), workers, workers + 3)) as batches:
+    work = ordered_map(encode, _batches(blobs), workers, workers + 3, _Batch.is_worth_a_thread)
+    with closing(work) as batches:
         for batch in batches:
             buffers = []
             for blob, plain, data, block in zip(
@@ -140,7 +146,7 @@ def _append_blobs(
                 if level is not None:
                     if credit + limits.DECODED_RATIO * len(data) < block.size:
                         # So many zeros would look like a bomb. One raw block pays for them.
-                        data, block = plain, _raw_block(plain)
+                        data, block = plain, Block(block.size, xxhash.xxh3_64_hexdigest(plain))
                     credit += limits.DECODED_RATIO * len(data) - block.size
                 if blob is current:
                     blob.array.shards[-1].blocks.append(block)
@@ -152,20 +158,17 @@ def _append_blobs(
                     current = blob
                 buffers.append(data)
                 offset += len(data)
-            write([b"".join(buffers)] if batch.size < _SMALL_BYTES * len(buffers) else buffers)
+            write(buffers if batch.is_worth_a_thread() else [b"".join(buffers)])
             if advance:
                 advance(batch.size)
     return offset
 
 
-def _raw_block(data: Buffer) -> Block:
-    return Block(len(data), xxhash.xxh3_64_hexdigest(data))
-
-
 def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
     batch.plain = [_gather(data) if type(data) is list else data for data in batch.plain]
     if level is None:
-        batch.stored, batch.blocks = batch.plain, list(map(_raw_block, batch.plain))
+        checksums = map(xxhash.xxh3_64_hexdigest, batch.plain)
+        batch.stored, batch.blocks = batch.plain, list(map(Block, map(len, batch.plain), checksums))
         return batch
     for blob, plain in zip(batch.blobs, batch.plain):
         encoding, data = coder.encode(plain, blob.array.dtype, level)
@@ -179,11 +182,13 @@ def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
     batch = _Batch()
     for blob in blobs:
         for run in blob.runs:
-            for data, size in _blocks(run):
+            size = run.nbytes
+            is_small = 0 < size < _SMALL_BYTES and run.dtype.isnative
+            for data, length in ((run.tobytes(), size),) if is_small else _blocks(run):
                 batch.blobs.append(blob)
                 batch.plain.append(data)
-                batch.size += size
-                if batch.size >= BLOCK_BYTES:
+                batch.size += length
+                if batch.size >= BLOCK_BYTES or len(batch.blobs) == _BATCH_BLOCKS:
                     yield batch
                     batch = _Batch()
     if batch.blobs:
@@ -192,8 +197,8 @@ def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
 
 def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:
     size = run.nbytes
-    if size < _SMALL_BYTES and run.dtype.isnative:
-        return ((run.tobytes(), size),) if size else ()
+    if not size:
+        return []
     if run.flags.c_contiguous and run.dtype.isnative:
         data, starts = boxes.as_bytes(run), range(0, size, BLOCK_BYTES)
         return [(data[i : i + BLOCK_BYTES], min(BLOCK_BYTES, size - i)) for i in starts]

@@ -32,7 +32,7 @@ class Encoded(NamedTuple):
 def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     encoder = Encoder()
     graph = encoder.encode(tree, skip)
-    names = sorted(names_in(graph))
+    names = sorted(_names_in(graph, encoder.seen))
     if unfindable := [name for name in names if name in encoder.describer.namer.unfindable]:
         warn(
             "these classes cannot be found by name, so loading will need rename={name: class}."
@@ -41,11 +41,9 @@ def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     return Encoded(graph, names, _versions(names), encoder.table)
 
 
-def names_in(graph: Graph) -> set[str]:
+def _names_in(graph: Graph, seen: dict[int, tuple[Any, Ref]]) -> set[str]:
     names = {node.own_name for node in graph.nodes}
-    for values in ([graph.root], *(node.values() for node in graph.nodes)):
-        names.update([value.name for value in values if type(value) is Ref])
-    return names - {""}
+    return (names | {ref.name for _, ref in seen.values()}) - {""}
 
 
 def _versions(names: list[str]) -> dict[str, str]:
@@ -96,7 +94,7 @@ class Encoder:
         self.table = ArrayTable()
         self._nodes: list[Any] = []
         self._stack: list[Any] = []
-        self._seen: dict[int, tuple[Any, Ref]] = {}  # keeps each object alive, and so its id
+        self.seen: dict[int, tuple[Any, Ref]] = {}  # keeps each object alive, and so its id
         self._described: dict[int, tuple[Any, Description]] = {}
         self._skips: dict[int, dict[int, Any]] = {}  # by holder and position, what goes there
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
@@ -118,7 +116,7 @@ class Encoder:
 
     def _advance(self, frame: Any) -> None:
         """Encode children until one needs a frame of its own, or there are no more."""
-        done, children, seen = frame.done, frame.children, self._seen
+        done, children, seen = frame.done, frame.children, self.seen
         for position in range(len(done), len(children)):
             child = children[position]
             kind = type(child)
@@ -137,7 +135,7 @@ class Encoder:
             if id(child) in seen:
                 value = seen[id(child)][1]
             elif kind is self._device_array:
-                value = Ref(-1, self.table.add(child))
+                value = Ref(-1, self.table.add_device_array(child))
                 seen[id(child)] = child, value
             elif (value := self._begin(child)) is _PENDING:
                 return
@@ -154,7 +152,7 @@ class Encoder:
         description = self._describe(obj)
         if not isinstance(description, nodes.Node):
             value = Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
-            self._seen[id(obj)] = obj, value
+            self.seen[id(obj)] = obj, value
             if description is None and type(obj).__name__ == "ArrayImpl":
                 self._device_array = type(obj)
             return value
@@ -163,8 +161,8 @@ class Encoder:
         index = len(self._nodes)
         self._nodes.append(description)
         if not _is_constant(obj):
-            self._seen[id(obj)] = obj, Ref(index)
-        frame = _Frame(obj, index, (len(self._seen), len(self.table.entries)))
+            self.seen[id(obj)] = obj, Ref(index)
+        frame = _Frame(obj, index, (len(self.seen), len(self.table.entries)))
         self._stack.append(frame)
         self._start(frame, description)
         return _PENDING
@@ -228,8 +226,8 @@ class Encoder:
             frame = self._stack[-1]
             if (node := self._by_hooks(frame)) is not None:
                 del self._nodes[frame.index + 1 :]
-                while len(self._seen) > frame.marks[0]:
-                    self._seen.popitem()
+                while len(self.seen) > frame.marks[0]:
+                    self.seen.popitem()
                 self.table.truncate(frame.marks[1])
                 self._start(frame, node)
                 return

@@ -18,6 +18,7 @@ from support import bombs, scenarios
 from support.bombs import array_file, chain, codec, file_of, holding, nested_text, with_text
 
 import pyjaxckpt as ckpt
+from fuzz.seeds import Layer
 from pyjaxckpt._cli.main import main
 from pyjaxckpt._format import container, limits
 
@@ -25,6 +26,7 @@ MIB = 1 << 20
 CAP_BYTES, CAP_CPU_SECONDS = 1024 * MIB, 30
 IN_METADATA = file_of(chain(1), metadata={"a": "HERE"})
 AS_BODY = file_of([bombs.function("HERE")])
+LAYER = f"{Layer.__module__}:Layer"
 NEGATION = '{"op":"neg","args":[', '{"op":"tuple"}', "]}"
 
 
@@ -32,6 +34,11 @@ def with_shape(name, **fields):
     """A codec whose shape has hundreds of axes, each of a million bits."""
     nodes = [codec("dtype", description="uint8"), holding("tuple", *[3] * 500), bombs.HUGE_INT]
     return file_of([codec(name, **fields), *nodes])
+
+
+def of_a_layer(root, *more):
+    """JAX would read past the end of a registered dataclass's children."""
+    return file_of([root, {"kind": "tuple", "items": ["a"]}, *more], names=[LAYER])
 
 
 def with_long_paths():
@@ -65,6 +72,7 @@ INVALID_GRAPHS = {
     "huge_integer": lambda: file_of([{"kind": "int", "hex": "0x" + "f" * (2**18 + 1)}]),
     "copies_of_bytes": bombs.copies_of_shared_bytes,
     "copies_of_text": bombs.copies_of_shared_text,
+    "copies_of_a_treedef": bombs.copies_of_a_treedef,
 }
 # These get further. `load` gives this code, or None if it works.
 COSTLY = {
@@ -94,6 +102,24 @@ COSTLY = {
     ),
     "tangle": (lambda: file_of(bombs.tangle(0)), None),
     "overlapping_fields": (bombs.overlapping_fields, None),
+    "dataclass_with_no_children": (
+        lambda: of_a_layer({"kind": "pytree", "class": LAYER, "items": [], "aux": {"node": 1}}),
+        "rebuild",
+    ),
+    "treedef_with_no_children": (
+        lambda: of_a_layer(
+            codec(
+                "treedef",
+                type={"name": LAYER},
+                aux={"node": 1},
+                children={"node": 2},
+                fields={"node": 3},
+            ),
+            holding("tuple"),
+            {"kind": "tuple", "items": ["weight", "name"]},
+        ),
+        "rebuild",
+    ),
     "deepest_chain": (lambda: file_of(chain(limits.DEPTH)), None),
     "widest_doubling": (lambda: file_of(chain(24, width=2)), None),
     "long_paths": (with_long_paths, None),

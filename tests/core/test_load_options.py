@@ -1,4 +1,5 @@
 import enum
+import gc
 import io
 import mmap
 import os
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import pyjaxckpt as ckpt
-from pyjaxckpt import _progress
+from pyjaxckpt import _collector, _progress
 from pyjaxckpt._arrays import export
 from pyjaxckpt._format.buffers import Allocator
 
@@ -176,3 +177,13 @@ def test_one_live_array_does_not_pin_its_neighbours():
     del buffers, buffer
     assert before - resident() > 90 << 20
     assert (kept == 7).all()
+
+
+def test_the_collector_runs_during_a_long_transfer_and_is_left_as_it_was(path, tree, monkeypatch):
+    monkeypatch.setattr(_collector, "_LONG_BYTES", 1 << 20)
+    for switch, expected in ((gc.disable, False), (gc.enable, True)):
+        switch()
+        seen = []
+        ckpt.save(path, tree, progress=lambda *_, seen=seen: seen.append(gc.isenabled()))
+        ckpt.load(path, progress=lambda *_, seen=seen: seen.append(gc.isenabled()))
+        assert {*seen, gc.isenabled()} == {expected}

@@ -125,3 +125,13 @@ def overlapping_fields(levels=18):
             *({"kind": "tuple", "items": [name, {"node": at + 5}, 0]} for name in "ab"),
         ]
     return file_of([*nodes, codec("dtype", description="uint8")])
+
+
+def copies_of_a_treedef(wraps=300, levels=20):
+    """A tree definition of two million nodes, inside hundreds of others that each copy it."""
+    nodes = []
+    for width in [1] * wraps + [2] * levels + [0]:
+        children, cls = {"node": len(nodes) + 1}, {"name": "builtins:list"}
+        nodes.append(codec("treedef", type=cls, aux=None, children=children, fields=None))
+        nodes.append(holding("tuple", *[len(nodes) + 1] * width))
+    return file_of(nodes, names=["builtins:list"])

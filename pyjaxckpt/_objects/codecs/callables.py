@@ -73,11 +73,12 @@ def _split_signature(signature: inspect.Signature) -> tuple[Any, ...]:
 
 
 def _make_signature(parameters: Any) -> inspect.Signature:
-    kinds, empty = type(inspect.Parameter.KEYWORD_ONLY), inspect.Parameter.empty
+    kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
+    empty = inspect.Parameter.empty
     return inspect.Signature(
         [
             inspect.Parameter(
-                expect(name, str), kinds.__members__[expect(kind, str)], default=(*default, empty)[0]
+                expect(name, str), kinds[expect(kind, str)], default=(*default, empty)[0]
             )
             for name, kind, *default in (expect(p, tuple) for p in expect(parameters, tuple))
         ]

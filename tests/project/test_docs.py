@@ -1,0 +1,51 @@
+"""The README and the manual: their examples run, and their links lead somewhere."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+from support import scenarios
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._objects import registry
+
+ROOT = Path(__file__).parents[2]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *ROOT.glob("conformance/README.md")]
+
+
+def examples(page):
+    blocks = re.findall(r"(<!-- needs:.*-->\n)?```python\n((?s:.*?))```", page.read_text())
+    return [code for excuse, code in blocks if not excuse]
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    (tmp_path / "page.py").write_text("\n".join(examples(page)))
+    monkeypatch.chdir(tmp_path)
+    (outcome,) = scenarios.finish([scenarios.start("page.py")])
+    assert outcome.status == 0, outcome.output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_docstring_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = dict(registry.CODECS)
+    homes = {"pyjaxckpt", *(f"pyjaxckpt.{home}" for home in ckpt._HOMES.values())}
+    results = [doctest.testmod(importlib.import_module(home)) for home in sorted(homes)]
+    for cls in registry.CODECS.keys() - before:
+        del registry.CODECS[cls]
+    assert sum(result.attempted for result in results) > 10
+    assert not any(result.failed for result in results)
