@@ -64,6 +64,7 @@ class Manager:
         self._storage_options = storage_options
         self._entry(0)  # a stream cannot hold steps
         self._collective, self._timeout = collective, timeout
+        self._has_saved = False
         self._lock = threading.RLock()
         self._pending: Future[None] | None = None
         self._pending_step = 0
@@ -112,12 +113,22 @@ class Manager:
                         f"step {record.number} is already in {self._place.name}. Resume after"
                         " latest_step(), or pass overwrite=True."
                     )
+                if not overwrite and not self._has_saved:
+                    self._warn_of_later_steps(record.number)
+                self._has_saved = True
                 drafted = draft(tree, metadata, compress, skip, record)
             job = _save.plan(
                 entry, drafted, peers, progress, in_background=True, then=lambda: self._tidy(record)
             )
             self._pending, self._pending_step = _queue.submit(entry, job), record.number
             return self._pending
+
+    def _warn_of_later_steps(self, step: int) -> None:
+        if (latest := max(_steps.list_steps(self._place), default=step)) > step:
+            warn(
+                f"{self._place.name} already has step {latest}, after step {step}. `load` and"
+                " keep_last will prefer it. For a new run, use a new directory."
+            )
 
     def wait(self) -> None:
         """Wait for the save in progress. Its failure is raised once."""

@@ -109,4 +109,6 @@ def cases() -> Cases:
     yield from invalid("Z12", long_key=File(dict_of(("@1@", below))).expanding(("k", 2**20)))
     yield from valid("limits", "Z13", behind_functions=_tuples_that_point_back(23))
     yield from invalid("Z13", behind_functions=_tuples_that_point_back(25))
-    yield from invalid("Z14", one_over=_copies(257))
+    inner = codec("treedef", type=None, aux=doubled(23), children=tuple_of(), fields=None)
+    outer = codec("treedef", type=None, aux=None, children=tuple_of(inner), fields=None)
+    yield from invalid("Z14", one_over=_copies(257), treedefs=outer)

@@ -87,6 +87,7 @@ def _instances() -> Cases:
         fields_attributes_unset=instance(fields=x, attributes=fields(b=2, a=3), unset=["z"]),
         base=instance(base=list_of(1)),
         base_null=instance(base=None),
+        from_class=instance(fields=fields(a=1, b=2), from_class=["b"]),
         aliased=instance(base=node("ordered_dict", items=[("a", 1)]), aliased=True),
         singleton=instance(singleton="DEFAULT"),
         through_skipped=instance(fields=fields(x=node("skipped")), through="x"),

@@ -1,6 +1,7 @@
 """The private parts of JAX that this package uses, each with a public way round if it has one."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,6 +104,17 @@ JIT_OPTIONS = (
     *("keep_unused", "inline", "backend"),
 )
 _NO_INLINE = (False, "auto")
+
+
+def dataclass_arity(cls: type) -> tuple[int, int] | None:
+    """How many data and meta fields `register_dataclass` gave a class. None for other nodes."""
+    from jax._src.tree_util import _registry
+
+    flatten = getattr(_registry.get(cls), "to_iter", None)
+    if flatten is None or "register_dataclass." not in getattr(flatten, "__qualname__", ""):
+        return None
+    cells = inspect.getclosurevars(flatten).nonlocals
+    return len(cells["data_fields"]), len(cells["meta_fields"])
 
 
 def coordinator() -> Any:

@@ -183,6 +183,13 @@ def _check_size(
     hashed = sum(size[i] for node in graph.nodes for i in ordering.targets(hashed_values(node)))
     if hashed > limits.UNFOLDED_KEYS:
         raise limits.exceeded("the number of values inside keys", limits.UNFOLDED_KEYS)
+    copied = (
+        n
+        for node, n in zip(graph.nodes, size)
+        if type(node) is nodes.Codec and node.codec == "treedef"
+    )
+    if sum(copied) > limits.UNFOLDED_VALUES:
+        raise limits.exceeded("the total size of tree definitions", limits.UNFOLDED_VALUES)
 
 
 def _check_rigid_size(graph: Graph, successors: list[list[int]], widths: list[int]) -> None:

@@ -198,6 +198,7 @@ class Object(Instance, tag="object"):
     fields: Fields = []
     attributes: Fields = []
     unset: list[str] = []
+    from_class: list[str] = []
     base: Value | UnsetType = UNSET
     children: list[Route] | UnsetType = UNSET
     keys: list[tuple[str, str | SafeInteger]] = []

@@ -88,6 +88,11 @@ class Layout:
             )
         return attributes
 
+    def class_value(self, name: str) -> Any:
+        """What an instance without this attribute reads, if that is plain data."""
+        member = lookup.class_member(self.cls, name)
+        return ABSENT if hasattr(type(member), "__get__") else member
+
     def objection(self, name: str) -> str:
         """Why a file may not set this attribute. Empty if it may."""
         if name not in self._objections:

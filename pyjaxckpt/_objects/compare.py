@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import UNSET, structs
 
-from .._errors import MismatchError, bullets, warn
+from .._errors import MismatchError, bullets, one_line, warn
 from .._format import nodes, paths
 from .._format.nodes import Graph, Ref
-from .._format.traversal import first_visits
+from .._format.traversal import edges, first_visits
 from . import lookup
 from .classes import Layout, Layouts
 from .edits import Given
@@ -139,16 +139,16 @@ class Comparison:
     ) -> MismatchError:
         graph = self._graph
         where = {ref.node: path for ref, path in first_visits(graph, start, prefix)}
-        users: dict[str, int] = {}
+        users = {start.name: prefix} if type(start) is Ref else {}
         for index in sorted(order):
-            node = graph.nodes[index]
-            for name in (node.own_name, *(v.name for v in node.values() if type(v) is Ref)):
-                users.setdefault(name, index)
-        found = [(f"{n}: {why}", users.get(n, -2)) for n, why in self._resolved.missing.items()]
-        lines = [
-            f"{problem} (at {paths.shown(where.get(index, prefix))})"
-            for problem, index in (*found, *self._problems.items())
-        ]
+            node, here = graph.nodes[index], where.get(index, prefix)
+            users.setdefault(node.own_name, here)
+            for step, value in edges(graph, node):
+                if type(value) is Ref and value.name not in users:
+                    users[value.name] = paths.extend(here, step)
+        found = [(f"{n}: {why}", users.get(n, prefix)) for n, why in self._resolved.missing.items()]
+        found += [(problem, where.get(index, prefix)) for problem, index in self._problems.items()]
+        lines = [f"{problem} (at {paths.shown(path)})" for problem, path in found]
         return MismatchError(
             f"the checkpoint does not match this program:{bullets(lines)}\n"
             f"{versions_then_and_now(libraries)}\n"
@@ -163,5 +163,7 @@ def versions_then_and_now(libraries: dict[str, str]) -> str:
     def now(package: str) -> str:
         return platform.python_version() if package == "python" else version_of(package) or "absent"
 
-    listed = (f"{name} {then} then, {now(name)} now" for name, then in libraries.items())
-    return f"Versions:{bullets(listed)}"
+    changed = [f"{p} {then} then, {now(p)} now" for p, then in libraries.items() if then != now(p)]
+    same = [f"{package} {then}" for package, then in libraries.items() if then == now(package)]
+    parts = [*changed, *([f"then and now {', '.join(same)}"] if same else [])]
+    return one_line(f"Versions: {'; '.join(parts) or 'not recorded'}.", 2000)

@@ -89,8 +89,9 @@ def _with_names(node: Any, changes: dict[str, str | None]) -> Any:
             for new, old, value in pairs
             if new is not None and (new == old or new not in supplied)
         ]
-    if hasattr(node, "unset"):
-        members["unset"] = [new for name in node.unset if (new := changes.get(name, name))]
+    for member in ("unset", "from_class"):
+        if names := getattr(node, member, ()):
+            members[member] = [new for name in names if (new := changes.get(name, name))]
     return structs.replace(node, **members)
 
 

@@ -2,19 +2,18 @@
 
 import platform
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._arrays.export import ArrayTable
 from .._errors import FormatError, UnsupportedError, bullets, warn
-from .._format import limits, nodes, paths, traversal
+from .._format import limits, nodes, paths
 from .._format.nodes import Graph, Ref
 from .._format.scalars import is_unicode, spell_float
 from .._version import __version__
-from . import instances, lookup
+from . import instances, lookup, refusals
 from .describe import Describer, Description
-from .names import is_own
-from .registry import CODECS
+from .live_paths import find_live_edge
 
 _PENDING: Any = object()
 _SKIPPED: Any = object()
@@ -36,7 +35,7 @@ def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     if unfindable := [name for name in names if name in encoder.describer.namer.unfindable]:
         warn(
             "these classes cannot be found by name, so loading will need rename={name: class}."
-            f" Define them at the top level of a module to avoid that:{bullets(unfindable)}"
+            f" A class written at the top level of a module needs none:{bullets(unfindable)}"
         )
     return Encoded(graph, names, _versions(names), encoder.table)
 
@@ -60,30 +59,15 @@ def version_of(package: str) -> str | None:
     return version if type(version) is str else None
 
 
-def live_steps(node: nodes.Node) -> list[str]:
-    return paths.distinct(node.steps(paths.key_step))
-
-
-def find_live_edge(
-    tree: Any, steps: Sequence[str], describe: Callable[[Any], Description]
-) -> traversal.Edge | None:
-    def table_of(obj: Any) -> dict[str, tuple[int, Any]]:
-        if type(obj) in _SCALARS or not isinstance(node := describe(obj), nodes.Node):
-            return {}
-        return dict(zip(live_steps(node), enumerate(node.values())))
-
-    return traversal.find_edge(tree, steps, table_of)[0]
-
-
 class _Frame:
-    __slots__ = ("children", "done", "index", "marks", "node", "obj")
+    __slots__ = ("children", "done", "index", "is_retry", "marks", "node", "obj")
 
     def __init__(self, obj: Any, index: int, marks: tuple[int, int]) -> None:
-        self.obj, self.index = obj, index
+        self.obj, self.index, self.is_retry = obj, index, False
         self.marks = marks  # how much had been recorded before its children
 
 
-class _Refusal(NamedTuple):
+class _Objection(NamedTuple):
     obj: Any
     error: UnsupportedError
 
@@ -99,7 +83,9 @@ class Encoder:
         self._skips: dict[int, dict[int, Any]] = {}  # by holder and position, what goes there
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
         self._beyond_help: set[int] = set()
-        self._first_error: UnsupportedError | None = None
+        self._left_out: dict[int, Any] = {}
+        self._refusal: Any = None  # the latest, before any retry with hooks
+        self._refusals: dict[refusals.Refusal, None] = {}
 
     def encode(self, tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Graph:
         for steps in skip:
@@ -110,8 +96,12 @@ class Encoder:
         while len(top.done) < 1:
             try:
                 self._advance(self._stack[-1])
-            except (UnsupportedError, FormatError) as error:
+            except UnsupportedError as error:
                 self._recover(error)
+            except FormatError as error:
+                raise refusals.past_a_limit(error, self._stack[1:]) from None
+        if self._refusals:
+            raise refusals.error(list(self._refusals))
         return Graph(top.done[0], self._nodes)
 
     def _advance(self, frame: Any) -> None:
@@ -168,7 +158,7 @@ class Encoder:
         return _PENDING
 
     def _describe(self, obj: Any) -> Description:
-        if type(obj) is _Refusal:
+        if type(obj) is _Objection:
             raise obj.error
         if self._described and id(obj) in self._described:
             return self._described[id(obj)][1]
@@ -186,7 +176,7 @@ class Encoder:
         layout = self.describer.layouts[type(obj)]
         for position in instances.doubtful_positions(node, layout):
             if problem := instances.objection(node, position, obj, layout):
-                children[position] = _Refusal(obj, UnsupportedError(f"{problem}."))
+                children[position] = _Objection(obj, UnsupportedError(f"{problem}."))
 
     def _describe_once(self, obj: Any) -> Description:
         """Descriptions hold fresh containers, which a skipped path must find again."""
@@ -200,7 +190,9 @@ class Encoder:
     def _mark_skipped(self, tree: Any, steps: tuple[str, ...]) -> None:
         if edge := find_live_edge(tree, steps, self._describe_once):
             holder, position = edge
-            node = self._described[id(holder)][1]
+            node: Any = self._described[id(holder)][1]
+            skipped = node.values()[position]
+            self._left_out[id(skipped)] = skipped
             if isinstance(node, nodes.Codec) or steps[-1] == paths.BASE or "[key#" in steps[-1]:
                 raise UnsupportedError(
                     f"cannot skip {paths.join(steps)}: what holds it could not be built without"
@@ -217,22 +209,28 @@ class Encoder:
             else:
                 self._skips.setdefault(id(holder), {})[position] = _SKIPPED
 
-    def _recover(self, error: Exception) -> None:
-        """Fall back on the hooks of a pytree node whose attributes would not all save."""
-        if self._first_error is None or not any(f.node and _is_retry(f) for f in self._stack):
-            self._first_error = self._located(error)
-        is_limit = isinstance(error, FormatError)
-        while len(self._stack) > 1 and not is_limit:
-            frame = self._stack[-1]
-            if (node := self._by_hooks(frame)) is not None:
-                del self._nodes[frame.index + 1 :]
-                while len(self.seen) > frame.marks[0]:
-                    self.seen.popitem()
-                self.table.truncate(frame.marks[1])
-                self._start(frame, node)
-                return
-            self._beyond_help.add(id(self._stack.pop().obj))
-        raise self._first_error from error.__cause__
+    def _recover(self, error: UnsupportedError) -> None:
+        """Fall back on the hooks of a pytree node, or else note the refusal and go on."""
+        frames = self._stack[1:]
+        failed = self._stack[-1].children[len(self._stack[-1].done)]
+        if not any(frame.is_retry for frame in frames):
+            self._refusal = refusals.locate(error, frames)
+        if id(failed) not in self._left_out:  # or the caller has skipped it under another path
+            for depth, frame in reversed(list(enumerate(frames, 2))):
+                if (node := self._by_hooks(frame)) is not None:
+                    del self._stack[depth:], self._nodes[frame.index + 1 :]
+                    while len(self.seen) > frame.marks[0]:
+                        self.seen.popitem()
+                    self.table.truncate(frame.marks[1])
+                    frame.is_retry = True
+                    self._start(frame, node)
+                    return
+                self._beyond_help.add(id(frame.obj))
+            self._refusals[self._refusal] = None
+            self._left_out[id(failed)] = failed
+            if len(self._refusals) >= refusals.MOST:
+                raise refusals.error(list(self._refusals)) from None
+        self._stack[-1].done.append(self._begin(_SKIPPED))
 
     def _by_hooks(self, frame: Any) -> nodes.Node | None:
         node, obj = frame.node, frame.obj
@@ -246,29 +244,6 @@ class Encoder:
             return self.describer.by_hooks(obj)
         except UnsupportedError:
             return None
-
-    def _located(self, error: Exception) -> UnsupportedError:
-        frames = self._stack[1:]
-        steps = [live_steps(frame.node)[len(frame.done)] for frame in frames]
-        if isinstance(error, FormatError):
-            where = paths.shown(paths.join(steps[:8])) + "..." * (len(steps) > 8)
-            return UnsupportedError(f"cannot save {where}: {error}", error.code)
-        where = paths.join(steps)
-        # What has no data form is often deep inside something that the user would leave out whole.
-        inside = next((i for i, f in enumerate(frames) if _is_opaque(f)), len(frames))
-        whole = paths.join(steps[:inside]) or where
-        remedy = f"\nYou can leave it out with skip=[{whole!r}]." if whole else ""
-        return UnsupportedError(f"cannot save {paths.shown(where)}, {error}{remedy}")
-
-
-def _is_retry(frame: Any) -> bool:
-    return type(frame.node) is nodes.Pytree
-
-
-def _is_opaque(frame: Any) -> bool:
-    node, cls = frame.node, type(frame.obj)
-    is_foreign = type(node) is nodes.Object and not node.children and not is_own(cls.__module__)
-    return type(node) is nodes.Codec or (is_foreign and cls not in CODECS and not node.fields)
 
 
 def _is_constant(obj: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._arrays import jax_internals
 from .._errors import UnsupportedError
 from .._format import nodes, paths
 from . import children
@@ -61,6 +62,9 @@ def _unflatten(cls: type, aux: Any, values: list[Any]) -> Any:
 
 
 def treedef_of(cls: type, aux: Any, inner: list[Any]) -> Any:
+    arity = jax_internals.dataclass_arity(cls)  # JAX would read past the end of either, and crash
+    if arity and (type(aux) is not tuple or arity != (len(inner), len(aux))):
+        raise ValueError(f"{cls.__name__} has {arity[0]} data and {arity[1]} static fields now")
     registry = jax.tree_util.default_registry
     make: Any = jax.tree_util.PyTreeDef.from_node_data_and_children
     return make(registry, (cls, aux), inner)

@@ -16,7 +16,7 @@ from .._format import nodes, paths
 from .._format.scalars import is_unicode
 from . import children, lookup
 from .classes import MUTABLE_BASES, Layout
-from .lookup import MAIN
+from .lookup import ABSENT, MAIN
 from .names import is_own
 
 _FACTORY = vars(collections.defaultdict)["default_factory"]
@@ -39,6 +39,12 @@ def describe(obj: Any, layout: Layout, name: str) -> nodes.Node:
     _check_attributes(obj, attributes, layout)
     declared = layout.defaults
     extras: dict[str, Any] = {}
+    if inherited := [
+        f for f in declared if f not in attributes and layout.class_value(f) is not ABSENT
+    ]:
+        # Saved all the same, or editing the default would change the model.
+        attributes |= {field: layout.class_value(field) for field in inherited}
+        extras["from_class"] = inherited
     fields = [(field, attributes[field]) for field in declared if field in attributes]
     others = [pair for pair in attributes.items() if pair[0] not in declared]
     if len(fields) < len(declared) or layout.slots:
@@ -127,9 +133,20 @@ def fill(obj: Any, node: nodes.Object | nodes.NamedTuple, layout: Layout) -> Non
     for name, value in pairs:
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             raise TypeError("its __signature__ is not a signature")
+    if inherited := getattr(node, "from_class", ()):
+        pairs = [
+            (n, v) for n, v in pairs if not (n in inherited and _is_same(layout.class_value(n), v))
+        ]
     layout.set(obj, pairs)
     if isinstance(node, nodes.Object) and node.base is not UNSET and layout.native in MUTABLE_BASES:
         _fill_base(obj, node, layout)
+
+
+def _is_same(default: Any, stored: Any) -> bool:
+    try:
+        return default is stored or (type(default) is type(stored) and bool(default == stored))
+    except (TypeError, ValueError):  # arrays, which compare element by element
+        return False
 
 
 def _fill_base(obj: Any, node: nodes.Object, layout: Layout) -> None:

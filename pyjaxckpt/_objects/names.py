@@ -28,6 +28,7 @@ class Namer:
         current = lookup.find(name)
         # A cell was run again, or a module reloaded: the class lives on under its name.
         is_redefined = lookup.is_class(current) and lookup.plain_name(current) == name
+        is_redefined = is_redefined and cls not in current.__mro__ and current not in cls.__mro__
         if not (is_redefined and is_own(lookup.home_of(cls))):
             number = 1
             while name in self.unfindable or (current is not ABSENT and number == 1):

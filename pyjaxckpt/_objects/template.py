@@ -12,7 +12,7 @@ from .._format import nodes, paths, traversal
 from .._format.nodes import Graph, Ref
 from .describe import Describer, Description
 from .edits import Given
-from .encode import find_live_edge, live_steps
+from .live_paths import find_live_edge, live_steps
 from .lookup import ABSENT
 
 SCALARS = (bool, int, float, complex, str, bytes)

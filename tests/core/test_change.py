@@ -53,7 +53,11 @@ def test_every_difference_is_listed_with_versions_and_remedies(define, data):
         ckpt.loads(data)
     for words in ("'a' was removed (at net)", "'b' was removed", "'c' is new", "'d' is new"):
         assert words in str(caught.value)
-    assert f"jax {jax.__version__} then, {jax.__version__} now" in str(caught.value)
+    with pytest.MonkeyPatch.context() as patch:
+        then = jax.__version__
+        patch.setattr(jax, "__version__", "99")
+        with pytest.raises(ckpt.MismatchError, match=f"jax {then} then, 99 now"):
+            ckpt.loads(data)
     rename = {("nets:Net", "a"): "c", ("nets:Net", "b"): None}
     assert ckpt.loads(data, rename=rename, replace={"net.d": 9})["net"] == new(1, 9)
     assert ckpt.loads(data, select="w").tolist() == [1, 1]
@@ -74,6 +78,21 @@ def test_replace_reports_a_path_that_matches_nothing(data):
     for path in ("net.typo", "nothing", "net.a.deeper"):
         with pytest.raises(ckpt.MismatchError, match="matches nothing"):
             ckpt.loads(data, replace={path: 0})
+
+
+def test_a_missing_function_is_reported_at_its_own_path(modules):
+    data = ckpt.dumps({"m": {"act": modules.write("acts", "def act(): pass").act}})
+    modules.write("acts", "")
+    with pytest.raises(ckpt.MismatchError, match=r"acts:act: .*\(at m\.act\)"):
+        ckpt.loads(data, trust=["acts"])
+
+
+def test_editing_a_default_does_not_change_a_saved_object(modules):
+    text = HEADS["dataclass"].format("Net") + "\n    scale: float = {}\n    def __init__(s): pass"
+    data = ckpt.dumps(modules.write("defaults", text.format(1.0)).Net())
+    assert vars(ckpt.loads(data)) == {}
+    modules.write("defaults", text.format(2.0))
+    assert ckpt.loads(data).scale == 1.0
 
 
 def make_local():

@@ -153,6 +153,32 @@ def test_jit_keeps_its_function_and_options():
         jitted(2.0, [2])
 
 
+def cube(x: "float") -> float:
+    return x**3
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        return 2 * function(x)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("function", [cube, jax.nn.gelu, jnp.tanh, jax.nn.relu, lambda x: x * x])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        *(doubled, jax.grad, jax.value_and_grad, jax.jacfwd, jax.jacrev, jax.checkpoint),
+        lambda f: jax.jit(jax.grad(f)),
+        lambda f: (lambda g: lambda x: g(x * X[0]))(jax.vmap(f)),
+    ],
+)
+def test_a_wrapper_is_not_taken_for_the_function_whose_name_it_borrows(wrap, function):
+    wrapped = wrap(function)
+    assert_same_result(trip(wrapped, trust=[__name__])(3.0), wrapped(3.0))
+
+
 def test_itemgetter():
     assert trip(operator.itemgetter(2, 0))("abc") == ("c", "a")
 

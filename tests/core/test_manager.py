@@ -272,3 +272,10 @@ def test_bad_steps_and_metrics(tmp_path, step, metrics, error, message):
     with pytest.raises(error, match=message):
         ckpt.Manager(tmp_path, keep_best=1, metric="loss").save(step, 1, metrics=metrics)
     assert not os.listdir(tmp_path)
+
+
+def test_starting_again_in_an_old_run_warns(tmp_path):
+    with ckpt.Manager(tmp_path) as manager:
+        manager.save(200, 0)
+    with ckpt.Manager(tmp_path) as manager, pytest.warns(ckpt.CheckpointWarning, match="step 200"):
+        manager.save(10, 0)

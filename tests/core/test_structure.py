@@ -215,6 +215,15 @@ def test_refusals_give_the_path_and_skip_works(make, words):
     assert ckpt.loads(data) == {"state": Point(1, {"a/b": [None]})}
 
 
+def test_one_error_gives_all_that_must_be_skipped():
+    lock = threading.Lock()
+    tree = {"a": [lock], "same": Link(lock), "b": functools.partial(len, threading.Lock()), "c": 1}
+    with pytest.raises(ckpt.UnsupportedError, match=r"(?s)a\.0,.*b\.args\.0,.*skip=\['a.0', 'b'\]"):
+        ckpt.dumps(tree)
+    got = ckpt.loads(ckpt.dumps(tree, skip=["a.0", "b"]))
+    assert (got["a"], got["same"].peer, got["b"], got["c"]) == ([None], None, None, 1)
+
+
 def test_a_tracer_is_refused():
     with pytest.raises(ckpt.UnsupportedError, match="cannot save w, a tracer"):
         jax.jit(lambda w: ckpt.dumps({"w": w}))(1.0)

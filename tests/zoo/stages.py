@@ -16,7 +16,7 @@ from zoo import CASES
 
 import pyjaxckpt as ckpt
 
-JAXPR_CASE, JAXPR_PATH = "optx_least_squares", "state.f_info.jac"
+JAXPR_CASE, JAXPR_PATH = "optx_least_squares", "state.f_info.jac.fn.jaxpr"
 # These hold functions or markers in static data, which compare by identity.
 INCOMPARABLE = {
     *("eqx_stateful_raw", "linen_train_state", "nnx_cycle", "nnx_optimizer", JAXPR_CASE),

@@ -56,5 +56,5 @@ def test_comes_back(outcome, origin, name):
 
 
 def test_a_jaxpr_is_refused_with_its_path():
-    with pytest.raises(ckpt.UnsupportedError, match=rf"{JAXPR_PATH}\.fn\.jaxpr, a jaxpr.*\n.*skip"):
+    with pytest.raises(ckpt.UnsupportedError, match=rf"{JAXPR_PATH}, a jaxpr.*\n.*skip"):
         ckpt.dumps(CASES[JAXPR_CASE].build())

@@ -60,6 +60,8 @@ export function measure(nodes, values, starts) {
   let hashed = 0;
   for (const node of nodes) for (const key of keysOf(node)) if (key?.node !== undefined) hashed += sizes[key.node];
   must(hashed <= 2 ** 22, "Z9", "the keys are too large in all");
+  const copied = sum(nodes.map(({ codec }, index) => (codec === "treedef" ? sizes[index] : 0)));
+  must(copied <= 2 ** 25, "Z14", "tree definitions copy too much");
   return sum(entered);
 }
 

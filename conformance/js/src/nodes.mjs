@@ -33,6 +33,7 @@ const MEMBERS = {
     "unset?": strings,
     "base?": value,
     "aliased?": t.boolean,
+    "from_class?": strings,
     "children?": t.list(ROUTE),
     "keys?": named(t.either(t.string, t.integer)),
     "through?": t.text,

@@ -81,10 +81,20 @@ def _attributes(function: types.FunctionType, site: Site) -> list[tuple[str, Any
     code = function.__code__
     usual = (code.co_name, code.co_qualname, function.__globals__.get("__name__"))
     labels = [(n, v) for n, was in zip(_LABELS, usual) if (v := getattr(function, n)) != was]
-    for name in function.__dict__:
+    if lookup.package_of(site.module) == "jax":
+        return labels  # its wrappers copy the private attributes of whatever lies innermost
+    # What `functools.wraps` copied can be anything, and `fill` copies it again.
+    copied = lookup.own_dict(function.__dict__.get("__wrapped__"))
+    attributes = {
+        name: value
+        for name, value in function.__dict__.items()
+        if name not in (*_LABELS, "__annotations__")
+        and copied.get(name, lookup.ABSENT) is not value
+    }
+    for name in attributes:
         if type(name) is not str or not _may_set(name):
             raise UnsupportedError(f"the function {site.qualname}, with the attribute {name!r}.")
-    return labels + list(function.__dict__.items())
+    return labels + list(attributes.items())
 
 
 def _may_set(name: str) -> bool:
@@ -149,3 +159,5 @@ def fill(function: types.FunctionType, node: nodes.Closure, site: Site) -> None:
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             raise TypeError("its __signature__ is not a signature")
         setattr(function, name, value)
+    if not lookup.is_class(wrapped := function.__dict__.get("__wrapped__")):
+        function.__dict__ = {**lookup.own_dict(wrapped), **function.__dict__}

@@ -1,6 +1,5 @@
 """Choose the form in which a Python function is stored."""
 
-import inspect
 import types
 from typing import Any
 
@@ -50,14 +49,15 @@ def _redefined(function: Any) -> str | None:
     current = lookup.find(name)
     if type(current) is not types.FunctionType or lookup.plain_name(current) != name:
         return None
-    prints = {_print(inspect.unwrap(twin)) for twin in (function, current)}
-    defaults = [ascii(source.defaults_of(inspect.unwrap(twin))) for twin in (function, current)]
-    return name if len(prints) == 1 and "" not in prints and defaults[0] == defaults[1] else None
+    twins = function, current
+    prints = {(_print(twin), ascii(source.defaults_of(twin))) for twin in twins}
+    return name if len(prints) == 1 and _print(function) else None
 
 
-def _print(function: Any) -> str:
-    if type(function) is not types.FunctionType or set(function.__code__.co_freevars) - {
-        "__class__"
-    }:
+def _print(function: types.FunctionType) -> str:
+    """Empty unless the syntax is all there is to it. A wrapper only borrows its name."""
+    code = function.__code__
+    is_whole = not function.__dict__ and set(code.co_freevars) <= {"__class__"}
+    if not is_whole or code.co_qualname != function.__qualname__:
         return ""
-    return source.fingerprint(function.__code__, function.__globals__)
+    return source.fingerprint(code, function.__globals__)

@@ -27,6 +27,11 @@ LIBRARY = Library(
     listed=names(
         {
             "jax": "Array ShapeDtypeStruct checkpoint grad jacfwd jacrev jvp value_and_grad vmap",
+            "jax._src.ad_checkpoint": "checkpoint.<locals>.fun_remat",
+            "jax._src.api": """grad.<locals>.grad_f grad.<locals>.grad_f_aux jacfwd.<locals>.jacfun
+                jacrev.<locals>.jacfun value_and_grad.<locals>.value_and_grad_f
+                vmap.<locals>.vmap_f _vmap.<locals>.vmap_f""",
+            "jax._src.traceback_util": "api_boundary.<locals>.reraise_with_filtered_traceback",
             "jax.sharding": "AxisType",
             "jax.tree_util": "Partial tree_leaves tree_map",
         }
