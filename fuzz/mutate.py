@@ -147,6 +147,15 @@ class Mutator:
         elif roll < 0.82:
             new = {"node": len(nodes)}
             nodes.append({"kind": rng.choice(["list", "tuple", "set"]), "items": [holder[key]]})
+        elif roll < 0.88:  # any class, in a form that it was not saved in
+            new, cls = {"node": len(nodes)}, json.loads(rng.choice(self._by_member["class"]))
+            items = [[number, holder[key]] for number in range(rng.randrange(3))]
+            forms = [
+                {"kind": "pytree", "items": items, "aux": {"node": rng.randrange(len(nodes))}},
+                {"kind": "object", "base": holder[key]},
+                {"kind": "custom", "version": 1, "state": holder[key]},
+            ]
+            nodes.append({**rng.choice(forms), "class": cls})
         else:
             new = _graft(manifest, rng.choice(self._donors), rng)
         holder[key] = new
@@ -193,7 +202,7 @@ def make_consistent(manifest):
 def _change_block(body, manifest, rng):
     shard = rng.choice(rng.choice(manifest["arrays"])["shards"])
     block, start = shard["blocks"][0], shard["offset"]
-    size = block.get("stored", block["size"])
+    size = min(block.get("stored", block["size"]), len(body))  # an earlier edit may have raised it
     stored = scramble(body[start : start + size], rng)[:size].ljust(size, b"\0")
     block["xxh3"] = xxhash.xxh3_64_hexdigest(stored)
     return seal(body[:start] + stored + body[start + size :], manifest)
