@@ -1,6 +1,8 @@
 """Resident memory, with each figure from a process of its own. Linux only."""
 
+import ctypes
 import json
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -17,7 +19,13 @@ def _status(field: str) -> int:
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
 
 
+def _trim_heap() -> None:
+    """As in a new process, there is then no freed memory to reuse."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak_growth(action: Callable[..., Any], *arguments: Any) -> int:
+    _trim_heap()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status("VmRSS")
     action(*arguments)
@@ -41,6 +49,11 @@ def _in_this_process(name: str, folder: Path) -> dict[str, float]:
         "save": peak_growth(contender.save, path, tree) / size,
         "load": peak_growth(contender.load, path, like) / size,
     }
+    seconds = []
+    for _ in range(5):
+        _trim_heap()
+        seconds.append(timing.timed(contender.load, path, like)[0])
+    result["seconds to load into fresh memory"] = statistics.median(seconds)
     if name == OURS:
         tree = workloads.random_arrays(16, 4 * MIB) | {"small": workloads.random_arrays(500, 256)}
         resident = []

@@ -1,5 +1,6 @@
 """Live arrays on their way into a file."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from .._format.writer import Blob
 from . import jax_internals, shardings
 
 TRANSFER_BYTES = 1 << 30  # how much may be on its way from accelerators at once
+_EXPORTED = frozenset({"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"})
 _ON_HOST = (np.ndarray, np.generic)
 
 
@@ -96,7 +98,7 @@ class ArrayTable:
         """Point each entry at its sharding in the returned list."""
         records: dict[Sharding, int] = {}
         numbers: dict[Any, int] = {None: -1}
-        for entry, sharding in zip(self.entries, self._shardings):
+        for entry, sharding in zip(self.entries, self._shardings) if any(self._shardings) else ():
             if sharding not in numbers:
                 record = shardings.to_record(sharding)
                 if record is None:
@@ -230,5 +232,13 @@ def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
-    ready = to_host(pieces) if has_accelerator() else pieces
-    return (Blob(piece.array, (np.asarray(piece.values),), piece.box) for piece in ready)
+    for piece in to_host(pieces) if has_accelerator() else pieces:
+        array, values = piece.array, piece.values
+        # Copying a few bytes out of JAX is quicker than making an array that views them.
+        if array.dtype in _EXPORTED and array.kind == "jax" and math.prod(array.shape) <= 512:
+            try:
+                yield Blob(array, (b"".join((values,)),), piece.box)
+                continue
+            except (BufferError, TypeError):  # it is not in C order
+                pass
+        yield Blob(array, (np.asarray(values),), piece.box)

@@ -1,7 +1,10 @@
 """Host memory for arrays that are about to be read."""
 
+import ctypes
+import functools
 import mmap
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -17,8 +20,9 @@ _ARENA_BYTES = 256 << 20
 class Allocator:
     """Hands out buffers that JAX can adopt, each freed when its own last user is gone.
 
-    Faulting in fresh 4 KiB pages is most of the cost of a load. Where the system has huge pages,
-    arrays are packed into them, and each returns its own range when it dies.
+    Faulting in fresh 4 KiB pages is most of the cost of a load. So memory that the heap already
+    has comes first. Failing that, where the system has huge pages, arrays are packed into them, and
+    each returns its own range when it dies.
     """
 
     def __init__(self, expected_bytes: int) -> None:
@@ -30,12 +34,13 @@ class Allocator:
         self._expected -= size
         if size < _COPIED_BYTES:
             return np.empty(size, np.uint8)
-        is_worth_a_page = self._arena is not None or size + self._expected >= 2 * _HUGE_PAGE
-        if size >= _PAGED_BYTES and is_worth_a_page and hasattr(mmap, "MADV_HUGEPAGE"):
-            return self._take_pages(size)
         spacious = np.empty(size + ALIGNMENT, np.uint8)
-        start = -spacious.ctypes.data % ALIGNMENT
-        return spacious[start : start + size]
+        address = spacious.ctypes.data
+        is_worth_a_page = self._arena is not None or size + self._expected >= 2 * _HUGE_PAGE
+        may_page = size >= _PAGED_BYTES and is_worth_a_page and hasattr(mmap, "MADV_HUGEPAGE")
+        if may_page and not _is_resident(address + size // 2):
+            return self._take_pages(size)
+        return spacious[-address % ALIGNMENT :][:size]
 
     def _take_pages(self, size: int) -> np.ndarray:
         length = size + -size % mmap.PAGESIZE
@@ -51,6 +56,16 @@ class Allocator:
         release.atexit = False  # the array may still be in use then
         self._next += length
         return buffer
+
+
+@functools.cache
+def _mincore() -> Callable[..., int]:
+    return ctypes.CDLL(None).mincore
+
+
+def _is_resident(address: int) -> bool:
+    page, flags = ctypes.c_void_p(address - address % mmap.PAGESIZE), ctypes.c_ubyte()
+    return _mincore()(page, ctypes.c_size_t(1), ctypes.byref(flags)) == 0 and bool(flags.value & 1)
 
 
 def _release(arena: mmap.mmap, start: int, length: int) -> None:

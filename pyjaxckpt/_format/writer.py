@@ -29,7 +29,7 @@ class Blob(msgspec.Struct, gc=False):
     """The values of one shard, as runs that follow each other in C order."""
 
     array: Array
-    runs: Iterable[np.ndarray]
+    runs: Iterable[np.ndarray | bytes]  # bytes must fit in one block
     box: Box | UnsetType = UNSET
 
 
@@ -40,8 +40,9 @@ def draft(contents: Contents, arrays: list[Array], graph: Graph) -> Manifest:
     """
     try:
         graph_rules.check(graph, contents.names, len(arrays))
-        for index, path in traversal.array_paths(graph, graph.root).items():
-            arrays[index].path = path
+        for ref, path in traversal.first_visits(graph, graph.root):
+            if ref.array >= 0:
+                arrays[ref.array].path = path
         layout.check_contents(contents, arrays)
         encoded = msgspec.Raw(msgspec.json.encode(graph))
         _check_manifest_size(len(encoded))
@@ -182,9 +183,7 @@ def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
     batch = _Batch()
     for blob in blobs:
         for run in blob.runs:
-            size = run.nbytes
-            is_small = 0 < size < _SMALL_BYTES and run.dtype.isnative
-            for data, length in ((run.tobytes(), size),) if is_small else _blocks(run):
+            for data, length in ((run, len(run)),) if isinstance(run, bytes) else _blocks(run):
                 batch.blobs.append(blob)
                 batch.plain.append(data)
                 batch.size += length
@@ -197,8 +196,8 @@ def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
 
 def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:
     size = run.nbytes
-    if not size:
-        return []
+    if not size or (size < _SMALL_BYTES and run.dtype.isnative):
+        return [(run.tobytes(), size)] if size else []
     if run.flags.c_contiguous and run.dtype.isnative:
         data, starts = boxes.as_bytes(run), range(0, size, BLOCK_BYTES)
         return [(data[i : i + BLOCK_BYTES], min(BLOCK_BYTES, size - i)) for i in starts]

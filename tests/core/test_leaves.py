@@ -104,6 +104,15 @@ def test_the_fast_private_route_into_jax_exists():
     assert jax_internals._batched_device_put is not None
 
 
+def test_a_jax_array_in_column_major_order():
+    from jax.experimental.layout import Format, Layout
+
+    array = jnp.arange(6.0).reshape(2, 3)
+    columns = jax.device_put(array, Format(Layout((1, 0)), array.sharding))
+    assert columns.format.layout.major_to_minor == (1, 0)
+    assert_same(trip(columns), array)
+
+
 def test_commitment_is_kept():
     loose, fixed = trip([jnp.ones(2), jax.device_put(jnp.ones(2), jax.devices()[0])])
     assert (loose.committed, fixed.committed) == (False, True)

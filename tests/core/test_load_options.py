@@ -164,7 +164,9 @@ def test_the_accelerator_path_keeps_within_its_budget(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="arrays share pages only on Linux")
-def test_one_live_array_does_not_pin_its_neighbours():
+def test_one_live_array_does_not_pin_its_neighbours(monkeypatch):
+    monkeypatch.setattr("pyjaxckpt._format.buffers._is_resident", lambda address: False)
+
     def resident():
         with open("/proc/self/statm") as file:
             return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
