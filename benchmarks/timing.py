@@ -35,6 +35,7 @@ def remove(path: Path) -> None:
 
 
 def evict(path: Path) -> None:
+    gc.collect()  # JAX lets go of a mapped file only now, and mapped pages cannot be evicted
     for file in files(path):
         with file.open("rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -90,3 +90,11 @@ def test_load_into_library_models(tmp_path):
     ckpt.save(tmp_path / "f", make(1))
     for like in (make(2), eqx.filter_eval_shape(make, 2)):
         assert outputs(*ckpt.load_into(tmp_path / "f", like)) == outputs(*make(1))
+
+
+def test_a_jit_wrapper_around_a_cycle_is_refused_and_not_flattened_for_ever():
+    wrapper, loop = eqx.filter_jit(jnp.sin), []
+    loop += [loop, loop]
+    vars(wrapper).update(_dynamic_fun=(loop,), _static_fun=((None,), wrapper._static_fun[1]))
+    with pytest.raises(ckpt.MismatchError, match="not flat"):
+        trip(wrapper)
