@@ -85,7 +85,9 @@ def every_stock_equinox_layer():
         ),
     ]
     loaded = yield layers
-    assert eqx.tree_equal(loaded, layers)
+    assert eqx.tree_equal(loaded[:-1], layers[:-1])
+    # WeightNorm holds a function made for each instance, so two fresh ones differ too.
+    assert eqx.tree_equal(*(eqx.filter(x[-1], eqx.is_array) for x in (loaded, layers)))
     yield loaded[-1](X)
 
 
