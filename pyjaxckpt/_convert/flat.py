@@ -11,6 +11,7 @@ from msgspec import UNSET, structs
 from .._errors import UnsupportedError
 from .._format import dtypes, nodes, paths, traversal
 from .._format.nodes import Graph, Ref
+from .._format.ordering import with_all_holders
 from .bundle import Bundle, Loss, Tensor, refuse
 
 _ROOT_NAME = "array"
@@ -116,10 +117,4 @@ def _with_arrays(graph: Graph, refs: Collection[Ref]) -> set[Any]:
     for ref in refs:
         for value in graph.nodes[ref.node].values() if ref.node >= 0 else ():
             holders[value].append(ref)
-    waiting = [ref for ref in refs if ref.array >= 0]
-    reached = set(waiting)
-    while waiting:
-        fresh = set(holders[waiting.pop()]) - reached
-        reached |= fresh
-        waiting += fresh
-    return reached
+    return with_all_holders((ref for ref in refs if ref.array >= 0), holders.__getitem__)

@@ -1,16 +1,30 @@
 """SPEC.md, "Sharing and cycles": the order in which nodes can be built."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from .._errors import FormatError
 from . import leaf_codecs, nodes
 from .nodes import Graph, Node, Ref
+
+T = TypeVar("T")
 
 _MUTABLE_CONTAINERS = (nodes.List, nodes.Set, *nodes.MAPPINGS)
 
 
 def targets(values: Iterable[object]) -> list[int]:
     return [value.node for value in values if type(value) is Ref and value.node >= 0]
+
+
+def with_all_holders(starts: Iterable[T], holders_of: Callable[[T], Iterable[T]]) -> set[T]:
+    """`starts`, and everything that leads to one of them."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        fresh = set(holders_of(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def is_mutable(graph: Graph, node: Node) -> bool:

@@ -29,8 +29,8 @@ def resolve(
     site_names: Iterable[str],
     policy: Policy,
     renames: Renames,
-    graph: Graph | None = None,
-    order: Iterable[int] = (),
+    graph: Graph,
+    order: Iterable[int],
 ) -> Resolved:
     """`order` lists the nodes of `graph` that will be built."""
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
@@ -53,10 +53,9 @@ def resolve(
             resolver.result.missing[name] = failures[target.name]
         elif target.holder is not ABSENT or target.name not in refused:
             refused.update(resolver.look_up(name, target, is_site))
-    if graph is not None:
-        spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
-        exposed = _Hooks(graph, resolver.result.objects, policy, spellings).exposed(order)
-        refused.update(spellings[name] for name in exposed)
+    spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
+    exposed = _Hooks(graph, resolver.result.objects, policy, spellings).exposed(order)
+    refused.update(spellings[name] for name in exposed)
     if refused:
         raise _untrusted(sorted(refused))
     return resolver.result

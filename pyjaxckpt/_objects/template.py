@@ -10,6 +10,7 @@ from msgspec import UNSET
 from .._errors import MismatchError, UnsupportedError
 from .._format import nodes, paths, traversal
 from .._format.nodes import Graph, Ref
+from .._format.ordering import with_all_holders
 from .describe import Describer, Description
 from .edits import Given
 from .live_paths import find_live_edge, live_steps
@@ -101,11 +102,7 @@ class Pairing:
         root = Given(like) if (0, 0) in self._kept else self._value(like, start, prefix, True, -1)
         for task in self._tasks:
             self._expand(task)
-        changed = set(self._changed)
-        for index in self._changed:
-            fresh = set(self._holders[index]) - changed if index >= 0 else set()
-            changed |= fresh
-            self._changed += fresh
+        changed = with_all_holders(self._changed, lambda i: self._holders[i] if i >= 0 else ())
 
         def keep(value: Any) -> Any:
             is_same = type(value) is Ref and value.node not in changed

@@ -9,6 +9,7 @@ from .._errors import one_line
 from .._format import nodes, paths, traversal
 from .._format.manifest import ArrayHeader, Sharding
 from .._format.nodes import Graph, Node, Ref
+from .._format.ordering import with_all_holders
 from . import labels
 
 Role = Literal["array", "container", "function", "object", "value", "more"]
@@ -96,12 +97,7 @@ def _nodes_with_arrays(graph: Graph) -> set[int]:
                 holders[value.node].append(index)
             elif type(value) is Ref and value.array >= 0:
                 found.add(index)
-    pending = list(found)
-    while pending:
-        fresh = set(holders[pending.pop()]) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return with_all_holders(found, holders.__getitem__)
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
