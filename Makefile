@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 1200
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: demo test test-core test-node test-browser lint bench fuzz
+.PHONY: demo test test-core test-node test-browser test-gpu lint bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ test-node: $(VENV)/.has-test
 
 test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 	$(PYTEST) -m browser
+
+test-gpu: $(VENV)/.has-test-core
+	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m '' tests/core tests/gpu
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

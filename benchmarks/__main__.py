@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 
-from . import memory, report, scaling, timing, workloads
+from . import accelerator, memory, report, scaling, timing, workloads
 from .contenders import COMPRESSED, MAKERS, MAPPED
 
-PARTS = ("speed", "memory", "scaling", "background")
+ON_CPU = ("speed", "memory", "scaling", "background")
+ON_ACCELERATOR = ("accelerator", "background")
 
 
 def run(part: str, folder: Path, rounds: int) -> Any:
@@ -23,6 +24,8 @@ def run(part: str, folder: Path, rounds: int) -> Any:
         return {name: scaling.measure(name, folder, min(rounds, 3)) for name in scaling.CASES}
     if part == "background":
         return scaling.background(folder, rounds)
+    if part == "accelerator":
+        return {case: accelerator.measure(case, folder, rounds) for case in accelerator.CASES}
     results = {}
     for work, make in workloads.WORKLOADS.items():
         names = [COMPRESSED, "Orbax"] if work == workloads.GPT2 else list(MAKERS)
@@ -31,16 +34,19 @@ def run(part: str, folder: Path, rounds: int) -> Any:
 
 
 def main() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # child processes share a GPU
+    parts = ON_CPU if jax.default_backend() == "cpu" else ON_ACCELERATOR
     parser = argparse.ArgumentParser(description="Measure pyjaxckpt beside its peers.")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build"), help="on the disk to measure")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.folder.absolute()) as scratch:
         results = {part: run(part, Path(scratch), arguments.rounds) for part in arguments.only}
+    device = jax.devices()[0].device_kind
     print(
-        f"Python {platform.python_version()}, jax {jax.__version__} on {jax.default_backend()},"
+        f"Python {platform.python_version()}, jax {jax.__version__} on {device},"
         f" {os.cpu_count()} cores, {platform.system()}. Median seconds of {arguments.rounds}.\n"
     )
     print(report.markdown(results))

@@ -24,10 +24,14 @@ def _trim_heap() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def peak_growth(action: Callable[..., Any], *arguments: Any) -> int:
+def resident() -> int:
     _trim_heap()
+    return _status("VmRSS")
+
+
+def peak_growth(action: Callable[..., Any], *arguments: Any) -> int:
+    before = resident()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _status("VmRSS")
     action(*arguments)
     return _status("VmHWM") - before
 
@@ -56,12 +60,12 @@ def _in_this_process(name: str, folder: Path) -> dict[str, float]:
     result["seconds to load into fresh memory"] = statistics.median(seconds)
     if name == OURS:
         tree = workloads.random_arrays(16, 4 * MIB) | {"small": workloads.random_arrays(500, 256)}
-        resident = []
+        sizes = []
         for _ in range(55):
             contender.save(path, tree)
             contender.load(path, None)
-            resident.append(_status("VmRSS"))
-        result["growth over 50 rounds, MiB"] = (resident[-1] - resident[4]) / MIB
+            sizes.append(_status("VmRSS"))
+        result["growth over 50 rounds, MiB"] = (sizes[-1] - sizes[4]) / MIB
     timing.remove(path)
     return result
 

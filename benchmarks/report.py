@@ -60,7 +60,8 @@ def markdown(results: dict[str, Any]) -> str:
     tables = [
         _table(["Ratio, to the fastest peer unless stated", "Measured", "Limit", "Aim", ""], rows)
     ]
-    tables += [_by_rows(work, records) for work, records in results.get("speed", {}).items()]
+    for part in ("speed", "accelerator"):
+        tables += [_by_rows(work, records) for work, records in results.get(part, {}).items()]
     if "memory" in results:
         tables.append(_by_rows("Peak memory, to a payload of 512 MiB", results["memory"]))
     if "scaling" in results:

@@ -61,7 +61,7 @@ def race(
             contender, record = contenders[name], samples[name]
             if sum(record["save"][:1] + record["load"][:1]) > SLOW_SECONDS:
                 continue
-            record["save"].append(timed(contender.save, path, tree)[0])
+            record["save"].append(timed(contender.save, path, workloads.unfetched(tree))[0])
             record["size"].append(
                 sum(f.stat().st_size for f in files(path)) / workloads.payload(tree)
             )

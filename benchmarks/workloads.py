@@ -33,6 +33,13 @@ def small_modules(count: int) -> list[Any]:
     return [jax.tree.map(lambda x: jax.device_put(np.array(x)), layer) for _ in range(count)]
 
 
+def unfetched(tree: Any) -> Any:
+    """An accelerator's array keeps its host copy, which would spare the next save its transfer."""
+    if jax.default_backend() == "cpu":
+        return tree
+    return jax.block_until_ready(jax.tree.map(lambda x: x.copy(), tree))
+
+
 def payload(tree: Any) -> int:
     return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
 

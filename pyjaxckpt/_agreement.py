@@ -1,14 +1,14 @@
 """Whether the processes of a collective save hold the same tree, and where not."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 import xxhash
 from msgspec import UNSET
 
-from ._arrays import export
+from ._arrays import transfers
 from ._arrays.export import ArrayTable, Piece
 from ._format import boxes, layout, paths, traversal, writer
 from ._format.manifest import Array, Box, Manifest
@@ -31,11 +31,11 @@ def local_pieces(table: ArrayTable) -> list[Piece]:
     return pieces
 
 
-def describe_arrays(manifest: Manifest, local: Iterable[Piece]) -> list[str]:
+def describe_arrays(manifest: Manifest, local: Sequence[Piece]) -> list[str]:
     """For each array, all that must be the same on every process."""
     digests, held, filled = {}, [], 0
-    for piece in export.to_host(local):
-        array, box, values = piece.array, piece.box, piece.values
+    for piece, values in zip(local, transfers.to_host(piece.values for piece in local)):
+        array, box = piece.array, piece.box
         held.append((layout.whole(array) if box is UNSET else box, values))
         if (filled := filled + values.nbytes) == array.nbytes:
             digests[array.path] = f"contents {_digest(array, held)}"

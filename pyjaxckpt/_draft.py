@@ -9,6 +9,7 @@ import numpy as np
 import zstandard
 from msgspec import UNSET, UnsetType
 
+from ._arrays import transfers
 from ._arrays.export import ArrayTable
 from ._collector import no_collection
 from ._errors import FormatError, UnsupportedError
@@ -30,8 +31,8 @@ def draft(
     skip: Iterable[paths.TreePath],
     step: Step | UnsetType = UNSET,
 ) -> Draft:
-    level, copied = _level(compress), _copy_metadata(metadata)
-    with no_collection():
+    with no_collection(), transfers.deliberate():
+        level, copied = _level(compress), _copy_metadata(metadata)
         graph, names, libraries, table = encode(tree, paths.parse_all(skip, "skip"))
         contents = Contents(
             libraries=libraries,

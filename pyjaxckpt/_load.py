@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ._arrays import transfers
 from ._arrays.restore import ArraysAs, Options, Restorer, ShardingRule
 from ._collector import no_collection
 from ._format import checkpoint, paths, traversal
@@ -70,7 +71,7 @@ def load(
         renames.rename_fields(graph)
         return decode(opened, start, paths.join(steps), policy, renames, Restorer(opened, options))
 
-    with no_collection():
+    with no_collection(), transfers.deliberate():
         return checkpoint.read(locate(path, storage_options), read)
 
 

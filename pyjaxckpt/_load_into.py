@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding
 
-from ._arrays import jax_internals, restore
+from ._arrays import jax_internals, restore, transfers
 from ._arrays.restore import Options, Restorer, Target
 from ._collector import no_collection
 from ._errors import MismatchError, bullets
@@ -83,7 +83,7 @@ def load_into(
         builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, policy.trusts_class)
         return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
 
-    with no_collection():
+    with no_collection(), transfers.deliberate():
         return checkpoint.read(locate(path, storage_options), read)
 
 

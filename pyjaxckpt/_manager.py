@@ -13,6 +13,7 @@ import jax
 from msgspec import UNSET
 
 from . import _directory, _queue, _save, _steps
+from ._arrays import transfers
 from ._draft import draft
 from ._errors import CheckpointError, FormatError, StepExistsError, StepNotFoundError, warn
 from ._format import checkpoint, limits, scalars
@@ -218,7 +219,8 @@ class Manager:
                 raise TypeError(f"the name of a metric is a string, not {name!r}")
             if not isinstance(value, SupportsFloat) or getattr(value, "shape", ()) != ():
                 raise TypeError(f"the metric {name!r} must be one number, not {value!r:.80}")
-            spelt[str(name)] = scalars.spell_float(float(value))
+            with transfers.deliberate():
+                spelt[str(name)] = scalars.spell_float(float(value))
         if self._retention.keep_best and spelt and self._retention.metric not in spelt:
             raise ValueError(
                 f"keep_best ranks steps by {self._retention.metric!r}, and these metrics are"

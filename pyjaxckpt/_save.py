@@ -11,7 +11,7 @@ import jax
 from msgspec import UNSET
 
 from . import _agreement, _collective, _directory, _queue
-from ._arrays import export
+from ._arrays import export, transfers
 from ._collector import collection_while, no_collection
 from ._draft import Draft, draft
 from ._format import writer
@@ -64,6 +64,11 @@ def _finish(place: Place, drafted: Draft, peers: Peers | None, progress: Progres
     with collection_while(size, may_wait=peers is not None or not place.opens_snapshots):
         with sharing_failure(peers):
             _queue.wait_for(place)
+        _write_now(place, drafted, peers, progress)
+
+
+def _write_now(place: Place, drafted: Draft, peers: Peers | None, progress: Progress) -> None:
+    with transfers.deliberate():
         plan(place, drafted, peers, progress, in_background=False)()
 
 
@@ -77,8 +82,7 @@ def dumps(
 ) -> bytes:
     """The bytes that `save` would write to a file."""
     stream = io.BytesIO()
-    drafted = draft(tree, metadata, compress, skip)
-    plan(locate(stream), drafted, None, progress, in_background=False)()
+    _write_now(locate(stream), draft(tree, metadata, compress, skip), None, progress)
     return stream.getvalue()
 
 
@@ -135,7 +139,8 @@ def plan(
         pieces = table.pieces(peers is not None)
         local = _agreement.local_pieces(table) if peers and peers.index else []
         if in_background:
-            pieces, local = export.snapshot(pieces), export.snapshot(local)
+            with transfers.deliberate():
+                pieces, local = export.snapshot(pieces), export.snapshot(local)
     if peers is None:
         return partial(_write_alone, place, manifest, pieces, level, progress, then)
     if peers.index == 0:  # it writes all the local arrays, so it has them already

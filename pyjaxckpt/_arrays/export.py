@@ -1,8 +1,8 @@
 """Live arrays on their way into a file."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import jax
@@ -14,9 +14,8 @@ from .._errors import UnsupportedError, warn
 from .._format import boxes, dtypes
 from .._format.manifest import Array, Box, Sharding
 from .._format.writer import Blob
-from . import jax_internals, shardings
+from . import jax_internals, shardings, slabs, transfers
 
-TRANSFER_BYTES = 1 << 30  # how much may be on its way from accelerators at once
 _EXPORTED = frozenset({"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"})
 _ON_HOST = (np.ndarray, np.generic)
 
@@ -183,56 +182,21 @@ def _key_entry(keys: Any) -> tuple[Array, Any]:
     return entry, data
 
 
-def has_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
-def to_host(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """Transfers from accelerators run ahead of the consumer, within TRANSFER_BYTES."""
-    if not has_accelerator():
-        yield from map(_arrive, pieces)
-        return
-    started: deque[Piece] = deque()
-    in_flight = 0
-    for piece in pieces:
-        while started and in_flight + piece.values.nbytes > TRANSFER_BYTES:
-            in_flight -= started[0].values.nbytes
-            yield _arrive(started.popleft())
-        started.append(Piece(piece.array, piece.box, _start_transfer(piece.values)))
-        in_flight += piece.values.nbytes
-    while started:
-        yield _arrive(started.popleft())
-
-
-def _start_transfer(values: Any) -> Any:
-    if not isinstance(values, jax.Array):
-        return values
-    # An array keeps its host copy for life, so make the copy on a short-lived alias.
-    alias = jax.make_array_from_single_device_arrays(values.shape, values.sharding, [values])
-    alias.copy_to_host_async()
-    return alias
-
-
-def _arrive(piece: Piece) -> Piece:
-    return Piece(piece.array, piece.box, np.asarray(piece.values))
-
-
-def snapshot(pieces: Iterable[Piece]) -> list[Piece]:
+def snapshot(pieces: Sequence[Piece]) -> list[Piece]:
     """Values that donation, deletion and mutation cannot change.
 
     A NumPy view of a JAX array on CPU is enough: while it lives, JAX leaves the buffer alone.
     """
-    owned = (
-        Piece(piece.array, piece.box, piece.values.copy())
-        if isinstance(piece.values, np.ndarray)
-        else piece
-        for piece in pieces
-    )
-    return list(to_host(owned))
+    owned = (p.values.copy() if isinstance(p.values, np.ndarray) else p.values for p in pieces)
+    return [Piece(p.array, p.box, values) for p, values in zip(pieces, transfers.to_host(owned))]
 
 
-def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
-    for piece in to_host(pieces) if has_accelerator() else pieces:
+def blobs(pieces: Sequence[Piece]) -> Iterator[Blob]:
+    return _from_accelerators(pieces) if transfers.has_accelerator() else _from_host(pieces)
+
+
+def _from_host(pieces: Sequence[Piece]) -> Iterator[Blob]:
+    for piece in pieces:
         array, values = piece.array, piece.values
         # Copying a few bytes out of JAX is quicker than making an array that views them.
         if array.dtype in _EXPORTED and array.kind == "jax" and math.prod(array.shape) <= 512:
@@ -242,3 +206,20 @@ def blobs(pieces: Iterable[Piece]) -> Iterator[Blob]:
             except (BufferError, TypeError):  # it is not in C order
                 pass
         yield Blob(array, (np.asarray(values),), piece.box)
+
+
+def _from_accelerators(pieces: Sequence[Piece]) -> Iterator[Blob]:
+    """Each blob's runs must be used up before the next blob's."""
+    shards = [piece.values for piece in pieces]
+    plans = [
+        slabs.plan(shard.shape, shard.dtype, shard.sharding) if isinstance(shard, jax.Array) else []
+        for shard in shards
+    ]
+
+    def parts() -> Iterator[Any]:
+        for shard, plan in zip(shards, plans):
+            yield from (slabs.cut(shard, slab) for slab in plan) if plan else (shard,)
+
+    runs = transfers.to_host(parts())
+    for piece, plan in zip(pieces, plans):
+        yield Blob(piece.array, islice(runs, len(plan) or 1), piece.box)

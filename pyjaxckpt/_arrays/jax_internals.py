@@ -37,13 +37,13 @@ def _abstract(shape: tuple[int, ...], dtype: Any, weak: bool, sharding: Any) -> 
 def assemble(
     shape: tuple[int, ...],
     sharding: jax.sharding.Sharding,
-    pieces: Sequence[np.ndarray],
+    pieces: Sequence[np.ndarray | jax.Array],
     devices: Sequence[Any],
     *,
     weak: bool,
     committed: bool,
 ) -> jax.Array:
-    """An array from one host piece for each local device, with no copy on CPU.
+    """An array from one piece for each local device, with no copy on CPU.
 
     The public route costs several times more for each array, and compiles for a weak type.
     """

@@ -1,25 +1,24 @@
 """Stored arrays on their way onto devices."""
 
 import dataclasses
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from operator import add
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._collector import collection_while
-from .._errors import MismatchError, bullets, warn
+from .._errors import MismatchError, bullets
 from .._format import boxes, dtypes, paths
-from .._format.buffers import Allocator
 from .._format.checkpoint import Checkpoint
 from .._format.manifest import Array, Box
 from .._format.reader import Request, read_boxes
 from .._progress import Progress, tracking
-from . import export, jax_internals, shardings
+from . import jax_internals, shardings, slabs, transfers
+from .casts import Casts
 
 ArraysAs: TypeAlias = Literal["saved", "numpy", "jax", "abstract"]
 ShardingRule: TypeAlias = (
@@ -121,7 +120,11 @@ class Restorer:
             for target, layout in zip(targets, layouts)
         ]
         total = sum(request.nbytes for request in requests)
-        results, transfers, casts = [], _Transfers(on_jax), _Casts(total)
+        uploads = transfers.Uploads() if on_jax and transfers.has_accelerator() else None
+        plans = list(map(_slabs, targets, layouts)) if uploads else [[]] * len(targets)
+        if any(plans):
+            requests = [part for pair in zip(requests, plans) for part in _by_slab(*pair)]
+        results, casts = [], Casts(total)
         with (
             collection_while(total, may_wait=not self._checkpoint.place.opens_snapshots),
             tracking(self._options.progress, total, "Loading") as advance,
@@ -129,15 +132,21 @@ class Restorer:
                 read_boxes(self._checkpoint, requests, mmap=self._options.mmap, advance=advance)
             ) as stream,
         ):
-            for pieces, target, layout in zip(stream, targets, layouts):
-                if target.dtype != target.array.dtype:
-                    pieces = [casts.cast(piece, target) for piece in pieces]
+            for target, layout, plan in zip(targets, layouts, plans):
+                if uploads and layout and plan:
+                    arrivals = (casts.apply(next(stream), target.array, target.dtype) for _ in plan)
+                    shards = _from_slabs(target, layout, zip(plan, arrivals), uploads)
+                    results.append(_to_devices(target, layout, shards))
+                    continue
+                pieces = casts.apply(next(stream), target.array, target.dtype)
                 if target.kind in ("jax", "key"):
                     assert layout is not None
-                    results.append(_to_devices(target, layout, pieces))
-                    transfers.throttle(results[-1], pieces)
+                    results.append(_to_devices(target, layout, [pieces[i] for i in layout.choice]))
+                    if uploads:
+                        uploads.note(results[-1], sum(piece.nbytes for piece in pieces))
                 else:
                     results.append(_to_numpy(target, pieces[0]))
+                del pieces  # or they would be held while the next array is read
         casts.report()
         return results
 
@@ -233,7 +242,41 @@ def _layout(target: Target) -> _Layout | None:
     return _Layout(sharding, list(indices), None if is_whole else list(distinct), choice)
 
 
-def _to_devices(target: Target, layout: _Layout, pieces: list[np.ndarray]) -> jax.Array:
+def _shard_shape(target: Target, layout: _Layout) -> tuple[int, ...]:
+    return layout.boxes[0].shape if layout.boxes else target.array.shape
+
+
+def _slabs(target: Target, layout: _Layout | None) -> list[Box]:
+    if target.kind in ("numpy", "scalar") or layout is None or not layout.devices:
+        return []
+    dtype = dtypes.numpy_dtype(target.dtype)
+    return slabs.plan(_shard_shape(target, layout), dtype, layout.sharding)
+
+
+def _by_slab(request: Request, plan: list[Box]) -> list[Request]:
+    """Each asks for the same slab of every shard, since those tend to share stored blocks."""
+    origins = [box.start for box in request.boxes or ()] or [(0,) * len(request.array.shape)]
+    return [
+        Request(request.array, [Box(tuple(map(add, o, slab.start)), slab.shape) for o in origins])
+        for slab in plan
+    ] or [request]
+
+
+def _from_slabs(
+    target: Target,
+    layout: _Layout,
+    arrivals: Iterable[tuple[Box, list[np.ndarray]]],
+    uploads: transfers.Uploads,
+) -> list[jax.Array]:
+    shape, dtype = _shard_shape(target, layout), dtypes.numpy_dtype(target.dtype)
+    assemblies = [slabs.Assembly(shape, dtype, device) for device in layout.devices]
+    for slab, pieces in arrivals:
+        for assembly, index in zip(assemblies, layout.choice):
+            assembly.paste(slab, pieces[index], uploads)
+    return [assembly.shard for assembly in assemblies]
+
+
+def _to_devices(target: Target, layout: _Layout, shards: Sequence[Any]) -> jax.Array:
     array = target.array
     data: jax.Array
     try:
@@ -246,7 +289,7 @@ def _to_devices(target: Target, layout: _Layout, pieces: list[np.ndarray]) -> ja
             data = jax_internals.assemble(
                 array.shape,
                 layout.sharding,
-                [pieces[index] for index in layout.choice],
+                shards,
                 layout.devices,
                 weak=_is_weak(target),
                 committed=target.committed,
@@ -271,51 +314,3 @@ def _to_numpy(target: Target, values: np.ndarray) -> Any:
     if target.array.big_endian:
         return values.byteswap().view(values.dtype.newbyteorder(">"))
     return values
-
-
-class _Transfers:
-    """Keeps reading from running far ahead of the copies to accelerators."""
-
-    def __init__(self, on_jax: bool) -> None:
-        self._is_needed = on_jax and export.has_accelerator()
-        self._started: deque[tuple[jax.Array, int]] = deque()
-        self._bytes = 0
-
-    def throttle(self, array: jax.Array, pieces: list[np.ndarray]) -> None:
-        if not self._is_needed:
-            return
-        self._started.append((array, sum(piece.nbytes for piece in pieces)))
-        self._bytes += self._started[-1][1]
-        while self._bytes > export.TRANSFER_BYTES:
-            oldest, size = self._started.popleft()
-            oldest.block_until_ready()
-            self._bytes -= size
-
-
-class _Casts:
-    _RUN = 1 << 18  # elements at a time, which keeps the overflow check in the cache
-
-    def __init__(self, expected_bytes: int) -> None:
-        self._allocator = Allocator(expected_bytes)
-        self._overflowed: dict[str, str] = {}
-
-    def cast(self, values: np.ndarray, target: Target) -> np.ndarray:
-        dtype = dtypes.numpy_dtype(target.dtype)
-        result = np.ndarray(values.shape, dtype, self._allocator.take(values.size * dtype.itemsize))
-        largest = float(jnp.finfo(dtype).max)
-        may_overflow = largest < float(jnp.finfo(values.dtype).max)
-        wide = np.float64 if values.itemsize == 8 else np.float32
-        flat, out = values.reshape(-1), result.reshape(-1)
-        with np.errstate(all="ignore"):
-            for start in range(0, flat.size, self._RUN):
-                # Some pairs of narrow types have no direct cast. Widening loses nothing.
-                run = flat[start : start + self._RUN].astype(wide, copy=False)
-                out[start : start + self._RUN] = run
-                if may_overflow and np.any((np.abs(run) > largest) & np.isfinite(run)):
-                    self._overflowed[paths.shown(target.array.path)] = target.dtype
-        return result
-
-    def report(self) -> None:
-        if self._overflowed:
-            lines = (f"{path} as {dtype}" for path, dtype in self._overflowed.items())
-            warn(f"these arrays have values past the range of their new dtype:{bullets(lines)}")

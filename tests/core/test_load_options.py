@@ -11,7 +11,6 @@ import pytest
 
 import pyjaxckpt as ckpt
 from pyjaxckpt import _collector, _progress
-from pyjaxckpt._arrays import export
 from pyjaxckpt._format.buffers import Allocator
 
 
@@ -149,18 +148,6 @@ def test_a_bar_needs_a_terminal_and_slow_work(path, monkeypatch, capsys):
     assert output(progress=False) == ""
     monkeypatch.setattr(_progress, "BAR_DELAY_SECONDS", 1e9)
     assert output() == ""
-
-
-def test_the_accelerator_path_keeps_within_its_budget(monkeypatch):
-    """CPU arrays stand in for an accelerator's."""
-    monkeypatch.setattr(export, "has_accelerator", lambda: True)
-    monkeypatch.setattr(export, "TRANSFER_BYTES", 12_000)
-    tree, started = [jnp.full(1000, i, jnp.float32) for i in range(10)], []
-    start = export._start_transfer
-    monkeypatch.setattr(export, "_start_transfer", lambda x: started.append(x) or start(x))
-    arrivals = export.to_host(export.Piece(None, None, x) for x in tree)
-    assert [len(started) - i for i, _ in enumerate(arrivals)] == [3] * 8 + [2, 1]
-    assert [x[0] for x in ckpt.loads(ckpt.dumps([*tree, np.ones(1)]))] == [*range(10), 1]
 
 
 @pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="arrays share pages only on Linux")

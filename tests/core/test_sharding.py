@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import scenarios
+from support import scenarios, stand_in
 from support.sharded_state import assert_state, mesh_of, spread, state, values
 
 import pyjaxckpt as ckpt
@@ -110,6 +110,21 @@ def shards_survive_donation(folder):
     assert_state(ckpt.load(folder / "donated"))
 
 
+def large_shards_move_in_slabs(folder):
+    whole = np.arange(16 * 64, dtype=np.float32).reshape(16, 64)
+    other = mesh_of(2, 2, AxisType.Explicit, jax.devices()[:3:-1])
+    rows, columns = NamedSharding(mesh_of(2, 1), P("data")), NamedSharding(other, P(None, "model"))
+    saved = spread(whole, rows)
+    with stand_in.accelerator(1024, 512, 1024) as (cuts, pastes), jax.set_mesh(other):
+        ckpt.save(folder / "slabs", saved)
+        same, moved = ckpt.load(folder / "slabs"), ckpt.load(folder / "slabs", sharding=columns)
+    assert (cuts.call_count, pastes.call_count) == (2 * 4, 2 * 4 + 4 * 4)
+    for loaded, sharding in ((same, rows), (moved, columns)):
+        assert loaded.sharding == sharding
+        for shard in loaded.addressable_shards:
+            np.testing.assert_array_equal(shard.data, whole[shard.index], strict=True)
+
+
 def fewer_devices_need_no_arguments(folder):
     for name in ("state", "packed"):
         loaded = ckpt.load(folder / name)
@@ -134,6 +149,7 @@ ON_EIGHT = [
     a_template_gives_its_shardings,
     a_mesh_that_does_not_fit_is_refused,
     shards_survive_donation,
+    large_shards_move_in_slabs,
 ]
 ON_FEWER = [fewer_devices_need_no_arguments, fewer_devices_take_a_mesh]
 
