@@ -25,7 +25,7 @@ test-node: $(VENV)/.has-test
 test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 	$(PYTEST) -m browser
 
-test-gpu: $(VENV)/.has-test-core
+test-gpu: $(VENV)/.has-test
 	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m '' tests/core tests/gpu
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint

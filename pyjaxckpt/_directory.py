@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from msgspec import UNSET
 
-from ._arrays import export
+from ._arrays import export, host_values
 from ._collector import no_collection
 from ._errors import CheckpointError, FormatError, warn
 from ._format import container, layout, writer
@@ -42,7 +42,7 @@ def write_part(
 ) -> int:
     """Returns the part's size."""
     place = directory.child(container.part_name(save_id, number))
-    total, blobs = sum(piece.values.nbytes for piece in pieces), export.blobs(pieces)
+    total, blobs = sum(piece.values.nbytes for piece in pieces), host_values.blobs(pieces)
     with tracking(progress, total, "Saving") as advance:
         return writer.write_part(
             place, blobs, level, advance, part=number, part_count=count, size_hint=total

@@ -11,7 +11,7 @@ import jax
 from msgspec import UNSET
 
 from . import _agreement, _collective, _directory, _queue
-from ._arrays import export, transfers
+from ._arrays import export, host_values, transfers
 from ._collector import collection_while, no_collection
 from ._draft import Draft, draft
 from ._format import writer
@@ -140,7 +140,7 @@ def plan(
         local = _agreement.local_pieces(table) if peers and peers.index else []
         if in_background:
             with transfers.deliberate():
-                pieces, local = export.snapshot(pieces), export.snapshot(local)
+                pieces, local = host_values.snapshot(pieces), host_values.snapshot(local)
     if peers is None:
         return partial(_write_alone, place, manifest, pieces, level, progress, then)
     if peers.index == 0:  # it writes all the local arrays, so it has them already
@@ -161,7 +161,7 @@ def _write_alone(
     if not _is_directory(place):
         total = total_bytes(manifest.arrays) if is_reported(progress) else 0
         with tracking(progress, total, "Saving") as advance:
-            writer.write_file(place, manifest, export.blobs(pieces), level, advance)
+            writer.write_file(place, manifest, host_values.blobs(pieces), level, advance)
     elif manifest.step is not UNSET or _directory.holds_checkpoint(place):
         # A file cannot replace a directory atomically, so it stays a directory.
         _directory.write_one_part(place, manifest, pieces, level, progress)

@@ -1,8 +1,5 @@
 """Live arrays on their way into a file."""
 
-import math
-from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import jax
@@ -13,10 +10,8 @@ from msgspec import UNSET, UnsetType
 from .._errors import UnsupportedError, warn
 from .._format import boxes, dtypes
 from .._format.manifest import Array, Box, Sharding
-from .._format.writer import Blob
-from . import jax_internals, shardings, slabs, transfers
+from . import jax_internals, shardings
 
-_EXPORTED = frozenset({"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"})
 _ON_HOST = (np.ndarray, np.generic)
 
 
@@ -180,46 +175,3 @@ def _key_entry(keys: Any) -> tuple[Array, Any]:
     entry = _entry("key", data)
     entry.prng = name
     return entry, data
-
-
-def snapshot(pieces: Sequence[Piece]) -> list[Piece]:
-    """Values that donation, deletion and mutation cannot change.
-
-    A NumPy view of a JAX array on CPU is enough: while it lives, JAX leaves the buffer alone.
-    """
-    owned = (p.values.copy() if isinstance(p.values, np.ndarray) else p.values for p in pieces)
-    return [Piece(p.array, p.box, values) for p, values in zip(pieces, transfers.to_host(owned))]
-
-
-def blobs(pieces: Sequence[Piece]) -> Iterator[Blob]:
-    return _from_accelerators(pieces) if transfers.has_accelerator() else _from_host(pieces)
-
-
-def _from_host(pieces: Sequence[Piece]) -> Iterator[Blob]:
-    for piece in pieces:
-        array, values = piece.array, piece.values
-        # Copying a few bytes out of JAX is quicker than making an array that views them.
-        if array.dtype in _EXPORTED and array.kind == "jax" and math.prod(array.shape) <= 512:
-            try:
-                yield Blob(array, (b"".join((values,)),), piece.box)
-                continue
-            except (BufferError, TypeError):  # it is not in C order
-                pass
-        yield Blob(array, (np.asarray(values),), piece.box)
-
-
-def _from_accelerators(pieces: Sequence[Piece]) -> Iterator[Blob]:
-    """Each blob's runs must be used up before the next blob's."""
-    shards = [piece.values for piece in pieces]
-    plans = [
-        slabs.plan(shard.shape, shard.dtype, shard.sharding) if isinstance(shard, jax.Array) else []
-        for shard in shards
-    ]
-
-    def parts() -> Iterator[Any]:
-        for shard, plan in zip(shards, plans):
-            yield from (slabs.cut(shard, slab) for slab in plan) if plan else (shard,)
-
-    runs = transfers.to_host(parts())
-    for piece, plan in zip(pieces, plans):
-        yield Blob(piece.array, islice(runs, len(plan) or 1), piece.box)

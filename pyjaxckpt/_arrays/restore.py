@@ -133,9 +133,9 @@ class Restorer:
             ) as stream,
         ):
             for target, layout, plan in zip(targets, layouts, plans):
-                if uploads and layout and plan:
+                if layout and plan:
                     arrivals = (casts.apply(next(stream), target.array, target.dtype) for _ in plan)
-                    shards = _from_slabs(target, layout, zip(plan, arrivals), uploads)
+                    shards = _from_slabs(target, layout, zip(plan, arrivals))
                     results.append(_to_devices(target, layout, shards))
                     continue
                 pieces = casts.apply(next(stream), target.array, target.dtype)
@@ -263,17 +263,14 @@ def _by_slab(request: Request, plan: list[Box]) -> list[Request]:
 
 
 def _from_slabs(
-    target: Target,
-    layout: _Layout,
-    arrivals: Iterable[tuple[Box, list[np.ndarray]]],
-    uploads: transfers.Uploads,
+    target: Target, layout: _Layout, arrivals: Iterable[tuple[Box, list[np.ndarray]]]
 ) -> list[jax.Array]:
     shape, dtype = _shard_shape(target, layout), dtypes.numpy_dtype(target.dtype)
     assemblies = [slabs.Assembly(shape, dtype, device) for device in layout.devices]
     for slab, pieces in arrivals:
         for assembly, index in zip(assemblies, layout.choice):
-            assembly.paste(slab, pieces[index], uploads)
-    return [assembly.shard for assembly in assemblies]
+            assembly.add(slab, pieces[index])
+    return [assembly.finish() for assembly in assemblies]
 
 
 def _to_devices(target: Target, layout: _Layout, shards: Sequence[Any]) -> jax.Array:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,29 +12,24 @@ import numpy as np
 
 from .._format import boxes
 from .._format.manifest import Box
-from .transfers import Uploads
+from . import transfers
 
-WHOLE_BYTES = 512 << 20  # up to this, a shard moves whole, which needs no compilation
 SLAB_BYTES = 32 << 20
 
 
 def plan(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Box]:
     """The slabs of one shard, or none if it moves whole."""
-    if math.prod(shape) * dtype.itemsize <= WHOLE_BYTES or not _is_off_host(sharding):
+    is_large = math.prod(shape) * dtype.itemsize > transfers.WHOLE_BYTES
+    if not (is_large and transfers.is_in_accelerator_memory(sharding)):
         return []
     if jax.dtypes.itemsize_bits(dtype) < 8:  # devices pack these into bytes
         return []
     return list(boxes.slabs(shape, SLAB_BYTES // dtype.itemsize))
 
 
-def _is_off_host(sharding: Any) -> bool:
-    device = next(iter(sharding.device_set))
-    return device.platform != "cpu" and sharding.memory_kind in (None, "device")
-
-
 def cut(shard: jax.Array, slab: Box) -> jax.Array:
     """The slab's bytes, perhaps under another dtype."""
-    with _plainly_on(next(iter(shard.devices()))):
+    with transfers.plainly_on(next(iter(shard.devices()))):
         return _cut(shard, _indices(slab), slab.shape)
 
 
@@ -43,29 +38,25 @@ class Assembly:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> None:
         self._device = device
-        with _plainly_on(device):
-            self.shard: jax.Array = _blank(shape, dtype)
+        self._sent: deque[tuple[Box, jax.Array]] = deque()
+        with transfers.plainly_on(device):
+            self._shard: jax.Array = _blank(shape, dtype)
 
-    def paste(self, slab: Box, values: np.ndarray, uploads: Uploads) -> None:
-        with _plainly_on(self._device):
-            update = jax.device_put(values.view(_carrier(values.dtype)))
-            self.shard = _paste(self.shard, update, _indices(slab))
-        uploads.note(update, values.nbytes)
+    def add(self, slab: Box, values: np.ndarray) -> None:
+        with transfers.plainly_on(self._device):
+            self._sent.append((slab, jax.device_put(values.view(_carrier(values.dtype)))))
+        # Pasting waits for the slab to arrive, so it lags, and several are sent at once.
+        self._paste_all_but(transfers.AHEAD_BYTES // SLAB_BYTES)
 
+    def finish(self) -> jax.Array:
+        self._paste_all_but(0)
+        return self._shard
 
-@contextmanager
-def _plainly_on(device: Any) -> Iterator[None]:
-    """Whatever mesh, trace or debugging mode the caller is in. x64 keeps values and indices."""
-    with (
-        jax.core.eval_context(),
-        jax.set_mesh(None),
-        jax.default_device(device),
-        jax.enable_x64(True),
-        jax.disable_jit(False),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-    ):
-        yield
+    def _paste_all_but(self, count: int) -> None:
+        with transfers.plainly_on(self._device):
+            while len(self._sent) > count:
+                slab, update = self._sent.popleft()
+                self._shard = _paste(self._shard, update.block_until_ready(), _indices(slab))
 
 
 def _indices(slab: Box) -> Sequence[np.int64]:

@@ -1,14 +1,19 @@
 """Copies between accelerators and the host, which run ahead of I/O by a fixed number of bytes."""
 
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 
+from . import jax_internals
+
 AHEAD_BYTES = 128 << 20
+WHOLE_BYTES = 256 << 20  # up to this, a shard moves whole, which needs no compilation
+PINNED_FROM_BYTES = 256 << 10
 _AHEAD_ARRAYS = 256
 
 
@@ -16,31 +21,104 @@ def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def is_on_cpu(sharding: Any) -> bool:
+    return bool(next(iter(sharding.device_set)).platform == "cpu")
+
+
+def is_in_accelerator_memory(sharding: Any) -> bool:
+    return not is_on_cpu(sharding) and sharding.memory_kind in (None, "device")
+
+
 def deliberate() -> AbstractContextManager[None]:
     """`jax.transfer_guard` is for transfers made by accident. Those of a save or a load are not."""
     return jax.transfer_guard("allow")
 
 
+@contextmanager
+def plainly_on(device: Any) -> Iterator[None]:
+    """Whatever mesh, trace or debugging mode the caller is in. x64 keeps values and indices."""
+    with (
+        jax.core.eval_context(),
+        jax.set_mesh(None),
+        jax.default_device(device),
+        jax.enable_x64(True),
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
+        yield
+
+
 def to_host(arrays: Iterable[Any]) -> Iterator[np.ndarray]:
-    """While the consumer has one array, the next ones are on their way."""
+    """While the consumer has one array, the next ones are on their way.
+
+    What it gets may be page-locked memory, which is scarce, so it must not keep it.
+    """
     if not has_accelerator():
         yield from map(np.asarray, arrays)
         return
-    started: deque[Any] = deque()
-    ahead = 0  # the bytes of all but the oldest
+    downloads = _Downloads()
     for array in arrays:
-        ahead += array.nbytes if started else 0
-        started.append(_start(array))
-        while ahead >= AHEAD_BYTES or len(started) > _AHEAD_ARRAYS:
-            ahead -= started[1].nbytes
-            yield np.asarray(started.popleft())
-    while started:
-        yield np.asarray(started.popleft())
+        downloads.start(array)
+        while downloads.is_full():
+            yield downloads.finish()
+    while downloads.started:
+        yield downloads.finish()
 
 
-def _start(array: Any) -> Any:
-    if not isinstance(array, jax.Array):
-        return array
+class _Downloads:
+    def __init__(self) -> None:
+        self.started: deque[tuple[Any, Any]] = deque()  # an array, and its copy under way
+        self._bytes = self._uncollected_bytes = 0
+        self._may_pin = True  # until page-locked memory runs out
+
+    def is_full(self) -> bool:
+        ahead = self._bytes - self.started[0][0].nbytes
+        return ahead >= AHEAD_BYTES or len(self.started) > _AHEAD_ARRAYS
+
+    def start(self, array: Any) -> None:
+        self.started.append((array, self._copy(array) if isinstance(array, jax.Array) else array))
+        self._bytes += array.nbytes
+
+    def _copy(self, array: jax.Array) -> jax.Array:
+        if self._may_pin and _is_worth_pinning(array):
+            try:
+                return _pinned(array)
+            except jax.errors.JaxRuntimeError:
+                self._may_pin = False
+        return _pageable(array)
+
+    def finish(self) -> np.ndarray:
+        array, copy = self.started.popleft()
+        self._bytes -= array.nbytes
+        self._uncollected_bytes += array.nbytes
+        if self._uncollected_bytes >= AHEAD_BYTES:
+            gc.collect(0)  # JAX lets go of finished copies only when the collector runs
+            self._uncollected_bytes = 0
+        try:
+            return np.asarray(copy)
+        except jax.errors.JaxRuntimeError:
+            self._may_pin = False
+            return np.asarray(_pageable(array))  # any other fault comes again here
+
+
+def _is_worth_pinning(array: jax.Array) -> bool:
+    fits = PINNED_FROM_BYTES <= array.nbytes <= WHOLE_BYTES  # JAX never shrinks its pool
+    if not fits or not is_in_accelerator_memory(array.sharding):
+        return False
+    (device,) = array.devices()
+    kinds = [memory.kind for memory in device.addressable_memories()]
+    return device.platform == "gpu" and "pinned_host" in kinds
+
+
+def _pinned(array: jax.Array) -> jax.Array:
+    """A GPU fills page-locked memory many times faster, and NumPy can view it."""
+    (device,) = array.devices()
+    with plainly_on(device):
+        return jax.device_put(array, jax_internals.on_device(device, "pinned_host"))
+
+
+def _pageable(array: jax.Array) -> jax.Array:
     # An array keeps its host copy for life, so make the copy on a short-lived alias.
     alias = jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array])
     alias.copy_to_host_async()
@@ -58,7 +136,7 @@ class Uploads:
         """Wait for earlier copies, if too many are under way."""
         self._started.append((array, host_bytes))
         self._bytes += host_bytes
-        while self._bytes > AHEAD_BYTES:
+        while self._bytes - host_bytes > AHEAD_BYTES:
             oldest, size = self._started.popleft()
             oldest.block_until_ready()
             self._bytes -= size

@@ -23,6 +23,7 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 _BARE = re.compile(r"\.?([A-Za-z_][A-Za-z0-9_]*|[0-9]+)")
 _BRACKETED = re.compile(rf'\[((?:{_STRING}|[^"\]])+)\]')
 _TOKEN = re.compile(rf'({_STRING})|[^"\s]')
+_quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Spelt(str):
@@ -32,10 +33,6 @@ class Spelt(str):
 @functools.lru_cache(maxsize=4096)
 def name_step(name: str) -> str:
     return name if _IDENTIFIER.fullmatch(name) else f"[{_quote(name)}]"
-
-
-def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def key_step(key: Any) -> str | None:

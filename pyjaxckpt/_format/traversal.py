@@ -2,7 +2,8 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
 from msgspec import UNSET
 
@@ -46,6 +47,15 @@ def edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     return zip(steps_of(graph, node), node.values())
 
 
+def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
+    """Keys that are all text refer to nothing, and each has a step of its own."""
+    if type(node) is nodes.Dict and set(map(type, keys := node.keys())) == {str}:
+        steps = list(map(paths.key_step, keys))
+        if all(steps):
+            return zip(cast(list[str], steps), map(itemgetter(1), node.items))
+    return edges(graph, node)
+
+
 def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[Ref, str]]:
     """Each node and array under `start`, once, with its first path."""
     seen: set[int] = set()
@@ -65,7 +75,7 @@ def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[R
                 raise limits.exceeded("the total length of paths", limits.MANIFEST_BYTES)
             yield value, here
             if value.node >= 0:
-                stack.append((here, edges(graph, graph.nodes[value.node])))
+                stack.append((here, _edges_that_may_refer(graph, graph.nodes[value.node])))
                 break
         else:
             stack.pop()

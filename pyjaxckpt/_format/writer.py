@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -29,7 +30,7 @@ class Blob(msgspec.Struct, gc=False):
     """The values of one shard, as runs that follow each other in C order."""
 
     array: Array
-    runs: Iterable[np.ndarray | bytes]  # bytes must fit in one block
+    runs: Iterable[np.ndarray] | bytes  # bytes are the whole shard, and fit in one block
     box: Box | UnsetType = UNSET
 
 
@@ -182,16 +183,21 @@ def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
 def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
     batch = _Batch()
     for blob in blobs:
-        for run in blob.runs:
-            for data, length in ((run, len(run)),) if isinstance(run, bytes) else _blocks(run):
-                batch.blobs.append(blob)
-                batch.plain.append(data)
-                batch.size += length
-                if batch.size >= BLOCK_BYTES or len(batch.blobs) == _BATCH_BLOCKS:
-                    yield batch
-                    batch = _Batch()
+        runs = blob.runs
+        blocks = ((runs, len(runs)),) if isinstance(runs, bytes) else _all_blocks(runs)
+        for data, length in blocks:
+            batch.blobs.append(blob)
+            batch.plain.append(data)
+            batch.size += length
+            if batch.size >= BLOCK_BYTES or len(batch.blobs) == _BATCH_BLOCKS:
+                yield batch
+                batch = _Batch()
     if batch.blobs:
         yield batch
+
+
+def _all_blocks(runs: Iterable[np.ndarray]) -> Iterator[tuple[Any, int]]:
+    return chain.from_iterable(map(_blocks, runs))
 
 
 def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:

@@ -147,7 +147,8 @@ def test_jax_adopts_what_was_read_without_a_copy(monkeypatch):
         return assemble(shape, sharding, pieces, *rest, **options)
 
     monkeypatch.setattr(jax_internals, "assemble", spy)
-    loaded = trip([jnp.ones(size) for size in (5000, 100_001, 3_000_000)])
+    with jax.default_device("cpu"):
+        loaded = trip([jnp.ones(size) for size in (5000, 100_001, 3_000_000)])
     assert [array.unsafe_buffer_pointer() for array in loaded] == addresses
 
 

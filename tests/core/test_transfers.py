@@ -12,7 +12,7 @@ from support.bits import JAX_DTYPES, assert_same, patterns
 from support.trips import trip
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._arrays import transfers
+from pyjaxckpt._arrays import host_values, transfers
 
 SLAB = 4000
 
@@ -50,7 +50,7 @@ def test_uploads_are_awaited_past_the_budget(slab_counts):
     uploads, started = transfers.Uploads(), [Upload() for _ in range(5)]
     for upload in started:
         uploads.note(upload, SLAB)
-    assert [upload.is_done for upload in started] == [True, True, False, False, False]
+    assert [upload.is_done for upload in started] == [True, False, False, False, False]
 
 
 @pytest.mark.parametrize("dtype", JAX_DTYPES, ids=str)
@@ -63,6 +63,40 @@ def test_slabs_keep_every_bit(slab_counts, dtype):
     with jax.enable_x64():
         assert_same(ckpt.loads(data), array)
     assert slab_counts() == ((9, 9) if jax.dtypes.itemsize_bits(dtype) >= 8 else (0, 0))
+
+
+@pytest.mark.parametrize("dtype", JAX_DTYPES, ids=str)
+def test_a_background_save_keeps_every_bit(slab_counts, monkeypatch, tmp_path, dtype):
+    monkeypatch.setattr(host_values, "_COPY_BYTES", 1008)
+    values = [patterns(dtype, shape) for shape in [(), (2000 // dtype.itemsize,), (9, 1000)]]
+    with jax.enable_x64():
+        arrays = jax.device_put(values)
+    future = ckpt.save_async(tmp_path / "file", [*arrays, values[1]])
+    for array in arrays:
+        array.delete()
+    future.result()
+    loaded = ckpt.load(tmp_path / "file", arrays="numpy")
+    for got, expected in zip(loaded, [*values, values[1]], strict=True):
+        assert_same(got, expected)
+
+
+@pytest.mark.parametrize("failing", ["at once", "on arrival"])
+def test_a_save_does_without_page_locked_memory(slab_counts, monkeypatch, failing):
+    class Exhausted:
+        def __init__(self, array):
+            tries.append(array)
+            if failing == "at once":
+                self.__array__()
+
+        def __array__(self, *arguments, **options):
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+
+    monkeypatch.setattr(transfers, "_is_worth_pinning", lambda array: True)
+    monkeypatch.setattr(transfers, "_pinned", Exhausted)
+    tree, tries = [jnp.full(1000, i) for i in range(20)], []
+    for got, expected in zip(trip(tree), tree, strict=True):
+        assert_same(got, expected)
+    assert len(tries) == (1 if failing == "at once" else 4)
 
 
 @pytest.mark.parametrize("shape", [(5001,), (3, 2500), (2, 3, 5, 400), (1, 2001, 1), (2000,)])

@@ -1,5 +1,7 @@
-"""What only a real GPU can show. The file is also its own worker script, which runs on CPU."""
+"""What only a real GPU can show. The file is also its own worker script."""
 
+import functools
+import math
 import sys
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from support.trips import trip
 
 import pyjaxckpt as ckpt
 from benchmarks.memory import peak_growth, resident
-from pyjaxckpt._arrays import jax_internals, slabs
+from pyjaxckpt._arrays import jax_internals, slabs, transfers
 
 pytestmark = pytest.mark.gpu
 GIB = 1 << 30
@@ -33,9 +35,11 @@ def state():
     device, mesh = jax.devices()[0], jax.make_mesh((1,), ("x",))
     with jax.enable_x64():
         tree = {dtype.name: jax.device_put(patterns(dtype, (301, 7))) for dtype in JAX_DTYPES}
+    with jax.enable_x64(False):
+        weak, empty = jnp.asarray(0.5), jnp.zeros((0, 3))
     return tree | {
-        "weak": jnp.asarray(0.5),
-        "empty": jnp.zeros((0, 3)),
+        "weak": weak,
+        "empty": empty,
         "key": jax.random.key(7),
         "committed": jax.device_put(np.ones(3, np.float32), device),
         "on a mesh": jax.device_put(np.ones(4, np.float32), NamedSharding(mesh, P("x"))),
@@ -82,13 +86,17 @@ def test_placement_comes_back(tmp_path, gpu, options):
         assert (got.sharding, got.committed) == (expected.sharding, expected.committed)
 
 
-def test_an_array_in_column_order(gpu):
+def test_an_array_in_column_order(tmp_path, gpu):
     values = patterns(np.dtype("float32"), (60, 70))
     array = jax.device_put(values, Format(Layout((1, 0)), jax_internals.on_device(gpu)))
     assert array.format.layout.major_to_minor == (1, 0)
     assert_same(trip(array, arrays="numpy"), values)
     with stand_in.accelerator(4000, 4000, 4000):
         assert_same(trip(array, arrays="numpy"), values)
+    with stand_in.accelerator(GIB, 4000, 4000):  # whole, through page-locked memory
+        assert_same(trip(array, arrays="numpy"), values)
+        ckpt.save_async(tmp_path / "file", array).result()
+    assert_same(ckpt.load(tmp_path / "file", arrays="numpy"), values)
 
 
 def test_a_background_save_outlives_donation(tmp_path):
@@ -103,19 +111,52 @@ def test_a_background_save_outlives_donation(tmp_path):
         assert (ckpt.load_arrays(tmp_path / str(number))[""] == number).all()
 
 
-@pytest.mark.parametrize("shapes", [[(32 << 20,)] * 40, [(5, 1 << 14, 1 << 15)], [(5 << 29,)]])
+@functools.partial(jax.jit, static_argnums=0)
+def noise(shape):
+    with jax.enable_x64():
+        positions = jnp.arange(math.prod(shape), dtype=jnp.uint64).reshape(shape)
+        return ((positions * 2654435761) >> 17).astype(jnp.uint16).view(jnp.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [[(100_000,)] * 12_000, [(32 << 20,)] * 40, [(5, 1 << 14, 1 << 14)], [(5 << 29,)]],
+    ids=["small", "medium", "stacked", "past 32-bit indices"],
+)
 def test_host_memory_is_bounded_and_given_back(tmp_path, shapes):
-    """The last has more elements than a 32-bit index can count."""
-    noise = (jax.random.bits(jax.random.key(i), shape, "uint16") for i, shape in enumerate(shapes))
-    tree = jax.block_until_ready([bits.view(jnp.bfloat16) for bits in noise])
-    path, loaded = tmp_path / "file", []
+    tree, path, loaded = jax.block_until_ready(list(map(noise, shapes))), tmp_path / "file", []
     before = resident()
     assert peak_growth(ckpt.save, path, tree) < GIB
     assert peak_growth(lambda: loaded.extend(jax.block_until_ready(ckpt.load(path)))) < GIB
-    assert resident() - before < GIB
     path.unlink()
-    for got, expected in zip(loaded, tree, strict=True):
-        assert (got.view("uint16") == expected.view("uint16")).all()
+    ckpt.save_async(path, tree).result()
+    assert resident() - before < GIB
+    same = jax.jit(lambda x, y: (x.view("uint16") == y.view("uint16")).all())
+    assert all(map(same, loaded, tree))
+    assert all(map(same, ckpt.load(path), tree))
+    path.unlink()
+
+
+def test_arrays_that_move_whole_compile_nothing(caplog):
+    tree = [jax.device_put(np.ones(n << 18, np.float32)) for n in range(1, 4)]
+    with jax.log_compiles():
+        trip(tree)
+    assert "Compiling" not in caplog.text
+
+
+def page_locked_memory_runs_out(folder):
+    array, hoard = noise((100 << 20,)), []
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+        for _ in range(10):
+            hoard.append(transfers._pinned(array).block_until_ready())
+    ckpt.save(folder / "file", array)
+    assert_same(ckpt.load(folder / "file", arrays="numpy"), np.asarray(array))
+
+
+def test_a_save_needs_no_page_locked_memory(tmp_path):
+    limited = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB": "1"}
+    (outcome,) = scenarios.finish([scenarios.start(__file__, tmp_path, environment=limited)])
+    outcome.check("page_locked_memory_runs_out")
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float32", "bool", "complex64"])
@@ -130,4 +171,6 @@ def test_slabs_need_no_second_copy_on_the_device(dtype):
 
 
 if __name__ == "__main__":
-    scenarios.run([the_cpu_loads_and_saves], Path(sys.argv[1]))
+    is_cpu = jax.default_backend() == "cpu"
+    scenario = the_cpu_loads_and_saves if is_cpu else page_locked_memory_runs_out
+    scenarios.run([scenario], Path(sys.argv[1]))

@@ -79,7 +79,7 @@ def make_formatters(unit):
 
 def plain():
     """Compared with `==`."""
-    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("x",))
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:1]), ("x",))
     return [
         *(None, True, -5, 2**100, 0.1, float("inf"), 1 - 2j, "λ", "\ud800", b"\0\xff"),
         *([1], (2,), {3}, frozenset({4}), {"a": 1, (1, 2): 2, None: 3}),

@@ -35,11 +35,11 @@ class Outcome:
     def __init__(self, output, status):
         self.output, self.status = output, status
         lines = [line for line in output.splitlines() if line.startswith("scenario: ")]
-        self._failures = dict(json.loads(line.removeprefix("scenario: ")) for line in lines)
+        self.failures = dict(json.loads(line.removeprefix("scenario: ")) for line in lines)
 
     def check(self, name):
-        assert name in self._failures, f"{name} did not finish:\n{self.output}"
-        assert self._failures[name] is None, self._failures[name]
+        assert name in self.failures, f"{name} did not finish:\n{self.output}"
+        assert self.failures[name] is None, self.failures[name]
 
 
 def finish(processes):

@@ -10,9 +10,10 @@ from pyjaxckpt._arrays import slabs, transfers
 def accelerator(whole_bytes, slab_bytes, ahead_bytes):
     """Yields mocks that record each slab that is cut, and each that is pasted."""
     with (
-        patch.multiple(transfers, has_accelerator=lambda: True, AHEAD_BYTES=ahead_bytes),
-        patch.multiple(slabs, WHOLE_BYTES=whole_bytes, SLAB_BYTES=slab_bytes),
-        patch.object(slabs, "_is_off_host", lambda sharding: True),
+        patch.multiple(transfers, has_accelerator=lambda: True, is_on_cpu=lambda sharding: False),
+        patch.multiple(transfers, AHEAD_BYTES=ahead_bytes, PINNED_FROM_BYTES=slab_bytes // 4),
+        patch.object(transfers, "WHOLE_BYTES", whole_bytes),
+        patch.object(slabs, "SLAB_BYTES", slab_bytes),
         patch.object(slabs, "_cut", wraps=slabs._cut) as cuts,
         patch.object(slabs, "_paste", wraps=slabs._paste) as pastes,
     ):
