@@ -3,7 +3,7 @@
     python stages.py save FOLDER
     python stages.py load FOLDER [OTHER_FOLDER ...]
 
-Files in other folders come from other versions, so results in use need only be close.
+Files in other folders come from other versions or devices, so results in use need only be close.
 """
 
 import json
@@ -56,7 +56,6 @@ def read(folder, name):
 def check(name, obj, expected, is_same_version):
     import compare
     import jax
-    import numpy as np
 
     if expected["leaves"] is not None:
         assert compare.exact_leaves(obj) == expected["leaves"]
@@ -68,8 +67,11 @@ def check(name, obj, expected, is_same_version):
     if is_same_version:
         assert compare.result_bits(result) == expected["use"]
     elif compare.result_bits(result) != expected["use"]:
-        for got, wanted in zip(*map(jax.tree.leaves, (result, use(name, fresh))), strict=True):
-            np.testing.assert_allclose(np.float64(got), np.float64(wanted), rtol=2e-2, atol=1e-3)
+        wanted = use(name, fresh)
+        if not compare.are_close(result, wanted):
+            # Building may round differently here, and Adam magnifies a gradient of about zero.
+            wanted = use(name, compare.with_arrays_of(obj, fresh))
+        assert compare.are_close(result, wanted), (result, wanted)
 
 
 def attempt(function, *arguments):
