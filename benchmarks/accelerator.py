@@ -1,12 +1,10 @@
 """Arrays on a GPU or TPU: time beside the peers, and the host memory that a transfer takes."""
 
 import json
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -29,9 +27,8 @@ def _tree(count: int, each_bytes: int) -> dict[str, jax.Array]:
 
 
 def measure(case: str, folder: Path, rounds: int) -> dict[str, dict[str, float]]:
-    def host_memory(name: str) -> Any:
-        command = [sys.executable, "-m", __name__, case, name, str(folder)]
-        return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    def host_memory(name: str) -> dict[str, float]:
+        return memory.from_fresh_process(__name__, case, name, folder)
 
     results = timing.race(_tree(*CASES[case]), NAMES, folder, rounds)
     if case != workloads.SMALL:
@@ -42,10 +39,8 @@ def measure(case: str, folder: Path, rounds: int) -> dict[str, dict[str, float]]
 
 
 def _in_this_process(case: str, name: str, path: Path) -> dict[str, int]:
-    contender, tiny = MAKERS[name](), _tree(2, 256)
-    contender.save(path, tiny)  # so that imports are not counted
-    contender.load(path, workloads.abstract(tiny))
-    timing.remove(path)
+    contender = MAKERS[name]()
+    memory.warm_up(contender, path)
     tree = _tree(*CASES[case])
     like = workloads.abstract(tree)
     saving = memory.peak_growth(contender.save, path, tree)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import timing, workloads
-from .contenders import MAKERS, OURS
+from .contenders import MAKERS, OURS, Contender
 from .workloads import MIB
 
 
@@ -36,17 +36,27 @@ def peak_growth(action: Callable[..., Any], *arguments: Any) -> int:
     return _status("VmHWM") - before
 
 
-def measure(name: str, folder: Path) -> dict[str, float]:
-    command = [sys.executable, "-m", __name__, name, str(folder)]
+def from_fresh_process(module: str, *arguments: str | Path) -> dict[str, float]:
+    """The figures that `module` prints as its last line."""
+    command = [sys.executable, "-m", module, *arguments]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def warm_up(contender: Contender, path: Path) -> None:
+    """So that imports are not counted."""
+    tiny = workloads.random_arrays(2, 256)
+    contender.save(path, tiny)
+    contender.load(path, workloads.abstract(tiny))
+    timing.remove(path)
+
+
+def measure(name: str, folder: Path) -> dict[str, float]:
+    return from_fresh_process(__name__, name, folder)
 
 
 def _in_this_process(name: str, folder: Path) -> dict[str, float]:
     contender, path = MAKERS[name](), folder / "memory.bin"
-    tiny = workloads.random_arrays(2, 256)
-    contender.save(path, tiny)  # so that imports are not counted
-    contender.load(path, workloads.abstract(tiny))
-    timing.remove(path)
+    warm_up(contender, path)
     tree = workloads.WORKLOADS[workloads.LARGE]()
     size, like = workloads.payload(tree), workloads.abstract(tree)
     result = {
