@@ -6,6 +6,8 @@ PYTEST_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
+# By file, since collecting the other files would import the optional libraries.
+CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 
 .PHONY: demo test test-core test-node test-browser test-gpu lint bench fuzz
 
@@ -16,7 +18,7 @@ test: $(VENV)/.has-test
 	$(PYTEST)
 
 test-core: $(VENV)/.has-test-core
-	$(PYTEST) tests/core
+	$(PYTEST) $(CORE_TESTS)
 
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund
@@ -26,7 +28,7 @@ test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 	$(PYTEST) -m browser
 
 test-gpu: $(VENV)/.has-test
-	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m '' tests/core tests/gpu
+	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m '' $(CORE_TESTS) tests/gpu
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

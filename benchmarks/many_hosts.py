@@ -15,11 +15,13 @@ from contextlib import closing
 import jax
 import msgspec
 
-from pyjaxckpt import _collective, _directory
 from pyjaxckpt._arrays import jax_internals
-from pyjaxckpt._format import container, nodes, writer
-from pyjaxckpt._format.checkpoint import Checkpoint
+from pyjaxckpt._format import container
+from pyjaxckpt._format.graph import nodes
 from pyjaxckpt._format.manifest import Array, Block, Box, Contents, Parts, Shard
+from pyjaxckpt._io import writer
+from pyjaxckpt._io.checkpoint import Checkpoint
+from pyjaxckpt._saving import collective, directory
 from pyjaxckpt._storage.local import LocalPlace
 
 DEVICES_PER_HOST, COLUMNS = 4, 4096
@@ -37,7 +39,7 @@ def message(host, arrays, rows):
             shards.append(Shard(offset, blocks, Box((device * rows, 0), (rows, COLUMNS)), host))
             offset += size
         written.append((index, shards))
-    return msgspec.json.encode(_collective.Written(offset, written)), offset
+    return msgspec.json.encode(collective.Written(offset, written)), offset
 
 
 def timed(function, *arguments):
@@ -55,9 +57,9 @@ def pass_messages(prefix, messages):
 
 
 def commit(place, manifest, save_id, messages):
-    parts = Parts(save_id, _collective.merge(manifest, messages))
-    _directory.check(place, manifest, parts)
-    _directory.commit(place, manifest, parts)
+    parts = Parts(save_id, collective.merge(manifest, messages))
+    directory.check(place, manifest, parts)
+    directory.commit(place, manifest, parts)
 
 
 def measure(folder, hosts, gibibytes, count):
@@ -70,7 +72,7 @@ def measure(folder, hosts, gibibytes, count):
     manifest = writer.draft(Contents(), arrays, nodes.Graph(nodes.Ref(node=0), [root]))
     each = rows // (hosts * DEVICES_PER_HOST)
     messages, sizes = zip(*(message(host, count, each) for host in range(hosts)))
-    save_id, place = _directory.new_save_id(), LocalPlace(folder)
+    save_id, place = directory.new_save_id(), LocalPlace(folder)
     for host, size in enumerate(sizes):
         with open(os.path.join(folder, container.part_name(save_id, host)), "wb") as part:
             part.truncate(size)

@@ -17,7 +17,9 @@ def _import_readers():
     import pyjaxckpt
 
     for module in pkgutil.walk_packages(pyjaxckpt.__path__, "pyjaxckpt."):
-        if module.name.startswith(("pyjaxckpt._format", "pyjaxckpt._objects", "pyjaxckpt._arrays")):
+        if module.name.startswith(
+            ("pyjaxckpt._format", "pyjaxckpt._io", "pyjaxckpt._objects", "pyjaxckpt._arrays")
+        ):
             importlib.import_module(module.name)
     return pyjaxckpt.load, pyjaxckpt.load_arrays, pyjaxckpt.info, pyjaxckpt.verify
 

@@ -19,30 +19,27 @@ from ._errors import (
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from ._background import save_async
-    from ._info import Info, info
-    from ._load import load, loads
-    from ._load_arrays import load_arrays
-    from ._load_into import load_into
-    from ._manager import Manager
-    from ._objects.registry import register
-    from ._save import dumps, save
-    from ._verify import verify
+    from ._api.load import load, load_into, loads
+    from ._api.manager import Manager
+    from ._api.read import info, load_arrays, verify
+    from ._api.register import register
+    from ._api.save import dumps, save, save_async
+    from ._inspect.info import Info
 
 # Imported on first use, so that looking inside a file never starts JAX.
 _HOMES = {
-    "Info": "_info",
-    "Manager": "_manager",
-    "dumps": "_save",
-    "info": "_info",
-    "load": "_load",
-    "load_arrays": "_load_arrays",
-    "load_into": "_load_into",
-    "loads": "_load",
-    "register": "_objects.registry",
-    "save": "_save",
-    "save_async": "_background",
-    "verify": "_verify",
+    "Info": "_inspect.info",
+    "Manager": "_api.manager",
+    "dumps": "_api.save",
+    "info": "_api.read",
+    "load": "_api.load",
+    "load_arrays": "_api.read",
+    "load_into": "_api.load",
+    "loads": "_api.load",
+    "register": "_api.register",
+    "save": "_api.save",
+    "save_async": "_api.save",
+    "verify": "_api.read",
 }
 __all__ = [
     "CheckpointError",

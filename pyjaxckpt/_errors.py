@@ -5,6 +5,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+from ._runtime.display import printable
+
 
 class CheckpointError(Exception):
     """Base of every error raised by pyjaxckpt. `code` is a stable string for programs."""
@@ -68,21 +70,3 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), CheckpointWarning, stacklevel=level)
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on. Line breaks stay."""
-    return "\n".join(one_line(line) for line in text.split("\n"))
-
-
-def one_line(text: str, limit: int | None = None) -> str:
-    """Make text from a file safe to show on one line."""
-    if limit is not None and len(text) > limit:
-        text = text[: limit - 3] + "..."
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def bullets(lines: Iterable[str]) -> str:
-    return "".join(f"\n  - {one_line(line, 2000)}" for line in lines)

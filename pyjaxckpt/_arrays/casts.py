@@ -3,10 +3,12 @@
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import bullets, warn
-from .._format import dtypes, paths
-from .._format.buffers import Allocator
+from .._errors import warn
+from .._format import dtypes
+from .._format.graph import paths
 from .._format.manifest import Array
+from .._runtime.allocator import Allocator
+from .._runtime.display import bullets
 
 
 class Casts:

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from .._format import boxes
-from .._format.buffers import Allocator
-from .._format.writer import Blob
-from .._threads import cores, ordered_map
+from .._io.writer import Blob
+from .._runtime.allocator import Allocator
+from .._runtime.threads import cores, ordered_map
 from . import slabs, transfers
-from .export import Piece
+from .table import Piece
 
 _EXPORTED = frozenset({"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"})
 _COPY_BYTES = 4 << 20

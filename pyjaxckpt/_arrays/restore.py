@@ -10,13 +10,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .._collector import collection_while
-from .._errors import MismatchError, bullets
-from .._format import boxes, dtypes, paths
-from .._format.checkpoint import Checkpoint
+from .._errors import MismatchError
+from .._format import boxes, dtypes
+from .._format.graph import paths
 from .._format.manifest import Array, Box
-from .._format.reader import Request, read_boxes
-from .._progress import Progress, tracking
+from .._io.checkpoint import Checkpoint
+from .._io.reader import Request, read_boxes
+from .._runtime.display import bullets
+from .._runtime.gc_pause import collection_while
+from .._runtime.progress import Progress, tracking
 from . import jax_internals, shardings, slabs, transfers
 from .casts import Casts
 

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import one_line
-from .._format import paths, reader
-from .._format.checkpoint import Checkpoint, naming
 from .._format.dtypes import ITEM_BYTES
+from .._format.graph import paths
 from .._format.manifest import Array
-from .._outline import labels
-from .._outline.text import Piece
-from .._progress import tracking
-from . import output, structure
-from .distance import Distance
+from .._inspect import structure
+from .._inspect.distance import Distance
+from .._inspect.outline import labels
+from .._inspect.outline.text import Piece
+from .._io import reader
+from .._io.checkpoint import Checkpoint, naming
+from .._runtime.display import one_line
+from .._runtime.progress import tracking
+from . import output
 from .places import add_json_option, one_checkpoint
 
 _RUN_BYTES = 16 << 20

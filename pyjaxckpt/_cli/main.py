@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .._errors import CheckpointError, CheckpointWarning, FormatError, printable
+from .._errors import CheckpointError, CheckpointWarning, FormatError
+from .._runtime.display import printable
 from .._version import __version__
 from .output import FAILED, MISTAKE, UsageError, describe
 
@@ -19,8 +20,8 @@ _COMMANDS = {
     "verify": (".verify", "check every byte, and name each damaged array"),
     "diff": (".diff", "compare the structure and the values of two checkpoints"),
     "manifest": (".manifest", "print the manifest as JSON"),
-    "convert": (".._convert.command", "convert to or from another format, or recompress"),
-    "conformance": (".._conformance.command", "test an implementation of the format"),
+    "convert": (".convert", "convert to or from another format, or recompress"),
+    "conformance": (".conformance", "test an implementation of the format"),
 }
 _EPILOG = """examples:
   pyjaxckpt show model.jaxckpt

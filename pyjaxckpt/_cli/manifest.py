@@ -7,7 +7,7 @@ import sys
 
 import msgspec
 
-from .._format.checkpoint import read
+from .._io.checkpoint import read
 from .output import FINE
 from .places import one_checkpoint
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._errors import one_line, printable
-from .._outline.text import Piece
+from .._inspect.outline.text import Piece
+from .._runtime.display import one_line, printable
 
 FINE, FAILED, MISTAKE = 0, 1, 2
 

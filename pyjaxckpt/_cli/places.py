@@ -3,7 +3,7 @@
 import argparse
 
 from .._format.container import MANIFEST_NAME
-from .._steps import list_steps
+from .._io.steps import list_steps
 from .._storage.base import Place
 from .._storage.locate import locate
 from .output import UsageError

@@ -6,17 +6,19 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._collector import no_collection
-from .._errors import CheckpointError, one_line
-from .._format import paths, traversal
-from .._format.checkpoint import Checkpoint, read
-from .._info import Info, heading, info_of, metrics_text
-from .._outline import items, labels, lines, text
-from .._outline.text import Piece
-from .._steps import entry_name
+from .._errors import CheckpointError
+from .._format.graph import paths, traversal
+from .._inspect.info import Info, heading, info_of, metrics_text
+from .._inspect.outline import items, labels, lines, text
+from .._inspect.outline.text import Piece
+from .._io.checkpoint import Checkpoint, read
+from .._io.steps import entry_name
+from .._objects.trust import forecast
+from .._runtime.display import one_line
+from .._runtime.gc_pause import no_collection
+from .._runtime.threads import ordered_map
 from .._storage.base import Place
-from .._threads import ordered_map
-from . import names, output
+from . import output
 from .output import UsageError
 from .places import add_json_option, one_checkpoint, place_of, steps_in
 
@@ -83,9 +85,9 @@ def _outline(checkpoint: Checkpoint, found: Info, select: str) -> items.Item:
         return items.describe(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)
 
 
-def _verdicts(checkpoint: Checkpoint) -> dict[str, names.Verdict]:
+def _verdicts(checkpoint: Checkpoint) -> dict[str, forecast.Verdict]:
     if checkpoint.has_readable_graph:
-        return names.judge(checkpoint.graph)
+        return forecast.judge(checkpoint.graph)
     return dict.fromkeys(checkpoint.manifest.names, "trust")
 
 
@@ -109,8 +111,8 @@ def _summary(found: Info) -> dict[str, Any]:
     }
 
 
-def _name_lines(verdicts: dict[str, names.Verdict], in_full: bool) -> Iterator[list[Piece]]:
-    for verdict, advice in names.ADVICE.items():
+def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterator[list[Piece]]:
+    for verdict, advice in forecast.ADVICE.items():
         if not (group := [name for name in verdicts if verdicts[name] == verdict]):
             continue
         yield []
@@ -152,7 +154,7 @@ def _step_row(entry: dict[str, Any]) -> list[Piece]:
 
 
 def _write_page(args: argparse.Namespace) -> int:
-    from .page import render
+    from .._inspect.page import render
 
     def make(checkpoint: Checkpoint) -> tuple[bytes, list[str]]:
         found = info_of(checkpoint)

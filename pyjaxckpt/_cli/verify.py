@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from .._errors import CheckpointError
-from .._format.checkpoint import read
+from .._io.checkpoint import read
 from .._storage.base import Place
 from . import output
 from .places import add_json_option, place_of, steps_in
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _result_of(place: Place) -> dict[str, Any]:
-    from .._verify import check
+    from .._io.verification import check
 
     result = {"path": place.name, "ok": True, "code": None, "message": None}
     try:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import CheckpointError
-from .._format import checkpoint, encodings, text
+from .._format import encodings
 from .._format.manifest import GRAPH_FEATURES
+from .._io import checkpoint, text_form
+from .._io.verification import check
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from .._storage.streams import BytesPlace, StreamPlace
-from .._verify import check
 from .._version import __version__
 from .suite import FEATURES, TEXT
 
@@ -24,7 +25,7 @@ def read(place: Place) -> tuple[Any, list[str]]:
         _ = opened.graph  # `check` alone passes over a graph that is too new
         check(opened)
         pieces: list[Any] = []
-        text.to_text(opened, pieces.extend, hex_only=True)
+        text_form.to_text(opened, pieces.extend, hex_only=True)
         features = opened.manifest.features
         return json.loads(b"".join(pieces)), features.storage + features.graph
 
@@ -35,7 +36,7 @@ def _place_to_read(path: str) -> Place:
     if not path.endswith(".json"):
         return LocalPlace(path)
     stream = io.BytesIO()
-    text.from_text(Path(path).read_bytes(), StreamPlace(stream))
+    text_form.from_text(Path(path).read_bytes(), StreamPlace(stream))
     return BytesPlace(stream.getvalue())
 
 
@@ -51,7 +52,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             case {"op": "read", "path": str(path)}:
                 return {"value": read(_place_to_read(path))[0]}
             case {"op": "write", "value": value, "path": str(path)}:
-                text.from_text(json.dumps(value).encode(), LocalPlace(path), encodings.FAST)
+                text_form.from_text(json.dumps(value).encode(), LocalPlace(path), encodings.FAST)
                 return {"ok": True}
     except CheckpointError as error:
         return {"error": error.code, "message": str(error)}

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
+from .._runtime.display import one_line
 from .._storage.local import LocalPlace
 from . import adapter, meaning, objects
 from .process import AdapterError

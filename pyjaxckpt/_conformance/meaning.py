@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, structs
 
-from .._errors import FormatError, one_line
-from .._format import graph as graph_rules
-from .._format import nodes, paths, scalars, traversal
-from .._format.text import TextForm
+from .._errors import FormatError
+from .._format import scalars
+from .._format.graph import nodes, paths, traversal
+from .._format.graph import rules as graph_rules
+from .._format.text_records import TextForm
+from .._runtime.display import one_line
 
 
 def difference(expected: Any, found: Any) -> str | None:

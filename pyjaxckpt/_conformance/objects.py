@@ -54,7 +54,7 @@ def require_libraries() -> None:
 
 
 def problem(case_id: str, path: Path) -> str | None:
-    from .._load import load
+    from .._api.load import load
 
     try:
         found, wanted = USES[case_id](load(path, progress=False))

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from .._errors import CheckpointError, one_line
+from .._errors import CheckpointError
+from .._runtime.display import one_line
 
 _MAX_REPLY_BYTES = 64 << 20
 _GRACE_SECONDS = 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from .._errors import one_line
+from .._runtime.display import one_line
 from .checks import Check, Claims
 
 _SHOWN_PER_RULE = 5

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from .._errors import UnsupportedError, bullets
-from .._format import nodes, paths, traversal
+from .._errors import UnsupportedError
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array, Contents
-from .._format.nodes import Graph, Ref
+from .._runtime.display import bullets
 
 RUN_BYTES = 16 << 20
 

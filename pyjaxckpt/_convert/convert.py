@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import FormatError, UnsupportedError, bullets
-from .._format import checkpoint as checkpoints
-from .._format import layout, text
-from .._format.checkpoint import Checkpoint
-from .._progress import Progress, tracking
+from .._errors import FormatError, UnsupportedError
+from .._format import layout
+from .._io import checkpoint as checkpoints
+from .._io import text_form
+from .._io.checkpoint import Checkpoint
+from .._runtime.display import bullets
+from .._runtime.progress import Progress, tracking
 from .._storage.base import Place, Source
 from .._storage.local import LocalPlace
 from .._storage.streams import BytesPlace, BytesSource
@@ -151,7 +153,7 @@ class _Conversion:
 
     def _from_text(self, source: Source) -> Report:
         with _scratch() as place:
-            text.from_text(bytes(source.read(0, source.size)), place)
+            text_form.from_text(bytes(source.read(0, source.size)), place)
             with closing(Checkpoint(place)) as checkpoint:
                 return self._from_checkpoint(checkpoint)
 
@@ -204,7 +206,7 @@ class _Conversion:
 
     def _write_text(self, checkpoint: Checkpoint) -> None:
         with self._destination.create() as write:
-            text.to_text(checkpoint, write, hex_only=self._options.hex_only)
+            text_form.to_text(checkpoint, write, hex_only=self._options.hex_only)
 
     def _write_npz(self, bundle: Bundle) -> list[Loss]:
         tensors, losses = flat.flatten(bundle, ".npz", npz.DTYPES)

@@ -9,9 +9,10 @@ import numpy as np
 from msgspec import UNSET, structs
 
 from .._errors import UnsupportedError
-from .._format import dtypes, nodes, paths, traversal
-from .._format.nodes import Graph, Ref
-from .._format.ordering import with_all_holders
+from .._format import dtypes
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Graph, Ref
+from .._format.graph.ordering import with_all_holders
 from .bundle import Bundle, Loss, Tensor, refuse
 
 _ROOT_NAME = "array"

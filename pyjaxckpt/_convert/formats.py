@@ -4,6 +4,7 @@ import os
 
 from .._errors import FormatError, UnsupportedError
 from .._format import container
+from .._io import framing, sniff
 from .._storage.base import Place, Source
 from . import orbax, safetensors
 
@@ -32,12 +33,12 @@ def of_destination(place: Place) -> str:
 
 
 def content_of(source: Source) -> str | None:
-    return container.foreign_format(bytes(source.read(0, min(source.size, 4096))))
+    return sniff.foreign_format(bytes(source.read(0, min(source.size, 4096))))
 
 
 def of_file(source: Source) -> str:
     """What is not recognised goes to our own reader, which explains pickles and the like."""
-    if container.read_head(source).startswith(container.MAGIC):
+    if framing.read_head(source).startswith(container.MAGIC):
         return "jaxckpt"
     content, named = content_of(source), _by_suffix(source.name)
     if content is None and source.size:

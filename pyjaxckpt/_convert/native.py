@@ -7,10 +7,11 @@ from itertools import islice
 
 from msgspec import UNSET, structs
 
-from .._format import boxes, layout, reader, writer
-from .._format.checkpoint import Checkpoint
+from .._format import boxes, layout
 from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Array, Box, Contents
+from .._io import reader, writer
+from .._io.checkpoint import Checkpoint
 from .._storage.base import Place
 from .bundle import RUN_BYTES, Bundle, Tensor
 

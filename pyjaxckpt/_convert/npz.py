@@ -13,8 +13,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
 from .._format import boxes, dtypes
+from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .bundle import RUN_BYTES, Tensor, tensor, unreadable
 from .sources import as_file, damaged

@@ -14,8 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
 from .._format import boxes, dtypes
+from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import trees

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
 from .._format import strict_json
 from .._format.dtypes import numpy_dtype
+from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
 from .bundle import RUN_BYTES
 

@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._errors import MismatchError, UnsupportedError, one_line
-from .._format import limits, nodes, paths, scalars, traversal
+from .._errors import MismatchError, UnsupportedError
+from .._format import limits, scalars
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Contents
-from .._format.nodes import Graph, Ref
+from .._runtime.display import one_line
 from .._version import __version__
 from .bundle import Bundle, Loss, Tensor
 

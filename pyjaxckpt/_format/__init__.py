@@ -1,1 +1,1 @@
-"""The file format of SPEC.md. Nothing here imports JAX."""
+"""SPEC.md as records and rules. Nothing here reads a file, starts a thread or imports JAX."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from msgspec import UNSET
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
+from .._runtime.display import one_line
 from . import limits, scalars, strict_json
 from .container import ALIGNMENT, PREAMBLE
 from .dtypes import ITEM_BYTES

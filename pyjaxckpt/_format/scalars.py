@@ -6,7 +6,8 @@ import math
 import re
 import struct
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
+from .._runtime.display import one_line
 from . import limits
 
 FLOAT = r"(-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|-?inf|nan:[0-9a-f]{16})"

@@ -12,11 +12,13 @@ from typing import Any
 import jsonschema
 import msgspec
 
-from .._collector import no_collection
-from .._errors import FormatError, one_line
-from . import nodes, strict_json
+from .._errors import FormatError
+from .._runtime.display import one_line
+from .._runtime.gc_pause import no_collection
+from . import strict_json
+from .graph import nodes
 from .manifest import GRAPH_FEATURES, Manifest
-from .text import TextForm
+from .text_records import TextForm
 
 Schema = dict[str, Any]
 

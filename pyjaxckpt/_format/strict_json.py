@@ -7,7 +7,8 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
-from .._errors import FormatError, one_line
+from .._errors import FormatError
+from .._runtime.display import one_line
 from . import limits
 from .scalars import is_unicode
 

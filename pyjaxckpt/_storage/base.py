@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 from .._errors import FormatError
-from .._threads import cores
+from .._runtime.threads import cores
 
 Buffer = Any  # a flat run of bytes: bytes, memoryview or a uint8 array
 Write = Callable[[Sequence[Buffer]], None]

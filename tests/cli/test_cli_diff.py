@@ -10,8 +10,8 @@ from support import written_graphs as written
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._cli import diff as diff_command
-from pyjaxckpt._cli import structure
 from pyjaxckpt._format.dtypes import ITEM_BYTES
+from pyjaxckpt._inspect import structure
 
 
 @dataclasses.dataclass

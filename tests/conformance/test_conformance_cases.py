@@ -11,7 +11,8 @@ import pytest
 from conformance.generator.index import generate
 from pyjaxckpt._conformance import adapter, checks, objects
 from pyjaxckpt._conformance.suite import FEATURES, cases_directory
-from pyjaxckpt._format import dtypes, expressions, leaf_codecs, nodes
+from pyjaxckpt._format import dtypes
+from pyjaxckpt._format.graph import expressions, leaf_codecs, nodes
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "conformance/cases"

@@ -124,9 +124,7 @@ def test_a_run_that_cannot_start_says_why(command, options, code, said, run):
 
 
 def test_help_imports_nothing_heavy():
-    script = (
-        "import sys, pyjaxckpt._conformance.command; print({'numpy', 'jax'} & set(sys.modules))"
-    )
+    script = "import sys, pyjaxckpt._cli.conformance; print({'numpy', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).strip() == b"set()"
 
 

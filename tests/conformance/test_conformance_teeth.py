@@ -151,7 +151,7 @@ READERS = {
     "has one code for all": ("C2", replying(lambda r: {"error": "json"} if "error" in r else r)),
     "no block checksums": (
         "A12",
-        patched("_format.reader.xxhash", mock.Mock(xxh3_64_hexdigest=lambda _: EqualToAll())),
+        patched("_io.reader.xxhash", mock.Mock(xxh3_64_hexdigest=lambda _: EqualToAll())),
     ),
     "allows overlapping blobs": (
         "L1",
@@ -164,22 +164,22 @@ READERS = {
     ),
     "last duplicate member wins": ("J2", patched("_format.strict_json._unique", dict)),
     "overflow to infinity": ("J4", patched("_format.strict_json._finite", float)),
-    "ignores unknown features": ("F1", patched("_format.checkpoint._check_known")),
-    "ignores unlisted features": ("F4", patched("_format.checkpoint._check_declared")),
+    "ignores unknown features": ("F1", patched("_io.checkpoint._check_known")),
+    "ignores unlisted features": ("F4", patched("_io.checkpoint._check_declared")),
     "planes of whole complex numbers": (
         "E2",
         patched("_format.encodings.lane_bytes", lambda dtype: min(ITEM_BYTES[dtype], 8)),
     ),
-    "no part preambles": ("D4", patched("_verify._check_part_preamble", lambda *args: [])),
-    "no path check": ("P1", patched("_format.graph.check_paths")),
-    "no cycle check": ("Y1", patched("_format.ordering.build_order")),
-    "no expression check": ("X9", patched("_format.expressions.check_lambda")),
+    "no part preambles": ("D4", patched("_io.verification._check_part_preamble", lambda *args: [])),
+    "no path check": ("P1", patched("_format.graph.rules.check_paths")),
+    "no cycle check": ("Y1", patched("_format.graph.ordering.build_order")),
+    "no expression check": ("X9", patched("_format.graph.expressions.check_lambda")),
     "depth limit one short": ("Z7", patched("_format.limits.DEPTH", 999)),
-    "no size limit": ("Z8", patched("_format.graph._check_size")),
+    "no size limit": ("Z8", patched("_format.graph.rules._check_size")),
     "reads what it does not declare": ("E1", claiming(read=[])),
     "skips what it declares": (
         "E1",
-        patched("_format.checkpoint.STORAGE_FEATURES", ("parts", "planes", "shards")),
+        patched("_io.checkpoint.STORAGE_FEATURES", ("parts", "planes", "shards")),
     ),
     **{name: (rule, misreading(change)) for name, (rule, change) in VALUE_BUGS.items()},
 }
@@ -257,7 +257,7 @@ def test_an_honest_core_implementation_passes(suite, tmp_path):
         if request["op"] == "hello":
             return {"name": "core", "read": [], "write": None}
         with mock.patch.multiple(
-            "pyjaxckpt._format.checkpoint", STORAGE_FEATURES=(), GRAPH_FEATURES=()
+            "pyjaxckpt._io.checkpoint", STORAGE_FEATURES=(), GRAPH_FEATURES=()
         ):
             return adapter.answer(request)
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from pyjaxckpt._convert import command
+from pyjaxckpt._cli import convert as command
 
 
 @pytest.fixture

@@ -20,8 +20,9 @@ from safetensors.numpy import load_file, save_file
 from support.converted import assert_same_bits, noise
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._format import nodes, writer
+from pyjaxckpt._format.graph import nodes
 from pyjaxckpt._format.manifest import Array, Box, Contents, Parts
+from pyjaxckpt._io import writer
 from pyjaxckpt._storage.locate import locate
 
 
@@ -202,7 +203,7 @@ def test_the_printed_report_keeps_a_files_text_harmless(run, capsys):
 
 STREAMING = """
 import argparse, sys
-from pyjaxckpt._convert import command
+from pyjaxckpt._cli import convert as command
 assert "numpy" not in sys.modules
 from pyjaxckpt._convert import convert
 parser = argparse.ArgumentParser()

@@ -9,7 +9,7 @@ import pytest
 from support import scenarios
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects import registry
+from pyjaxckpt._objects.kinds import custom
 
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,10 +42,10 @@ def test_links(page):
 
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    before = dict(registry.CODECS)
+    before = dict(custom.CODECS)
     homes = {"pyjaxckpt", *(f"pyjaxckpt.{home}" for home in ckpt._HOMES.values())}
     results = [doctest.testmod(importlib.import_module(home)) for home in sorted(homes)]
-    for cls in registry.CODECS.keys() - before:
-        del registry.CODECS[cls]
+    for cls in custom.CODECS.keys() - before:
+        del custom.CODECS[cls]
     assert sum(result.attempted for result in results) > 10
     assert not any(result.failed for result in results)

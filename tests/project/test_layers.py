@@ -2,30 +2,36 @@
 
 import ast
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parents[2] / "pyjaxckpt"
-LAYERS = [
-    "_errors _version _threads _progress _collector",
-    "_storage",
-    "_format",
-    "_arrays",
-    "_objects",
-    "_outline _steps",
-    "_agreement _collective _directory _draft _peers _queue",
-    "_background _info _load _load_arrays _load_into _save _verify",
-    "_manager _retention _convert _conformance",
-    "_cli",
-    "__init__ __main__",
-]
-RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
+ROOT = Path(__file__).parents[2]
+PACKAGE = ROOT / "pyjaxckpt"
 FILES = sorted(PACKAGE.rglob("*.py"))
+WITHOUT_JAX = ("_runtime", "_storage", "_format", "_io", "_inspect", "_convert", "_cli")
+
+
+def documented_layers(heading):
+    """The first column of a table in the document, which is the only list of the layers."""
+    section = (ROOT / "docs/architecture.md").read_text().split(f"## {heading}\n")[1]
+    rows = re.findall(r"(?m)^\| (`[^|]*) \|", section.split("\n## ")[0])
+    return {name: rank for rank, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+
+
+LAYERS = documented_layers("Layers")
+OBJECT_LAYERS = documented_layers("Inside `_objects/`")
+
+
+def rank(module):
+    """Of a dotted name inside the package."""
+    top, inner, *_ = *module.split("."), "__init__"
+    return LAYERS[top], OBJECT_LAYERS.get(inner, -1) if top == "_objects" else 0
 
 
 def imports(file):
-    package = ".".join(file.relative_to(PACKAGE.parent).parent.parts)
+    package = ".".join(file.relative_to(ROOT).parent.parts)
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -34,15 +40,29 @@ def imports(file):
             yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
+def entries(folder):
+    return {file.relative_to(folder).parts[0].removesuffix(".py") for file in folder.rglob("*.py")}
+
+
+def test_the_document_lists_every_layer_and_no_other():
+    assert entries(PACKAGE) == set(LAYERS)
+    assert entries(PACKAGE / "_objects") - {"__init__"} == set(OBJECT_LAYERS)
+
+
+def test_the_tests_mirror_the_package():
+    folders = {name for name in LAYERS if (PACKAGE / name).is_dir()}
+    assert {name.removeprefix("_") for name in folders} <= entries(ROOT / "tests")
+
+
 @pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(PACKAGE)))
 def test_a_module_uses_only_what_it_may(file):
-    rank = RANK[file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+    module = ".".join(file.relative_to(PACKAGE).with_suffix("").parts)
     for name in imports(file):
         top, _, rest = name.partition(".")
         assert top not in ("pickle", "cloudpickle", "dill", "marshal", "shelve")
-        assert top != "jax" or rank > RANK["_format"]
+        assert top != "jax" or not module.startswith(WITHOUT_JAX)
         assert not name.startswith("jax._src") or file.name == "jax_internals.py"
         if top == "pyjaxckpt":
-            assert RANK[rest.partition(".")[0]] <= rank, name
+            assert rank(rest) <= rank(module), name
     used = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
     assert not used & {"eval", "exec", "__import__"}

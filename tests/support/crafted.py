@@ -5,9 +5,10 @@ import io
 import sys
 import textwrap
 
-from pyjaxckpt._format import leaf_codecs, nodes, writer
+from pyjaxckpt._format.graph import leaf_codecs, nodes
+from pyjaxckpt._format.graph.nodes import Expression, Graph, Ref
 from pyjaxckpt._format.manifest import Contents
-from pyjaxckpt._format.nodes import Expression, Graph, Ref
+from pyjaxckpt._io import writer
 from pyjaxckpt._storage.locate import locate
 
 EVENTS = []

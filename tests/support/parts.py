@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from pyjaxckpt import _directory
-from pyjaxckpt._format import nodes, writer
+from pyjaxckpt._format.graph import nodes
+from pyjaxckpt._format.graph.nodes import Graph, Ref
 from pyjaxckpt._format.manifest import Array, Box, Contents, Parts
-from pyjaxckpt._format.nodes import Graph, Ref
+from pyjaxckpt._io import writer
+from pyjaxckpt._saving import directory
 from pyjaxckpt._storage.locate import locate
 
 
@@ -14,12 +15,12 @@ def write_parts(path, value, count=3, level=None):
     array = Array(path="", kind="numpy", dtype=value.dtype.name, shape=value.shape, shards=[])
     graph = Graph(Ref(node=0), [nodes.Dict([("w", Ref(array=0))])])
     manifest = writer.draft(Contents(), [array], graph)
-    directory, save_id, sizes = locate(path), _directory.new_save_id(), []
+    folder, save_id, sizes = locate(path), directory.new_save_id(), []
     for number, band in enumerate(np.split(value, count)):
         box = Box((number * len(band), *(0,) * (value.ndim - 1)), band.shape)
-        place, blobs = directory.child(f"{save_id}-{number}"), [writer.Blob(array, [band], box)]
+        place, blobs = folder.child(f"{save_id}-{number}"), [writer.Blob(array, [band], box)]
         sizes.append(
             writer.write_part(place, blobs, level, None, part=number, part_count=count, size_hint=0)
         )
-    _directory.commit(directory, manifest, Parts(save_id, sizes))
+    directory.commit(folder, manifest, Parts(save_id, sizes))
     return path

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 
-from pyjaxckpt._format import container, nodes, writer
+from pyjaxckpt._format import container
+from pyjaxckpt._format.graph import nodes
+from pyjaxckpt._format.graph.nodes import Graph, Ref
 from pyjaxckpt._format.manifest import Array, Contents
-from pyjaxckpt._format.nodes import Graph, Ref
+from pyjaxckpt._io import framing, writer
 from pyjaxckpt._storage.locate import locate
 
 MARKUP = "</script></summary><img src=x onerror=window.ran=1><b id=made>[bold red]&amp;"
@@ -57,7 +59,7 @@ def write_odd_text(path):
 def edit_manifest(path, edit):
     """Change the manifest's JSON, and keep its checksum right."""
     source = locate(path).open()
-    text, offset = container.read_manifest(source)
+    text, offset = framing.read_manifest(source)
     source.close()
     manifest = json.loads(text)
     edit(manifest)

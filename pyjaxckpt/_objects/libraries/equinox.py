@@ -1,7 +1,8 @@
 import sys
 from typing import Any
 
-from .library import Adapter, Library, base_names, names, words
+from ..reflect.lookup import base_names
+from .library import Adapter, Library, names, words
 
 # A wrapper copies these from what it wraps. Annotations can be any object at all.
 _COPIED = ("__annotations__", "__doc__")

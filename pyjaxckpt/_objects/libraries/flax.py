@@ -2,7 +2,8 @@ import dataclasses
 import sys
 from typing import Any
 
-from .library import Adapter, Library, base_names, names, words
+from ..reflect.lookup import base_names
+from .library import Adapter, Library, names, words
 
 
 def _prepare_linen(module: Any, attributes: dict[str, Any]) -> None:

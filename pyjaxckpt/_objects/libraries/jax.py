@@ -1,6 +1,7 @@
 from typing import Any
 
-from .library import Library, base_names, names, words
+from ..reflect.lookup import base_names
+from .library import Library, names, words
 
 _NUMERIC = """jax.nn jax.nn.initializers jax.numpy jax.numpy.fft jax.numpy.linalg jax.lax
     jax.lax.linalg jax.random jax.image jax.scipy.linalg jax.scipy.special jax.tree"""

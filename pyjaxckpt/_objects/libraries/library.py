@@ -39,8 +39,3 @@ def words(text: str) -> tuple[str, ...]:
 
 def names(table: dict[str, str]) -> frozenset[str]:
     return frozenset(f"{module}:{name}" for module, text in table.items() for name in text.split())
-
-
-def base_names(cls: type) -> list[str]:
-    """Each base as `package:Name`, which survives a library moving it between modules."""
-    return [f"{str(base.__module__).partition('.')[0]}:{base.__name__}" for base in cls.__mro__]

@@ -1,0 +1,80 @@
+"""`load_arrays`: the weights of any intact file, with no classes, no trust and no JAX."""
+
+import numpy as np
+
+from .._errors import MismatchError
+from .._format.graph import paths, traversal
+from .._format.graph.paths import TreePath
+from .._inspect.info import Info, info_of
+from .._io import checkpoint, reader
+from .._io import checkpoint as checkpoints
+from .._io.checkpoint import read
+from .._io.verification import check
+from .._runtime.progress import Progress, tracking
+from .._storage.locate import Location, StorageOptions, locate
+
+
+def load_arrays(
+    path: Location,
+    *,
+    select: TreePath | None = None,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> dict[str, np.ndarray]:
+    """Return the arrays at or under `select` as NumPy arrays, by their full tree paths.
+
+    A shared array appears once, under its first path in the selection. PRNG keys appear as
+    their `uint32` data.
+
+    >>> import numpy as np, pyjaxckpt as ckpt
+    >>> ckpt.save("weights.jaxckpt", {"layers": [{"w": np.ones(2)}], "step": 3})
+    >>> ckpt.load_arrays("weights.jaxckpt")
+    {'layers.0.w': array([1., 1.])}
+    """
+    steps = paths.parse(() if select is None else select)
+
+    def read(opened: checkpoint.Checkpoint) -> dict[str, np.ndarray]:
+        chosen = _choose(opened, steps)
+        arrays = [opened.manifest.arrays[index] for index in chosen]
+        with tracking(progress, sum(array.nbytes for array in arrays), "Loading") as advance:
+            return dict(zip(chosen.values(), list(reader.read_whole(opened, arrays, advance))))
+
+    return checkpoint.read(locate(path, storage_options), read)
+
+
+def _choose(opened: checkpoint.Checkpoint, steps: tuple[str, ...]) -> dict[int, str]:
+    prefix = paths.join(steps)
+    if steps and opened.has_readable_graph:
+        start = traversal.Index(opened.graph).find(steps)[1]
+        return traversal.array_paths(opened.graph, start, prefix)
+    arrays = enumerate(opened.manifest.arrays)
+    chosen = {index: array.path for index, array in arrays if paths.is_within(array.path, prefix)}
+    if steps and not chosen:
+        raise MismatchError(f"the path {prefix} matches no array.", "path")
+    return chosen
+
+
+def verify(
+    path: Location, *, storage_options: StorageOptions = None, progress: Progress = None
+) -> None:
+    """Check every byte of a checkpoint, and every rule of the format, in bounded memory.
+
+    Raises one `FormatError` that names each damaged array. Nothing is imported or built, so the
+    file need not be trusted. If the graph uses a feature that is too new for this release, its
+    checksum is checked and its rules are not.
+
+    >>> import io, pyjaxckpt as ckpt
+    >>> ckpt.verify(io.BytesIO(ckpt.dumps({"step": 3})))
+    """
+    checkpoints.read(locate(path, storage_options), lambda opened: check(opened, progress))
+
+
+def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
+    """Look inside a checkpoint. Reads no array, imports nothing that it names, and needs no JAX.
+
+    >>> import numpy as np, io, pyjaxckpt as ckpt
+    >>> found = ckpt.info(io.BytesIO(ckpt.dumps({"w": np.zeros((2, 3))}, metadata={"epoch": 4})))
+    >>> found.metadata, found.arrays["w"].shape
+    ({'epoch': 4}, (2, 3))
+    """
+    return read(locate(path, storage_options), info_of)

@@ -1,0 +1,36 @@
+"""`register`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._objects.kinds.custom import CODECS, UserCodec
+
+T = TypeVar("T")
+
+
+def register(
+    cls: type[T],
+    *,
+    to_state: Callable[[T], Any],
+    from_state: Callable[[Any, int], T],
+    version: int = 1,
+) -> None:
+    """Say how to save instances of exactly `cls`, in place of the built-in handling.
+
+    `to_state(obj)` returns any tree that can be saved. `from_state(state, version)` makes the
+    object again, and is told the version that the file was written with. Registering a class
+    also trusts it, and replaces any earlier codec for it.
+
+    >>> import pyjaxckpt as ckpt, re
+    >>> ckpt.register(re.Pattern, to_state=lambda p: p.pattern,
+    ...               from_state=lambda text, version: re.compile(text))
+    >>> ckpt.loads(ckpt.dumps(re.compile("a+")))
+    re.compile('a+')
+    """
+    if not isinstance(cls, type) or cls in (type(None), bool, int, float, str):
+        raise TypeError(f"register takes a class other than JSON's own scalars, not {cls!r}")
+    if not (callable(to_state) and callable(from_state)):
+        raise TypeError("to_state and from_state must be functions")
+    if type(version) is not int or not 0 <= version < 2**53:
+        raise ValueError(f"version must be a whole number from 0, not {version!r}")
+    CODECS[cls] = UserCodec(to_state, from_state, version)

@@ -1,0 +1,171 @@
+"""SPEC.md, "Paths" and "Treedefs": walking a valid graph, without recursion."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, cast
+
+from msgspec import UNSET
+
+from ..._errors import MismatchError
+from ..._runtime.display import one_line
+from .. import limits, scalars
+from . import nodes, paths
+from .nodes import Graph, Node, Ref
+
+Edge = tuple[Any, int]  # a holder, and a position among its values
+
+
+def steps_of(graph: Graph, node: Node) -> list[str]:
+    def key_step(key: Any) -> str | None:
+        if type(key) is str and key.isidentifier() and key.isascii():
+            return key
+        if type(key) is Ref:
+            found = graph.node_of(key)
+            if isinstance(found, nodes.Tuple) and len(found.items) <= paths.MAX_TUPLE_ITEMS:
+                key = tuple(_plain_key(graph, item) for item in found.items)
+            else:
+                key = _plain_key(graph, key)
+        return paths.key_step(key)
+
+    return paths.distinct(node.steps(key_step))
+
+
+def _plain_key(graph: Graph, key: Any) -> Any:
+    """What `paths.key_step` needs to know of a key. A Ref stands for "no spelling"."""
+    if type(key) is not Ref:
+        return key
+    if key.float:
+        return paths.Spelt(f"f{key.float}")
+    node = graph.node_of(key)
+    if isinstance(node, nodes.Bytes) and len(node.base64) <= 2 * paths.MAX_LITERAL:
+        return scalars.parse_bytes(node.base64)
+    if isinstance(node, nodes.Enum) and len(node.members) == 1 and not node.bits:
+        return paths.member_literal(node.members[0]) or key
+    return key
+
+
+def edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
+    return zip(steps_of(graph, node), node.values())
+
+
+def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
+    """Keys that are all text refer to nothing, and each has a step of its own."""
+    if type(node) is nodes.Dict and set(map(type, keys := node.keys())) == {str}:
+        steps = list(map(paths.key_step, keys))
+        if all(steps):
+            return zip(cast(list[str], steps), map(itemgetter(1), node.items))
+    return edges(graph, node)
+
+
+def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[Ref, str]]:
+    """Each node and array under `start`, once, with its first path."""
+    seen: set[int] = set()
+    budget = limits.MANIFEST_BYTES
+    stack: list[tuple[str, Iterator[tuple[str, Any]]]] = [(prefix, iter([(paths.THROUGH, start)]))]
+    while stack:
+        path, rest = stack[-1]
+        for step, value in rest:
+            if type(value) is not Ref:
+                continue
+            number = value.array if value.node < 0 else -2 - value.node  # quicker to hash
+            if number == -1 or number in seen:
+                continue
+            seen.add(number)
+            here = paths.extend(path, step) if path else step
+            if (budget := budget - len(here)) < 0:
+                raise limits.exceeded("the total length of paths", limits.MANIFEST_BYTES)
+            yield value, here
+            if value.node >= 0:
+                stack.append((here, _edges_that_may_refer(graph, graph.nodes[value.node])))
+                break
+        else:
+            stack.pop()
+
+
+def array_paths(graph: Graph, start: Any, prefix: str = "") -> dict[int, str]:
+    return {ref.array: path for ref, path in first_visits(graph, start, prefix) if ref.array >= 0}
+
+
+def find_edge(
+    root: Any, steps: Sequence[str], table_of: Callable[[Any], dict[str, tuple[int, Any]]]
+) -> tuple[Edge | None, Any]:
+    """Follow steps to the edge that they end in (None for the root), and its value.
+
+    `table_of` gives a value's own steps, each with a position and a value.
+    """
+    edge, value = None, root
+    for depth, step in enumerate(steps):
+        offered: list[str] = []
+        for _ in range(limits.DEPTH):
+            table = table_of(value)
+            if step in table or paths.THROUGH not in table:
+                break
+            offered += table
+            value = table[paths.THROUGH][1]
+        if step not in table:
+            raise no_such_path(steps, depth, [*offered, *table])
+        edge, value = (value, table[step][0]), table[step][1]
+    return edge, value
+
+
+class Index:
+    """Looks up paths in a graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._tables: dict[int, dict[str, tuple[int, Any]]] = {}
+
+    def table_of(self, value: Any) -> dict[str, tuple[int, Any]]:
+        if (node := self.graph.node_of(value)) is None:
+            return {}
+        if value.node not in self._tables:
+            pairs = enumerate(edges(self.graph, node))
+            self._tables[value.node] = {step: (i, child) for i, (step, child) in pairs}
+        return self._tables[value.node]
+
+    def forget(self, value: Ref) -> None:
+        """After the node has been edited."""
+        self._tables.pop(value.node, None)
+
+    def children(self, value: Any) -> dict[str, Any]:
+        """The values one step from `value`."""
+        found: dict[str, Any] = {}
+        while value is not UNSET:
+            table, value = self.table_of(value), UNSET
+            for step, (_, child) in table.items():
+                if step == paths.THROUGH:
+                    value = child
+                else:
+                    found.setdefault(step, child)
+        return found
+
+    def find(self, steps: Sequence[str]) -> tuple[Edge | None, Any]:
+        return find_edge(self.graph.root, steps, self.table_of)
+
+
+def no_such_path(steps: Sequence[str], depth: int, offered: list[str]) -> MismatchError:
+    offered = [one_line(step, 60) for step in offered if step and not step.startswith("[key#")]
+    close = difflib.get_close_matches(steps[depth], offered[:1000], 3)
+    listed = [*close, *(step for step in offered[:12] if step not in close)]
+    more = ", ..." if len(offered) > len(listed) else ""
+    parent = paths.shown(paths.join(steps[:depth]))
+    holds = f"has: {', '.join(listed)}{more}" if listed else "has nothing inside it"
+    return MismatchError(f"the path {paths.join(steps)} matches nothing; {parent} {holds}.", "path")
+
+
+def follow_route(graph: Graph, named: dict[str, Any], route: nodes.Route) -> Any:
+    """The value that one of an object's `children` stands for. LookupError if there is none."""
+    name, positions = (route, []) if isinstance(route, str) else route
+    value = named[name]
+    for position in positions:
+        holder = graph.node_of(value)
+        if isinstance(holder, nodes.Skipped):
+            break
+        if isinstance(holder, nodes.MAPPINGS):
+            value = holder.items[position][1]
+        elif isinstance(holder, (nodes.List, nodes.Tuple)):
+            value = holder.items[position]
+        else:
+            raise LookupError(position)
+    return value

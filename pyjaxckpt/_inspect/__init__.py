@@ -1,0 +1,1 @@
+"""Outlines, differences and statistics of checkpoints, as data. Imports no JAX."""

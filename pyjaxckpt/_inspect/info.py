@@ -1,0 +1,145 @@
+"""`info`: what a checkpoint holds, from its manifest alone."""
+
+import dataclasses
+import functools
+import json
+import math
+from typing import Any
+
+from msgspec import UNSET
+
+from .._format import scalars
+from .._format.graph.nodes import Graph
+from .._format.manifest import GRAPH_FEATURES, Array, Manifest, Sharding
+from .._io.checkpoint import Checkpoint
+from .._runtime.display import one_line
+from .._runtime.gc_pause import no_collection
+from .outline import items, labels, lines, notebook, text
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ShardingInfo:
+    """Where an array was when it was saved. `mesh` has a name and a size for each axis."""
+
+    platform: str
+    devices: tuple[int, ...]
+    mesh: tuple[tuple[str, int], ...] | None
+    spec: tuple[tuple[str, ...], ...]
+    memory: str | None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ArrayInfo:
+    """One stored array. A PRNG key has the shape and dtype of its `jax.random.key_data`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    kind: str  # "jax", "key", "numpy" or "scalar"
+    nbytes: int
+    stored_bytes: int  # after compression
+    weak_type: bool
+    committed: bool
+    prng: str | None
+    sharding: ShardingInfo | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Info:
+    """What a checkpoint holds. Prints as a tree, which a notebook can collapse."""
+
+    path: str
+    metadata: dict[str, Any]
+    arrays: dict[str, ArrayInfo]  # a shared array is under its first path
+    names: tuple[str, ...]  # every class, function and singleton that the file refers to
+    libraries: dict[str, str]  # the versions that wrote it
+    step: int | None  # set by a Manager, as are the metrics
+    metrics: dict[str, float]
+    features: tuple[str, ...]
+    stored_bytes: int  # of the file, or of the whole directory
+    _manifest: Manifest
+    _graph: Graph | None  # None if it is too new
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all the arrays in memory."""
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @functools.cached_property
+    def _root(self) -> items.Item:
+        graph, arrays, shardings = self._graph, self._manifest.arrays, self._manifest.shardings
+        with no_collection():
+            if graph is None:
+                return items.describe_arrays(arrays, shardings)
+            return items.describe(graph, graph.root, "", arrays, shardings)
+
+    def __repr__(self) -> str:
+        tree = text.with_guides(lines.lines(self._root))
+        return "\n".join([*heading(self), *("".join(t for t, _ in line) for line in tree)])
+
+    def _repr_html_(self) -> str:
+        return notebook.render(heading(self), lines.lines(self._root, depth=notebook.MAX_DEPTH))
+
+
+def info_of(checkpoint: Checkpoint) -> Info:
+    manifest, step = checkpoint.manifest, checkpoint.manifest.step
+    shardings = [_sharding_info(sharding) for sharding in manifest.shardings]
+    metrics = {} if step is UNSET else step.metrics
+    return Info(
+        path=checkpoint.place.name,
+        metadata=manifest.metadata,
+        arrays={array.path: _array_info(array, shardings) for array in manifest.arrays},
+        names=tuple(manifest.names),
+        libraries=manifest.libraries,
+        step=None if step is UNSET else step.number,
+        metrics={name: scalars.parse_float(value) for name, value in metrics.items()},
+        features=(*manifest.features.storage, *manifest.features.graph),
+        stored_bytes=checkpoint.stored_bytes,
+        _manifest=manifest,
+        _graph=checkpoint.graph if checkpoint.has_readable_graph else None,
+    )
+
+
+def _sharding_info(sharding: Sharding) -> ShardingInfo:
+    mesh = None if sharding.mesh is UNSET else tuple((a.name, a.size) for a in sharding.mesh)
+    return ShardingInfo(
+        sharding.platform, sharding.devices, mesh, sharding.spec, sharding.memory or None
+    )
+
+
+def _array_info(array: Array, shardings: list[ShardingInfo]) -> ArrayInfo:
+    return ArrayInfo(
+        shape=array.shape,
+        dtype=array.dtype,
+        kind=array.kind,
+        nbytes=array.nbytes,
+        stored_bytes=sum(block.stored_bytes for shard in array.shards for block in shard.blocks),
+        weak_type=array.weak,
+        committed=array.committed,
+        prng=array.prng or None,
+        sharding=shardings[array.sharding] if array.sharding >= 0 else None,
+    )
+
+
+def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
+    """The lines above the tree."""
+    elements = labels.counted(sum(array.size for array in found.arrays.values()), "element")
+    sizes = f"{labels.size(found.nbytes)} ({labels.size(found.stored_bytes)} stored)"
+    listed = [
+        (name or found.path, f"{labels.counted(len(found.arrays), 'array')}, {elements}, {sizes}"),
+        ("step", "" if found.step is None else str(found.step)),
+        ("metrics", metrics_text(found.metrics)),
+        ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),
+        ("written with", ", ".join(" ".join(pair) for pair in found.libraries.items())),
+    ]
+    if found._graph is None:
+        unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)
+        listed.append(("too new", f"only arrays are shown. Upgrade pyjaxckpt to read {unknown}."))
+    return [f"{one_line(key)}: {one_line(value, width)}" for key, value in listed if value]
+
+
+def metrics_text(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name}={value:.6g}" for name, value in metrics.items())

@@ -1,0 +1,245 @@
+"""Walk two graphs side by side, in time that follows their size and not their number of paths."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from .._format import limits, scalars
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Node, Ref
+from .._format.manifest import Array
+from .._io.checkpoint import Checkpoint
+from .._runtime.display import one_line
+from .outline import labels
+
+MAX_DIFFERENCES = 10_000
+
+Kind = Literal["removed", "added", "changed", "order", "sharing", "metadata", "step", "stopped"]
+
+_ABSENT = object()
+_HOLD_VALUES = frozenset(
+    "items fields attributes base aux factory state captures defaults cells".split()  # noqa: SIM905
+)
+# For the rest, Python itself does not say when equal values are one object.
+_HAVE_IDENTITY = (nodes.List, nodes.Set, nodes.Marker, nodes.Object, *nodes.MAPPINGS)
+
+
+class Difference(NamedTuple):
+    path: str
+    kind: Kind
+    old: str | None
+    new: str | None
+
+
+class Pair(NamedTuple):
+    """Two arrays of one shape, at one path."""
+
+    path: str
+    old: Array
+    new: Array
+
+
+class _Side:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint, self.manifest = checkpoint, checkpoint.manifest
+        self.first_paths: dict[Ref, str] = {}
+
+    def array(self, value: Any) -> Array | None:
+        return self.manifest.arrays[value.array] if _is_stored(value) and value.array >= 0 else None
+
+    def node(self, value: Any) -> Node | None:
+        found: Node | None = self.checkpoint.graph.node_of(value)
+        return found
+
+    def table(self, value: Ref) -> dict[str, Any]:
+        graph = self.checkpoint.graph
+        pairs = list(traversal.edges(graph, node := graph.nodes[value.node]))
+        if not isinstance(node, nodes.Keyed):
+            return dict(pairs)
+        # Keys are matched by step. A step says all about a plain key, but not an enum's class.
+        pairs = pairs[len(node.items) :]
+        keys = zip(pairs, node.keys())
+        return dict(pairs) | {f"{step}[key]": k for (step, _), k in keys if _is_unspelt(step, k)}
+
+    def describe(self, value: Any) -> str:
+        if array := self.array(value):
+            return self.describe_array(array)
+        if (node := self.node(value)) is None:
+            return labels.of_plain(value)
+        is_named = node.own_name and not isinstance(node, (nodes.Enum, nodes.Closure))
+        return one_line(node.own_name, 200) if is_named else labels.of_node(node)
+
+    def describe_array(self, array: Array) -> str:
+        note = labels.of_placement(array, self.manifest.shardings)
+        return labels.of_array(array) + (f" ({note})" if note else "")
+
+    def header(self, array: Array) -> dict[str, Any]:
+        sharding = self.manifest.shardings[array.sharding] if array.sharding >= 0 else None
+        return array.header_fields() | {"path": "", "sharding": sharding}
+
+
+def compare(old: Checkpoint, new: Checkpoint) -> tuple[list[Difference], list[Pair]]:
+    walk = _Walk(_Side(old), _Side(new))
+    walk.compare_contents()
+    if old.has_readable_graph and new.has_readable_graph:
+        walk.compare_graphs()
+    else:
+        walk.compare_arrays_by_path()
+    return walk.differences, walk.pairs
+
+
+class _Walk:
+    def __init__(self, old: _Side, new: _Side) -> None:
+        self.old, self.new = old, new
+        self.differences: list[Difference] = []
+        self.pairs: list[Pair] = []
+        self._joined: dict[tuple[int, Ref], tuple[int, Ref]] = {}
+        self._path_budget = limits.MANIFEST_BYTES
+
+    def _note(self, path: str, kind: Kind, old: str | None, new: str | None) -> None:
+        self.differences.append(Difference(path, kind, old, new))
+
+    def compare_contents(self) -> None:
+        old, new = self.old.manifest, self.new.manifest
+        for key in old.metadata | new.metadata:
+            before, after = (_json(side.metadata.get(key, _ABSENT)) for side in (old, new))
+            if before != after:
+                self._note(key, "metadata", before, after)
+        steps = [None if side.step is msgspec.UNSET else side.step for side in (old, new)]
+        before, after = (_json(msgspec.to_builtins(step)) if step else None for step in steps)
+        if before != after:
+            self._note("", "step", before, after)
+
+    def compare_arrays_by_path(self) -> None:
+        old, new = ({a.path: a for a in side.manifest.arrays} for side in (self.old, self.new))
+        for path in old | new:
+            if path not in new:
+                self._note(path, "removed", self.old.describe_array(old[path]), None)
+            elif path not in old:
+                self._note(path, "added", None, self.new.describe_array(new[path]))
+            else:
+                self._compare_arrays(path, old[path], new[path])
+        if bytes(self.old.manifest.graph) != bytes(self.new.manifest.graph):
+            self._note("", "changed", "a graph", "another graph; upgrade pyjaxckpt to see how")
+
+    def compare_graphs(self) -> None:
+        roots = (paths.THROUGH, self.old.checkpoint.graph.root, self.new.checkpoint.graph.root)
+        stack: list[tuple[str, Iterator[tuple[str, Any, Any]]]] = [("", iter([roots]))]
+        while stack:
+            prefix, rest = stack[-1]
+            for step, old, new in rest:
+                if not _is_stored(old) and _plain(old) == _plain(new):
+                    continue
+                path = paths.extend(prefix, step)
+                self._path_budget -= len(path)
+                if len(self.differences) >= MAX_DIFFERENCES or self._path_budget < 0:
+                    self._note(path, "stopped", None, None)
+                    return
+                if self._compare_values(path, old, new):
+                    stack.append((path, self._children(path, old, new)))
+                    break
+            else:
+                stack.pop()
+
+    def _compare_values(self, path: str, old: Any, new: Any) -> bool:
+        """Returns whether their insides are still to be compared."""
+        if new is _ABSENT:
+            self._note(path, "removed", self.old.describe(old), None)
+        elif old is _ABSENT:
+            self._note(path, "added", None, self.new.describe(new))
+        elif (before := self.old.array(old)) and (after := self.new.array(new)):
+            if self._join(path, old, new, has_identity=True):
+                self._compare_arrays(path, before, after)
+        elif (first := self.old.node(old)) and (second := self.new.node(new)):
+            has_identity = isinstance(first, _HAVE_IDENTITY) and type(first) is type(second)
+            if not self._join(path, old, new, has_identity):
+                return False
+            if changed := _changed_members(first, second):
+                self._changed(path, self.old.describe(old), self.new.describe(new), changed)
+            return True
+        else:
+            self._changed(path, self.old.describe(old), self.new.describe(new), ["content"])
+        return False
+
+    def _changed(self, path: str, old: str, new: str, members: list[str]) -> None:
+        detail = f" (differs in {', '.join(members)})" if old == new else ""
+        self._note(path, "changed", old, new + detail)
+
+    def _compare_arrays(self, path: str, old: Array, new: Array) -> None:
+        before, after = self.old.header(old), self.new.header(new)
+        if changed := [name for name in before if before[name] != after[name]]:
+            self._changed(path, self.old.describe_array(old), self.new.describe_array(new), changed)
+        if old.shape == new.shape:
+            self.pairs.append(Pair(path, old, new))
+
+    def _join(self, path: str, old: Ref, new: Ref, has_identity: bool) -> bool:
+        """False if earlier comparisons already link the two, which is what bounds the walk."""
+        left, right = self._leader((0, old)), self._leader((1, new))
+        before = self.old.first_paths.setdefault(old, path)
+        after = self.new.first_paths.setdefault(new, path)
+        if has_identity and before != after:
+            texts = [
+                "its own" if p == path else f"same as {paths.shown(p)}" for p in (before, after)
+            ]
+            self._note(path, "sharing", *texts)
+        if left != right:
+            self._joined[right] = left
+        return left != right
+
+    def _leader(self, member: tuple[int, Ref]) -> tuple[int, Ref]:
+        passed = []
+        while member in self._joined:
+            passed.append(member)
+            member = self._joined[member]
+        self._joined.update(dict.fromkeys(passed, member))
+        return member
+
+    def _children(self, path: str, old: Ref, new: Ref) -> Iterator[tuple[str, Any, Any]]:
+        before, after = self.old.table(old), self.new.table(new)
+        orders = [
+            [s for s in one if s in other] for one, other in ((before, after), (after, before))
+        ]
+        if orders[0] != orders[1]:
+            start = next(i for i, (a, b) in enumerate(zip(*orders)) if a != b)
+            texts = [one_line(", ".join(order[start : start + 4]), 200) for order in orders]
+            self._note(path, "order", *texts)
+        # Unmatched steps first: a wide node met again and again then soon ends the walk.
+        for step in sorted(before | after, key=lambda step: step in before and step in after):
+            yield step, before.get(step, _ABSENT), after.get(step, _ABSENT)
+
+
+def _is_stored(value: Any) -> bool:
+    return type(value) is Ref and not (value.name or value.float)
+
+
+def _is_unspelt(step: str, key: Any) -> bool:
+    return _is_stored(key) or step.startswith(("[#", "[@"))
+
+
+def _plain(value: Any) -> tuple[type, Any]:
+    """Equal only for the same value: 1 is not true, and 0.0 is not -0.0."""
+    if type(value) is Ref and value.float:
+        return float, scalars.spell_float(scalars.parse_float(value.float))
+    return type(value), value
+
+
+def _changed_members(old: Node, new: Node) -> list[str]:
+    """Apart from the values that they hold."""
+    if type(old) is not type(new):
+        return ["kind"]
+    own = [name for name in old.__struct_fields__ if name not in _HOLD_VALUES]
+    if [name for name, _ in old.named()] != [name for name, _ in new.named()]:
+        own = [name for name in own if name not in ("children", "keys")]  # they follow the names
+    # By repr, since 1 equals true in Python.
+    changed = [name for name in own if repr(getattr(old, name)) != repr(getattr(new, name))]
+    groups = [
+        {name: group for group in n.groups for name, _ in getattr(n, group)} for n in (old, new)
+    ]
+    moved = {group for name, group in groups[0].items() if groups[1].get(name, group) != group}
+    return changed + sorted(moved)
+
+
+def _json(value: Any) -> str | None:
+    return None if value is _ABSENT else json.dumps(value, sort_keys=True, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Opening checkpoints, and moving their blocks. Nothing here imports JAX."""

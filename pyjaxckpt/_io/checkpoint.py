@@ -1,0 +1,209 @@
+"""An open checkpoint: a file, or a directory of parts, with its checked manifest."""
+
+import errno
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import UNSET
+
+from .._errors import CheckpointError, FormatError
+from .._format import container, layout, limits, strict_json
+from .._format.graph import rules as graph_rules
+from .._format.graph.nodes import Graph
+from .._format.manifest import GRAPH_FEATURES, STORAGE_FEATURES, Features, Manifest
+from .._runtime.display import one_line
+from .._runtime.gc_pause import no_collection
+from .._storage.base import Place, Source
+from . import framing
+
+T = TypeVar("T")
+
+_MAX_OPEN_PARTS = 128
+_MAX_REOPENINGS = 20
+
+
+class Checkpoint:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._parts: dict[int, Source] = {}
+        self._lock = threading.Lock()
+        self.source, is_directory = _open(place)
+        try:
+            self.manifest_bytes, self.manifest_offset = framing.read_manifest(self.source)
+            with no_collection():
+                self.manifest = _decode(self.manifest_bytes)
+                layout.check(self.manifest, self.manifest_offset)
+            _check_declared(layout.features_used(self.manifest), self.manifest.features.storage)
+        except BaseException:
+            self.source.close()
+            raise
+        self._is_directory = is_directory
+
+    @property
+    def has_readable_graph(self) -> bool:
+        return set(self.manifest.features.graph) <= set(GRAPH_FEATURES)
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        manifest = self.manifest
+        _check_known(
+            manifest.features.graph, GRAPH_FEATURES, ", or read its arrays with load_arrays"
+        )
+        with no_collection():
+            graph = strict_json.decode(bytes(manifest.graph), Graph, "the graph")
+            graph_rules.check(graph, manifest.names, len(manifest.arrays))
+        _check_declared(graph_rules.features_used(graph, manifest.names), manifest.features.graph)
+        return graph
+
+    @property
+    def stored_bytes(self) -> int:
+        parts = self.manifest.parts
+        return self.source.size + (0 if parts is UNSET else sum(parts.sizes))
+
+    @contextmanager
+    def part(self, number: int) -> Iterator[Source]:
+        """The file that holds a shard: -1 is the manifest's own."""
+        source = self.source if number < 0 else self._parts.get(number)
+        if source is None:
+            source = self._open_part(number)
+            with self._lock:
+                keep = number not in self._parts and len(self._parts) < _MAX_OPEN_PARTS
+                if keep:
+                    self._parts[number] = source
+            if not keep:
+                with closing(source):
+                    yield source
+                return
+        yield source
+
+    def _open_part(self, number: int) -> Source:
+        parts = self.manifest.parts
+        assert parts is not UNSET
+        if not self._is_directory:
+            raise FormatError(
+                "this is only the manifest of a checkpoint directory. Open the directory.", "part"
+            )
+        name = container.part_name(parts.id, number)
+        try:
+            source = self.place.child(name).open()
+        except (FileNotFoundError, IsADirectoryError):
+            raise FormatError(f"the part {name} is missing. Copy it too.", "part") from None
+        if source.size != parts.sizes[number]:
+            source.close()
+            raise FormatError(
+                f"the part {name} has {source.size:,} bytes and not {parts.sizes[number]:,}:"
+                " it is cut off or damaged. Copy it again.",
+                "part",
+            )
+        return source
+
+    def close(self) -> None:
+        for source in (self.source, *self._parts.values()):
+            source.close()
+
+    def was_replaced(self) -> bool:
+        if not self._is_directory and self.place.opens_snapshots:
+            return False
+        with suppress(CheckpointError, OSError), closing(_open_one_version(self.place)) as now:
+            return now.manifest_bytes != self.manifest_bytes
+        return False
+
+
+def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
+    """Run `action` on one version of a checkpoint, starting again if a writer replaces it."""
+    with naming(place):
+        for _ in range(_MAX_REOPENINGS):
+            with closing(_open_one_version(place)) as checkpoint:
+                try:
+                    return action(checkpoint)
+                except (FormatError, OSError):
+                    if not checkpoint.was_replaced():
+                        raise
+        raise _unstable()
+
+
+def _open_one_version(place: Place) -> Checkpoint:
+    """A remote object may be replaced between two requests, and then only looks damaged."""
+    version: object = UNSET
+    for _ in range(_MAX_REOPENINGS):
+        try:
+            return Checkpoint(place)
+        except FormatError as error:
+            if place.opens_snapshots or error.code not in ("truncated", "checksum"):
+                raise
+            before, version = version, place.version()
+            if version == before:
+                raise
+    raise _unstable()
+
+
+def _unstable() -> FormatError:
+    return FormatError("it is overwritten faster than it can be read.", "unstable")
+
+
+@contextmanager
+def naming(place: Place) -> Iterator[None]:
+    """Say which file a FormatError is about."""
+    try:
+        yield
+    except FormatError as error:
+        named = FormatError(f"{one_line(place.name)}: {error}", error.code)
+        raise named.with_traceback(error.__traceback__) from error.__cause__
+
+
+def _open(place: Place) -> tuple[Source, bool]:
+    with suppress(IsADirectoryError):
+        return place.open(), False
+    try:
+        limit = limits.MANIFEST_BYTES + container.FRAME_BYTES
+        return place.child(container.MANIFEST_NAME).open_whole(limit), True
+    except (FileNotFoundError, IsADirectoryError):
+        if place.kind() != "directory":
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), place.name) from None
+    entries = place.list()
+    if "_METADATA" in entries or "_CHECKPOINT_METADATA" in entries:
+        advice = "It looks like an Orbax checkpoint. Use `pyjaxckpt convert`."
+    elif any(name.startswith("step-") for name in entries):
+        advice = "It looks like a run of steps. Open it with Manager(directory).load()."
+    else:
+        advice = "If a save was writing here, it did not finish."
+    raise FormatError(f"a directory with no {container.MANIFEST_NAME}. {advice}", "part")
+
+
+class _JustFeatures(msgspec.Struct):
+    features: Features
+
+
+def _decode(data: bytes) -> Manifest:
+    try:
+        manifest = strict_json.decode(data, Manifest, "the manifest")
+    except FormatError as error:
+        if error.code == "schema":  # a newer feature may be what brought the unknown member
+            with suppress(msgspec.DecodeError):
+                features = msgspec.json.decode(data, type=_JustFeatures).features
+                _check_known(features.storage, STORAGE_FEATURES, "")
+        raise
+    _check_known(manifest.features.storage, STORAGE_FEATURES, "")
+    for declared in (manifest.features.storage, manifest.features.graph):
+        if len(set(declared)) < len(declared):
+            raise FormatError("the manifest lists a feature twice.", "feature")
+    return manifest
+
+
+def _check_known(declared: list[str], known: Sequence[str], alternative: str) -> None:
+    if unknown := [feature for feature in declared if feature not in known]:
+        raise FormatError(
+            f"it is too new: it uses the feature {one_line(', '.join(unknown), 200)}."
+            f" Upgrade pyjaxckpt{alternative}.",
+            "feature",
+        ) from None
+
+
+def _check_declared(used: list[str], declared: list[Any]) -> None:
+    if missing := [feature for feature in used if feature not in declared]:
+        raise FormatError(f"it uses {missing[0]} and does not list that feature.", "feature")

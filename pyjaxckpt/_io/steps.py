@@ -1,0 +1,46 @@
+"""SPEC.md, "Runs": a directory of numbered checkpoints."""
+
+import re
+
+from .._format import container
+from .._runtime.threads import ordered_map
+from .._storage.base import Place
+
+_ENTRY = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,15})\.jaxckpt")
+_MAX_SCANS = 10
+
+
+def entry_name(number: int) -> str:
+    return f"step-{number:08}.jaxckpt"
+
+
+def is_committed(entry: Place) -> bool:
+    kind = entry.kind()
+    return _has_manifest(entry) if kind == "directory" else kind == "file"
+
+
+def _has_manifest(directory: Place) -> bool:
+    return directory.child(container.MANIFEST_NAME).kind() == "file"
+
+
+def list_steps(place: Place) -> dict[int, Place]:
+    """The committed steps, in rising order."""
+    # A scan is not atomic: it can miss both a new step and the old one that is then deleted.
+    numbers = _scan(place, set())
+    for _ in range(_MAX_SCANS):
+        before, numbers = numbers, _scan(place, numbers)
+        if numbers == before:
+            break
+    return {number: place.child(entry_name(number)) for number in sorted(numbers)}
+
+
+def _scan(place: Place, known: set[int]) -> set[int]:
+    sizes = {
+        int(match[1]): size
+        for name, size in place.list().items()
+        if (match := _ENTRY.fullmatch(name))
+    }
+    doubtful = [number for number, size in sizes.items() if size is None and number not in known]
+    entries, workers = [place.child(entry_name(n)) for n in doubtful], place.tuning.workers
+    answers = list(ordered_map(_has_manifest, entries, workers, 2 * workers))
+    return set(sizes) - {number for number, answer in zip(doubtful, answers) if not answer}

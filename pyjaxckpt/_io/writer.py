@@ -1,0 +1,234 @@
+"""Write a checkpoint in one pass: encode and hash on threads, append in order."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+from msgspec import UNSET, UnsetType
+
+from .._errors import FormatError, UnsupportedError
+from .._format import boxes, container, layout, limits
+from .._format.encodings import Coder
+from .._format.graph import ordering, paths, traversal
+from .._format.graph import rules as graph_rules
+from .._format.graph.nodes import Graph
+from .._format.manifest import (
+    Array,
+    Block,
+    Box,
+    Contents,
+    Features,
+    Manifest,
+    Parts,
+    Shard,
+    total_bytes,
+)
+from .._runtime.threads import cores, ordered_map
+from .._storage.base import Buffer, Place, Write
+
+BLOCK_BYTES = 2 << 20
+_SMALL_BYTES = 4096  # copying so few bytes is quicker than making a view of them
+_BATCH_BLOCKS = 256  # few enough that a batch of small ones reuses memory that is in the cache
+_ZEROS = bytes(container.ALIGNMENT)
+
+
+class Blob(msgspec.Struct, gc=False):
+    """The values of one shard, as runs that follow each other in C order."""
+
+    array: Array
+    runs: Iterable[np.ndarray] | bytes  # bytes are the whole shard, and fit in one block
+    box: Box | UnsetType = UNSET
+
+
+def draft(contents: Contents, arrays: list[Array], graph: Graph) -> Manifest:
+    """A manifest that lacks only its shards. Gives the arrays their paths.
+
+    Refuses whatever a reader would refuse.
+    """
+    try:
+        graph_rules.check(graph, contents.names, len(arrays))
+        for ref, path in traversal.first_visits(graph, graph.root):
+            if ref.array >= 0:
+                arrays[ref.array].path = path
+        layout.check_contents(contents, arrays)
+        encoded = msgspec.Raw(msgspec.json.encode(graph))
+        _check_manifest_size(len(encoded))
+    except ordering.NodeFault as fault:
+        visits = traversal.first_visits(graph, graph.root)
+        where = next((path for ref, path in visits if ref.node == fault.index), "")
+        message = f"cannot save {paths.shown(where)}: {fault.problem}. Leave it out with skip."
+        raise UnsupportedError(message, "limit" if fault.code == "limit" else None) from None
+    except FormatError as error:
+        code = "limit" if error.code == "limit" else None
+        raise UnsupportedError(f"cannot save this tree: {error}", code) from None
+    features = Features(graph=graph_rules.features_used(graph, contents.names))
+    return Manifest(**contents.content_fields(), features=features, arrays=arrays, graph=encoded)
+
+
+def _check_manifest_size(size: int) -> None:
+    if size > limits.MANIFEST_BYTES:
+        raise UnsupportedError(
+            f"cannot save this tree: its manifest is past the limit of {limits.MANIFEST_BYTES:,}"
+            " bytes. Hold long lists, strings and bytes in arrays.",
+            "limit",
+        )
+
+
+def write_file(
+    place: Place,
+    manifest: Manifest,
+    blobs: Iterable[Blob],
+    level: int | None,
+    advance: Callable[[int], None] | None = None,
+) -> None:
+    with place.create(total_bytes(manifest.arrays)) as write:
+        write([container.PREAMBLE])
+        _append_blobs(write, blobs, level, advance, part=-1, part_count=1)
+        _append_manifest(write, manifest)
+
+
+def write_part(
+    place: Place,
+    blobs: Iterable[Blob],
+    level: int | None,
+    advance: Callable[[int], None] | None,
+    *,
+    part: int,
+    part_count: int,
+    size_hint: int,
+) -> int:
+    """Returns the part's size."""
+    with place.create(size_hint) as write:
+        write([container.PART_PREAMBLE])
+        return _append_blobs(write, blobs, level, advance, part, part_count)
+
+
+def write_manifest_file(directory: Place, manifest: Manifest, parts: Parts) -> None:
+    manifest.parts = parts
+    with directory.child(container.MANIFEST_NAME).create() as write:
+        write([container.PREAMBLE])
+        _append_manifest(write, manifest)
+
+
+def _append_manifest(write: Write, manifest: Manifest) -> None:
+    manifest.features.storage = layout.features_used(manifest)
+    encoded = msgspec.json.encode(manifest)
+    _check_manifest_size(len(encoded))
+    write([encoded, container.trailer(encoded)])
+
+
+class _Batch:
+    """Blocks that follow each other in the file."""
+
+    def __init__(self) -> None:
+        self.blobs: list[Blob] = []  # of each block
+        self.plain: list[Any] = []  # bytes, or a list of views that must be gathered
+        self.stored: list[Buffer] = []
+        self.blocks: list[Block] = []
+        self.size = 0
+
+    def is_worth_a_thread(self) -> bool:
+        """Work on small blocks holds the interpreter lock, so a thread only adds hand-overs."""
+        return self.size >= _SMALL_BYTES * len(self.blobs)
+
+
+def _append_blobs(
+    write: Write,
+    blobs: Iterable[Blob],
+    level: int | None,
+    advance: Callable[[int], None] | None,
+    part: int,
+    part_count: int,
+) -> int:
+    """Adds a shard to each blob's array. Returns the offset at which the blobs end."""
+    coder, offset, current = Coder(), len(container.PREAMBLE), None
+    credit = limits.FREE_DECODED_BYTES // part_count
+    encode, workers = functools.partial(_encode, coder, level), cores()
+    work = ordered_map(encode, _batches(blobs), workers, workers + 3, _Batch.is_worth_a_thread)
+    with closing(work) as batches:
+        for batch in batches:
+            buffers = []
+            for blob, plain, data, block in zip(
+                batch.blobs, batch.plain, batch.stored, batch.blocks
+            ):
+                if level is not None:
+                    if credit + limits.DECODED_RATIO * len(data) < block.size:
+                        # So many zeros would look like a bomb. One raw block pays for them.
+                        data, block = plain, Block(block.size, xxhash.xxh3_64_hexdigest(plain))
+                    credit += limits.DECODED_RATIO * len(data) - block.size
+                if blob is current:
+                    blob.array.shards[-1].blocks.append(block)
+                else:
+                    if padding := -offset % container.ALIGNMENT:
+                        buffers.append(_ZEROS[:padding])
+                        offset += padding
+                    blob.array.shards.append(Shard(offset, [block], blob.box, part))
+                    current = blob
+                buffers.append(data)
+                offset += len(data)
+            write(buffers if batch.is_worth_a_thread() else [b"".join(buffers)])
+            if advance:
+                advance(batch.size)
+    return offset
+
+
+def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
+    batch.plain = [_gather(data) if type(data) is list else data for data in batch.plain]
+    if level is None:
+        checksums = map(xxhash.xxh3_64_hexdigest, batch.plain)
+        batch.stored, batch.blocks = batch.plain, list(map(Block, map(len, batch.plain), checksums))
+        return batch
+    for blob, plain in zip(batch.blobs, batch.plain):
+        encoding, data = coder.encode(plain, blob.array.dtype, level)
+        stored = 0 if encoding == "raw" else len(data)
+        batch.stored.append(data)
+        batch.blocks.append(Block(len(plain), xxhash.xxh3_64_hexdigest(data), encoding, stored))
+    return batch
+
+
+def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
+    batch = _Batch()
+    for blob in blobs:
+        runs = blob.runs
+        blocks = ((runs, len(runs)),) if isinstance(runs, bytes) else _all_blocks(runs)
+        for data, length in blocks:
+            batch.blobs.append(blob)
+            batch.plain.append(data)
+            batch.size += length
+            if batch.size >= BLOCK_BYTES or len(batch.blobs) == _BATCH_BLOCKS:
+                yield batch
+                batch = _Batch()
+    if batch.blobs:
+        yield batch
+
+
+def _all_blocks(runs: Iterable[np.ndarray]) -> Iterator[tuple[Any, int]]:
+    return chain.from_iterable(map(_blocks, runs))
+
+
+def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:
+    size = run.nbytes
+    if not size or (size < _SMALL_BYTES and run.dtype.isnative):
+        return [(run.tobytes(), size)] if size else []
+    if run.flags.c_contiguous and run.dtype.isnative:
+        data, starts = boxes.as_bytes(run), range(0, size, BLOCK_BYTES)
+        return [(data[i : i + BLOCK_BYTES], min(BLOCK_BYTES, size - i)) for i in starts]
+    whole, count = Box((0,) * run.ndim, run.shape), BLOCK_BYTES // run.itemsize
+    blocks = []
+    for first in range(0, run.size, count):
+        stop = min(first + count, run.size)
+        views = [run[boxes.within(box, whole)] for box in boxes.run_as_boxes(whole, first, stop)]
+        blocks.append((views, (stop - first) * run.itemsize))
+    return blocks
+
+
+def _gather(views: list[np.ndarray]) -> np.ndarray:
+    """One block of an array with another layout or byte order, so that it is never copied whole."""
+    raw = np.dtype(f"V{views[0].itemsize}")
+    joined = np.concatenate([view.view(raw).reshape(-1) for view in views]).view(views[0].dtype)
+    return boxes.as_bytes(joined if joined.dtype.isnative else joined.byteswap())

@@ -1,0 +1,1 @@
+"""From a graph to live objects: edit, audit, compare, build."""

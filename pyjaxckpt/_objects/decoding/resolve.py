@@ -1,0 +1,141 @@
+"""Judge every name, import, and judge again, before any array is read or object built."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ..._errors import UntrustedError
+from ..._format.graph.nodes import Graph
+from ..._runtime.display import bullets
+from ..kinds.custom import CODECS
+from ..kinds.functions import sites
+from ..libraries import library_of
+from ..reflect import lookup
+from ..reflect.lookup import ABSENT, MAIN
+from ..trust.hook_audit import HookAudit
+from ..trust.policy import Policy
+from .edits import Renamed, Renames
+
+
+class Resolved:
+    def __init__(self) -> None:
+        self.objects: dict[str, Any] = {}
+        self.sites: dict[str, sites.Site] = {}
+        self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
+
+
+def resolve(
+    names: Iterable[str],
+    site_names: Iterable[str],
+    policy: Policy,
+    renames: Renames,
+    graph: Graph,
+    order: Iterable[int],
+) -> Resolved:
+    """`order` lists the nodes of `graph` that will be built."""
+    wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
+    resolver = _Resolver(policy, renames)
+    targets = {name: resolver.target(name) for name, _ in wanted}
+    by_name = {t.name for t in targets.values() if t.holder is ABSENT}
+    refused = {name for name in by_name if not policy.may_look_up(name)}
+    failures = {}
+    for name in sorted(by_name - refused):
+        if refused and not library_of(name.partition(":")[0]):
+            continue  # a file that is refused anyway imports only known libraries, to list it all
+        try:
+            policy.import_for(name)
+        except (ImportError, ValueError, TypeError) as error:
+            failures[name] = f"its module cannot be imported ({error})"
+    refused.update(filter(policy.withholds_import, by_name - refused - set(failures)))
+    for name, is_site in wanted:
+        target = targets[name]
+        if target.holder is ABSENT and target.name in failures:
+            resolver.result.missing[name] = failures[target.name]
+        elif target.holder is not ABSENT or target.name not in refused:
+            refused.update(resolver.look_up(name, target, is_site))
+    spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
+    exposed = HookAudit(graph, resolver.result.objects, policy, spellings).exposed(order)
+    refused.update(spellings[name] for name in exposed)
+    if refused:
+        raise _untrusted(sorted(refused))
+    return resolver.result
+
+
+class _Resolver:
+    def __init__(self, policy: Policy, renames: Renames) -> None:
+        self._policy, self._renames = policy, renames
+        self.result = Resolved()
+        for obj in renames.objects:
+            policy.add(obj)
+
+    def target(self, name: str) -> Renamed:
+        target = self._renames.apply(name)
+        if target.holder is ABSENT and lookup.find(target.name) is ABSENT:
+            # A local class that the caller trusted, or gave a codec, needs no rename.
+            given = self._policy.given.get(target.name)
+            return Renamed("", given) if lookup.is_class(given) else target
+        return target
+
+    def look_up(self, name: str, target: Renamed, is_site: bool) -> list[str]:
+        """Records the outcome. Returns the name to trust, if that is what it lacks."""
+        if target.holder is ABSENT:
+            module, _, qualname = target.name.partition(":")
+            holder, spelling = sys.modules.get(module), target.name
+        else:
+            holder, qualname = target.holder, target.name
+            spelling = f"{lookup.plain_name(holder)}.{qualname}"
+        if not qualname:
+            self.result.objects[name] = holder
+            return []
+        if is_site:
+            site = sites.find(holder, qualname)
+            if site is None:
+                self.result.missing[name] = _why_missing(spelling)
+            elif self._policy.admits_site(spelling, site.module, site.qualname) or _is_inside(
+                f"{site.module}:{site.qualname}", target.holder
+            ):
+                self.result.sites[name] = site
+            else:
+                return [spelling]
+            return []
+        obj = lookup.follow(holder, qualname)
+        if obj is ABSENT:
+            self.result.missing[name] = _why_missing(spelling)
+        elif not lookup.is_code_or_singleton(obj):
+            self.result.missing[name] = f"it is now a {type(obj).__name__}"
+        elif self._policy.admits(spelling, obj) or _is_inside(
+            lookup.plain_name(obj), target.holder
+        ):
+            self.result.objects[name] = obj
+        else:
+            return [spelling]
+        return []
+
+
+def _is_inside(name: str, holder: Any) -> bool:
+    """What `rename` gave brings along what is written in it, and not what it inherits."""
+    return holder is not ABSENT and name.startswith(f"{lookup.plain_name(holder)}.")
+
+
+def _why_missing(name: str) -> str:
+    module, _, qualname = name.partition(":")
+    if "<locals>" in qualname and qualname[-1] != ">" and qualname.rpartition(".")[2][0].isupper():
+        return "it was defined inside a function, so it cannot be found by name"
+    if module == MAIN:
+        return "this script or notebook has not defined it, and loading never runs another"
+    return "it does not exist in this program"
+
+
+def _untrusted(names: list[str]) -> UntrustedError:
+    return UntrustedError(
+        f"the checkpoint refers to code that is not trusted:{bullets(names)}\n"
+        "If you know where the file came from and expect these in it, load it with\n"
+        f"    trust={names!r}\n"
+        "A package or module name trusts all that it defines. Your own model classes need only be"
+        " imported first. load_arrays reads the weights with no trust at all.",
+        names,
+    )
+
+
+def policy_for(trust: Any) -> Policy:
+    return Policy(trust, list(CODECS))

@@ -1,0 +1,1 @@
+"""From a tree of live objects to a graph."""

@@ -1,0 +1,142 @@
+"""One level of any object: a node that holds its live children, a name, or an array."""
+
+import enum
+import io
+import logging
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from ..._errors import UnsupportedError
+from ..._format import dtypes
+from ..._format.graph import nodes
+from ..kinds import codecs, containers, instances, pytrees
+from ..kinds.codecs.numpy_values import NDARRAY
+from ..kinds.custom import CODECS
+from ..kinds.functions import closures, forms
+from ..kinds.names import Namer
+from ..reflect import lookup
+from ..reflect.classes import Layouts
+
+Description: TypeAlias = nodes.Node | str | None  # None: an array for the array table
+
+_REGISTER = "Give its class a codec with pyjaxckpt.register."
+
+
+class Describer:
+    def __init__(self) -> None:
+        self.namer = Namer()
+        self.layouts = Layouts()
+        self._closures = closures.Describer()
+        self._handlers: dict[type, Callable[[Any], Description]] = {}
+
+    def describe(self, obj: Any) -> Description:
+        cls = type(obj)
+        if cls not in self._handlers:
+            self._handlers[cls] = self._handler(cls)
+        return self._handlers[cls](obj)
+
+    def _handler(self, cls: type) -> Callable[[Any], Description]:
+        if cls in CODECS:
+            return self._custom
+        if cls in containers.DESCRIBE:
+            return containers.DESCRIBE[cls]
+        if cls in (np.ndarray, np.memmap) or _is_numpy_scalar(cls):
+            return lambda a: None if dtypes.name_of(a.dtype) else codecs.describe(NDARRAY, a)
+        if issubclass(cls, type):
+            return self.namer.of_class
+        if cls is types.FunctionType:
+            return lambda function: forms.describe(function, self.namer, self._closures)
+        if issubclass(cls, enum.Enum):
+            return lambda member: instances.describe_enum(member, self.namer.of_class(cls))
+        if cls is typing.TypeVar:
+            return _type_variable
+        if cls is object:
+            return lambda marker: self.namer.of_singleton(marker) or nodes.Marker()
+        if codec := codecs.for_type(cls):
+            if codec.name == "jit":
+                return lambda jitted: self.namer.of(jitted) or codecs.describe(codec, jitted)
+            return lambda value: codecs.describe(codec, value)
+        if issubclass(cls, jax.core.Tracer):
+            return _refuse_tracer
+        if cls.__name__.endswith("Jaxpr") and lookup.package_of(cls.__module__) == "jax":
+            return _refuse_jaxpr
+        if issubclass(cls, logging.Logger):
+            return _refuse_logger
+        if issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray"):
+            return lambda array: None
+        return self._instance
+
+    def _custom(self, obj: Any) -> nodes.Custom:
+        codec = CODECS[type(obj)]
+        return nodes.Custom(self.namer.of_class(type(obj)), codec.version, codec.to_state(obj))
+
+    def _instance(self, obj: Any) -> Description:
+        cls = type(obj)
+        layout = self.layouts[cls]
+        if name := self._name_of_instance(obj):
+            return name
+        if layout.is_plain:
+            return instances.describe(obj, layout, self.namer.of_class(cls))
+        if layout.is_node:
+            return self.by_hooks(obj)
+        raise UnsupportedError(_refusal(obj))
+
+    def by_hooks(self, obj: Any) -> nodes.Pytree:
+        return pytrees.describe(obj, self.layouts[type(obj)], self.namer.of_class(type(obj)))
+
+    def _name_of_instance(self, obj: Any) -> str | None:
+        cls = type(obj)
+        if lookup.is_module(obj):
+            return None
+        is_function = callable(obj) and (lookup.text_attribute(obj, "__name__") or cls is np.ufunc)
+        if is_function and (name := self.namer.of(obj)):
+            return name
+        # Only where identity is all there is to compare can a copy give wrong answers.
+        if cls.__eq__ is not object.__eq__ and cls.__module__ != "typing":
+            return None
+        name = self.namer.of_singleton(obj)
+        values = lookup.own_dict(obj).values()
+        return (
+            None if name and any(isinstance(v, (jax.Array, np.ndarray)) for v in values) else name
+        )
+
+
+def _is_numpy_scalar(cls: type) -> bool:
+    return issubclass(cls, np.generic) and cls.__module__ in ("numpy", "ml_dtypes")
+
+
+def _type_variable(variable: Any) -> str:
+    if lookup.find(name := f"{variable.__module__}:{variable.__name__}") is not variable:
+        raise UnsupportedError(f"the type variable {variable}, which is not a global.")
+    return name
+
+
+def _refuse_tracer(tracer: Any) -> None:
+    raise UnsupportedError(
+        "a tracer, which has no value. Save outside jit, grad and vmap, or from inside"
+        " jax.experimental.io_callback."
+    )
+
+
+def _refuse_jaxpr(jaxpr: Any) -> None:
+    raise UnsupportedError("a jaxpr, which is a program and has no data form.")
+
+
+def _refuse_logger(logger: Any) -> None:
+    raise UnsupportedError("a logger, which leads to every other logger and to their open files.")
+
+
+def _refusal(obj: Any) -> str:
+    kind = f"{type(obj).__module__}.{type(obj).__qualname__}"
+    if isinstance(obj, io.IOBase):
+        return f"an open file ({kind}). {_REGISTER}"
+    if lookup.is_module(obj):
+        return f"the module {obj.__name__}. Hold the functions that you need from it instead."
+    if callable(obj) and type(obj).__module__ == "builtins":
+        return f"{obj!r}, which has no name to be found by. Wrap it in a function of your own."
+    return f"a {kind}, which has no data form. {_REGISTER}"

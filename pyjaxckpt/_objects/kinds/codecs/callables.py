@@ -1,0 +1,101 @@
+"""Callables that are made of other callables."""
+
+import functools
+import inspect
+import operator
+import types
+from typing import Any
+
+import jax
+
+from ...._arrays import jax_internals
+from ...._errors import UnsupportedError
+from ...leaf_codec import Codec, exactly, expect, expect_labels
+from ...reflect.classes import Layout
+
+_JITTED = type(jax.jit(lambda: None))
+
+
+def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
+    # Annotations can be any object at all, and a call does not need them.
+    attributes = {k: v for k, v in vars(partial).items() if k != "__annotations__"}
+    if problem := _objection(attributes):
+        raise UnsupportedError(f"a partial whose {problem}.")
+    return partial.func, partial.args, partial.keywords, tuple(attributes.items())
+
+
+def _objection(attributes: dict[str, Any]) -> str:
+    layout = Layout(functools.partial) if attributes else None
+    for name, value in attributes.items():
+        if layout and (problem := layout.objection(expect(name, str))):
+            return f"attribute {name} {problem}"
+        if name == "__signature__" and not isinstance(value, inspect.Signature):
+            return "__signature__ is not a signature"
+    return ""
+
+
+def _make_partial(func: Any, args: Any, keywords: Any, pairs: Any) -> Any:
+    attributes = dict(expect(pair, tuple) for pair in expect(pairs, tuple))
+    if problem := _objection(attributes):
+        raise TypeError(f"its {problem}")
+    partial: Any = functools.partial(bool)
+    # This keeps the very dictionary, which on a cycle has not been filled yet.
+    partial.__setstate__((func, expect(args, tuple), expect(keywords, dict), attributes))
+    return partial
+
+
+def _split_jit(jitted: Any) -> tuple[Any, ...]:
+    if (options := jax_internals.jit_options(jitted)) is None:
+        raise UnsupportedError(
+            "a function jitted with shardings, a device or compiler options."
+            " Save the plain function, and jit it after loading."
+        )
+    return jitted.__wrapped__, tuple(options.items())
+
+
+def _make_jit(function: Any, pairs: Any) -> Any:
+    listed = (expect(pair, tuple) for pair in expect(pairs, tuple))
+    options = {expect(name, str): expect_labels(value) for name, value in listed}
+    if not callable(function):
+        raise TypeError(f"expected a function, found {type(function).__name__}")
+    if not set(options) <= set(jax_internals.JIT_OPTIONS):
+        raise ValueError(f"unknown jit options in {list(options)}")
+    return jax.jit(function, **options)
+
+
+def _split_signature(signature: inspect.Signature) -> tuple[Any, ...]:
+    return (
+        tuple(
+            (p.name, p.kind.name, *(() if p.default is p.empty else (p.default,)))
+            for p in signature.parameters.values()
+        ),
+    )
+
+
+def _make_signature(parameters: Any) -> inspect.Signature:
+    kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
+    empty = inspect.Parameter.empty
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                expect(name, str), kinds[expect(kind, str)], default=(*default, empty)[0]
+            )
+            for name, kind, *default in (expect(p, tuple) for p in expect(parameters, tuple))
+        ]
+    )
+
+
+CODECS = (
+    Codec("partial", exactly(functools.partial), _split_partial, _make_partial),
+    Codec(
+        "method", exactly(types.MethodType), lambda m: (m.__func__, m.__self__), types.MethodType
+    ),
+    Codec(
+        "itemgetter",
+        exactly(operator.itemgetter),
+        lambda getter: (getter.__reduce__()[1],),  # the only way to read its items
+        lambda items: operator.itemgetter(*expect(items, tuple)),
+    ),
+    Codec("jit", exactly(_JITTED), _split_jit, _make_jit),
+    Codec("signature", exactly(inspect.Signature), _split_signature, _make_signature),
+)

@@ -1,0 +1,137 @@
+"""Value types of the standard library."""
+
+import collections
+import datetime as dt
+import decimal
+import fractions
+import pathlib
+import random
+import types
+import uuid
+import zoneinfo
+from operator import attrgetter
+from typing import Any
+
+from ...._errors import UnsupportedError
+from ...leaf_codec import Codec, exactly, expect, modest
+
+_PATHS: dict[type, str] = {
+    pathlib.PosixPath: "native",
+    pathlib.WindowsPath: "native",
+    pathlib.PurePosixPath: "posix",
+    pathlib.PureWindowsPath: "windows",
+}
+_FLAVOURS = {
+    "native": pathlib.Path,
+    "posix": pathlib.PurePosixPath,
+    "windows": pathlib.PureWindowsPath,
+}
+
+
+def _split_moment(moment: Any) -> tuple[Any, ...]:
+    return moment.replace(tzinfo=None).isoformat(), moment.tzinfo, moment.fold
+
+
+def _moment(name: str, cls: Any) -> Codec:
+    def make(iso: str, tzinfo: Any, fold: int) -> Any:
+        return cls.fromisoformat(iso).replace(tzinfo=tzinfo, fold=expect(fold, int))
+
+    return Codec(name, exactly(cls), _split_moment, make)
+
+
+def _split_timezone(zone: dt.timezone) -> tuple[Any, ...]:
+    offset, name = zone.utcoffset(None), zone.tzname(None)
+    return offset, None if name == dt.timezone(offset).tzname(None) else name
+
+
+def _split_zone(zone: zoneinfo.ZoneInfo) -> tuple[str]:
+    if zone.key is None:
+        raise UnsupportedError("a time zone that was read from a file and has no key.")
+    return (zone.key,)
+
+
+def _make_random(state: Any) -> random.Random:
+    version, _, next_gauss = expect(state, tuple)
+    if expect(version, int) != random.Random.VERSION:
+        raise ValueError("its state is of another version")
+    expect(next_gauss, float, type(None))
+    generator = random.Random(0)
+    generator.setstate(state)
+    return generator
+
+
+def _integers(make: Any) -> Any:
+    return lambda *fields: make(*map(modest, fields))
+
+
+CODECS = (
+    Codec("slice", exactly(slice), attrgetter("start", "stop", "step"), slice),
+    Codec("range", exactly(range), attrgetter("start", "stop", "step"), _integers(range)),
+    Codec(
+        "bytearray",
+        exactly(bytearray),
+        lambda data: (bytes(data),),
+        lambda data: bytearray(expect(data, bytes)),
+    ),
+    Codec(
+        "deque",
+        exactly(collections.deque),
+        lambda items: (list(items), items.maxlen),
+        lambda items, maxlen: collections.deque(expect(items, list), maxlen),
+    ),
+    Codec(
+        "mapping_proxy",
+        exactly(types.MappingProxyType),
+        lambda proxy: (dict(proxy),),
+        lambda mapping: types.MappingProxyType(expect(mapping, dict)),
+    ),
+    Codec(
+        "path",
+        exactly(*_PATHS),
+        lambda path: (_PATHS[type(path)], path.as_posix()),
+        lambda flavour, text: _FLAVOURS[expect(flavour, str)](expect(text, str)),
+    ),
+    Codec("date", exactly(dt.date), lambda date: (date.isoformat(),), dt.date.fromisoformat),
+    _moment("time", dt.time),
+    _moment("datetime", dt.datetime),
+    Codec(
+        "timedelta",
+        exactly(dt.timedelta),
+        attrgetter("days", "seconds", "microseconds"),
+        _integers(dt.timedelta),
+    ),
+    Codec(
+        "timezone",
+        exactly(dt.timezone),
+        _split_timezone,
+        lambda offset, name: dt.timezone(offset) if name is None else dt.timezone(offset, name),
+    ),
+    Codec(
+        "zoneinfo",
+        exactly(zoneinfo.ZoneInfo),
+        _split_zone,
+        lambda key: zoneinfo.ZoneInfo(_zone_key(key)),
+    ),
+    Codec(
+        "decimal",
+        exactly(decimal.Decimal),
+        lambda number: (str(number),),
+        lambda text: decimal.Decimal(expect(text, str)),
+    ),
+    Codec(
+        "fraction",
+        exactly(fractions.Fraction),
+        attrgetter("numerator", "denominator"),
+        _integers(fractions.Fraction),
+    ),
+    Codec(
+        "uuid", exactly(uuid.UUID), lambda u: (u.hex,), lambda text: uuid.UUID(expect(text, str))
+    ),
+    Codec("random", exactly(random.Random), lambda rng: (rng.getstate(),), _make_random),
+)
+
+
+def _zone_key(key: Any) -> str:
+    if "." in expect(key, str):  # zoneinfo turns a key into the name of a module to import
+        raise ValueError(f"{key!r} is not a time zone")
+    return str(key)

@@ -1,0 +1,141 @@
+"""What a stored expression may reach through an attribute, checked each time that it runs."""
+
+import itertools
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from ...._errors import UntrustedError
+from ...._format.graph import expressions
+from ...reflect import classes, lookup
+from ...reflect.lookup import ABSENT, base_names
+
+TrustsClass: TypeAlias = Callable[[type], bool]
+
+_ARRAYS = (jax.Array, jax.core.Tracer, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+_NUMBERS = (int, float, complex, bool)
+_MACHINERY = (
+    *(types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType),
+    *(types.MethodType, types.MethodWrapperType, types.MethodDescriptorType),
+    *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+)
+_SEARCH_LIMIT = 100_000
+_FUNCTION_BASES = {"jax:ufunc", "jax:custom_jvp", "jax:custom_vjp", "builtins:function"}
+
+
+def _refuse(obj: Any, name: str) -> UntrustedError:
+    return UntrustedError(
+        f"a stored lambda may not use .{name} of a {type(obj).__name__}: it can reach data, but no"
+        " method, module or frame. Save a named function instead, or pass your own with replace=."
+    )
+
+
+def _is_array(obj: Any) -> bool:
+    return issubclass(type(obj), _ARRAYS) or type(obj) in _NUMBERS or isinstance(obj, jax.Array)
+
+
+def _is_array_like(obj: Any) -> bool:
+    """An NNX variable passes what it does not have on to its array."""
+    if "flax:Variable" in base_names(type(obj)):
+        obj = classes.Layout(type(obj)).attributes_of(obj).get("_raw_value")
+    return _is_array(obj) or "jax:Ref" in base_names(type(obj))
+
+
+def _is_code(obj: Any) -> bool:
+    is_function = _FUNCTION_BASES.intersection(base_names(type(obj)))
+    is_wrapper = "__wrapped__" in lookup.own_dict(obj)
+    return bool(is_function) or is_wrapper or is_machinery(obj) or lookup.is_class(obj)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return _is_array(value) or value is None or issubclass(type(value), (str, np.dtype))
+
+
+def _holds(obj: Any, wanted: Any) -> bool:
+    """Whether a value is among an object's data, however deep."""
+    queue, seen, layouts = [obj], {id(obj)}, classes.Layouts()
+    for item in itertools.islice(queue, _SEARCH_LIMIT):
+        if item is wanted:
+            return True
+        if _is_array(item) or _is_code(item):
+            continue
+        inner = list(layouts[type(item)].attributes_of(item).values())
+        if issubclass(type(item), dict):
+            inner += dict.values(item)
+        elif type(item) in (list, tuple):
+            inner += item
+        queue += [value for value in inner if id(value) not in seen]
+        seen.update(map(id, inner))
+    return False
+
+
+def _forwarded(obj: Any, name: str) -> Any:
+    """A `__getattr__` may pass the name on to anything, so what it finds must be data."""
+    value = checked(getattr(obj, name), obj, name)
+    if type(value) is type(obj) or _is_plain(value) or _holds(obj, value):
+        return value
+    raise _refuse(obj, name)
+
+
+def is_machinery(value: Any) -> bool:
+    if type(value) is types.BuiltinFunctionType:
+        return not (value.__self__ is None or lookup.is_module(value.__self__))
+    return (
+        issubclass(type(value), _MACHINERY) or base_names(type(value))[0] == "equinox:BoundMethod"
+    )
+
+
+def checked(value: Any, holder: Any, name: str) -> Any:
+    if is_machinery(value):
+        raise _refuse(holder, name)
+    return value
+
+
+def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
+    if name in expressions.ARRAY_ATTRIBUTES and _is_array_like(obj):
+        return getattr(obj, name)
+    cls = type(obj)
+    if _is_code(obj) or name.startswith("__"):
+        raise _refuse(obj, name)
+    if issubclass(cls, _ARRAYS) or cls in _NUMBERS:
+        raise _refuse(obj, name)
+    member = lookup.class_member(cls, name)
+    is_field = classes.is_namedtuple(cls) and name in cls._fields  # type: ignore[attr-defined]
+    is_slot = type(member) is types.MemberDescriptorType and "__slots__" in vars(
+        member.__objclass__
+    )
+    if is_field or is_slot:
+        return checked(member.__get__(obj), obj, name)
+    if name in lookup.own_dict(obj) and not hasattr(type(member), "__set__"):
+        return checked(lookup.own_dict(obj)[name], obj, name)
+    is_property = isinstance(member, property) or "property" in type(member).__name__.lower()
+    is_dynamic = member is ABSENT and lookup.class_member(cls, "__getattr__") is not ABSENT
+    if (is_property or is_dynamic) and trusts_class(cls):
+        return _forwarded(obj, name) if is_dynamic else checked(getattr(obj, name), obj, name)
+    if member is ABSENT and not is_dynamic:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    if type(member) in (*_NUMBERS, str, type(None)):  # a default that stayed on the class
+        return member
+    raise _refuse(obj, name)
+
+
+def has_listed_method(obj: Any, name: str) -> bool:
+    if name in expressions.ARRAY_METHODS and _is_array_like(obj):
+        return True
+    bases = base_names(type(obj))
+    if "jax:_IndexUpdateRef" in bases:
+        return name in expressions.INDEX_UPDATE_METHODS
+    is_mapping = "builtins:dict" in bases and type(obj).__module__ in ("builtins", "collections")
+    return name in expressions.DICT_METHODS and (is_mapping or bases[0] == "flax:FrozenDict")
+
+
+def method(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
+    """A listed method, or else data that happens to have such a name."""
+    return (
+        getattr(obj, name) if has_listed_method(obj, name) else attribute(obj, name, trusts_class)
+    )

@@ -1,0 +1,201 @@
+"""SPEC.md, "Expressions": a lambda's syntax tree as data."""
+
+import ast
+import builtins
+import types
+from typing import Any
+
+from ...._errors import UntrustedError
+from ...._format import limits, scalars
+from ...._format.graph import expressions, nodes
+from ...._format.graph.nodes import Expression, Ref
+from ...._runtime.cpython import straight_line
+from ...reflect import lookup
+from ...reflect.lookup import ABSENT
+from . import access, source
+
+_OPERATORS: dict[type, str] = {
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not"},
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.And: "and"},
+    **{ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "bitand", ast.BitOr: "bitor"},
+    **{ast.BitXor: "bitxor", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le"},
+    **{ast.Gt: "gt", ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is_not", ast.In: "in"},
+    **{ast.NotIn: "not_in", ast.Or: "or"},
+}
+
+
+class DoesNotFit(Exception):
+    """Says what about a lambda cannot be written as an expression."""
+
+
+def translate(function: types.FunctionType) -> tuple[nodes.Lambda, list[str]]:
+    """Also lists the attributes of arguments that it calls, which must not turn out methods."""
+    code = function.__code__
+    definition = source.definition_of(code, function.__globals__)
+    body = definition.body if isinstance(definition, ast.Lambda) else straight_line.recover(code)
+    if body is None:
+        raise DoesNotFit("branches or builds text, and has no source that matches it")
+    parameters = source.parameters_of(code)
+    translator = _Translator(function)
+    tree = translator.translate(body, frozenset(name for name, _ in parameters), 1)
+    node = nodes.Lambda(
+        [nodes.Parameter(name, kind) for name, kind in parameters],  # type: ignore[arg-type]
+        tree,
+        list(translator.captures.items()),
+        source.defaults_of(function),
+    )
+    return node, translator.doubtful
+
+
+class _Translator:
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
+        self.captures: dict[str, Any] = {}
+        self.doubtful: list[str] = []
+
+    def translate(self, node: Any, bound: frozenset[str], depth: int) -> Expression:
+        if depth > limits.NESTING - 2:
+            raise DoesNotFit("is nested too deeply")
+
+        def form(op: str, *args: Any, **members: Any) -> Expression:
+            return Expression(
+                op, [self.translate(arg, bound, depth + 1) for arg in args], **members
+            )
+
+        if (outer := self._outer_value(node, bound)) is not None and outer.is_fixed:
+            return self._capture(outer.name, outer.value)
+        match node:
+            case None:
+                return Expression("const", value=None)
+            case ast.Constant(value=tuple(items)):
+                return form("tuple", *map(ast.Constant, items))
+            case ast.Constant(value=value):
+                return self._constant(value)
+            case ast.Name(id=name):
+                return Expression("var", name=name)
+            case ast.Attribute(value=holder, attr=name) if not name.startswith("__"):
+                return form("attr", holder, name=name)
+            case ast.Subscript(value=holder, slice=index):
+                return form("item", holder, index)
+            case ast.Slice():
+                return form("slice", node.lower, node.upper, getattr(node, "step", None))
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                return form(type(node).__name__.lower(), *items)
+            case ast.Dict(keys=keys, values=values) if None not in keys:
+                return form("dict", *(item for pair in zip(keys, values) for item in pair))
+            case ast.Starred(value=items):
+                return form("star", items)
+            case ast.keyword(arg=name, value=value):
+                return form("keyword", value, name=name) if name else form("star_star", value)
+            case ast.UnaryOp(op=op, operand=operand):
+                return form(_OPERATORS[type(op)], operand)
+            case ast.BinOp(left=left, op=op, right=right):
+                return form(_OPERATORS[type(op)], left, right)
+            case ast.BoolOp(op=op, values=values):
+                return form(_OPERATORS[type(op)], *values)
+            case ast.Compare(left=left, ops=[op], comparators=[right]):
+                return form(_OPERATORS[type(op)], left, right)
+            case ast.Compare(left=left, ops=ops, comparators=[*middle, last]) if all(
+                isinstance(operand, (ast.Name, ast.Constant)) for operand in middle
+            ):  # each is evaluated twice here, which only these can afford
+                links = zip([left, *middle], ops, [*middle, last])
+                return form("and", *(ast.Compare(a, [op], [b]) for a, op, b in links))
+            case ast.IfExp(test=test, body=then, orelse=otherwise):
+                return form("if", test, then, otherwise)
+            case ast.Call(func=callee, args=args, keywords=keywords):
+                if isinstance(callee, ast.Attribute):
+                    outer = self._outer_value(callee, bound)
+                    if outer is None and callee.attr in expressions.METHODS:
+                        return form("method", callee.value, *args, *keywords, name=callee.attr)
+                    if outer is None:
+                        self.doubtful.append(callee.attr)
+                return form("call", callee, *args, *keywords)
+            case ast.ListComp(elt=element, generators=loops):
+                return form("list", ast.Starred(ast.GeneratorExp(element, loops)))
+            case ast.GeneratorExp(elt=element, generators=[loop]) if not loop.is_async:
+                return self._loop(element, loop, bound, depth)
+            case ast.Lambda(args=arguments, body=body) if _is_simple(arguments):
+                names = [argument.arg for argument in arguments.args]
+                inner = self.translate(body, bound.union(names), depth + 1)
+                return Expression("lambda", [inner], names=names)
+        raise DoesNotFit(f"uses syntax that expressions lack ({type(node).__name__})")
+
+    def _loop(self, element: Any, loop: Any, bound: frozenset[str], depth: int) -> Expression:
+        is_single = isinstance(loop.target, ast.Name)
+        targets = [loop.target] if is_single else getattr(loop.target, "elts", None)
+        names = [target.id for target in targets or () if isinstance(target, ast.Name)]
+        if not targets or len(set(names)) < len(targets):
+            raise DoesNotFit("has a comprehension with a nested target")
+        args = [self.translate(loop.iter, bound, depth + 1)]
+        args += [self.translate(x, bound.union(names), depth + 1) for x in (element, *loop.ifs)]
+        if is_single:
+            return Expression("for", args, name=names[0])
+        return Expression("for_each", args, names=names)
+
+    def _constant(self, value: Any) -> Expression:
+        kind = type(value)
+        if kind is float:
+            return Expression("const", value=Ref(float=scalars.spell_float(value)))
+        if (
+            value is None
+            or kind is bool
+            or (kind is int and abs(value) <= limits.SAFE_INTEGER)
+            or (kind is str and scalars.is_unicode(value))
+        ):
+            return Expression("const", value=value)
+        if kind is types.CodeType:
+            raise DoesNotFit("defines another function, and has no source that matches it")
+        return self._capture(f"constant {len(self.captures)}", value)
+
+    def _capture(self, name: str, value: Any) -> Expression:
+        if lookup.is_module(value):
+            raise DoesNotFit(f"passes on the module {name}")
+        self.captures.setdefault(name, value)
+        return Expression("var", name=name)
+
+    def _outer_value(self, node: Any, bound: frozenset[str]) -> "_Outer | None":
+        """What a name, or a chain of attributes on one, stands for outside the lambda."""
+        if isinstance(node, ast.Name) and node.id not in bound:
+            return _Outer(node.id, self._variable(node.id), True)
+        if not isinstance(node, ast.Attribute) or not (
+            holder := self._outer_value(node.value, bound)
+        ):
+            return None
+        name, value = f"{holder.name}.{node.attr}", holder.value
+        if not (lookup.is_module(value) or lookup.is_class(value) or node.attr.startswith("__")):
+            if node.attr in expressions.METHODS and access.has_listed_method(value, node.attr):
+                return None
+            try:  # data is read at each call, so that it follows an object saved beside it
+                return _Outer(name, access.attribute(value, node.attr, lambda cls: True), False)
+            except (AttributeError, UntrustedError):
+                pass
+        try:
+            return _Outer(name, getattr(value, node.attr), True)
+        except AttributeError:
+            raise DoesNotFit(f"reads {name}, which does not exist") from None
+
+    def _variable(self, name: str) -> Any:
+        function = self._function
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        try:
+            if name in cells:
+                return cells[name].cell_contents
+        except ValueError:
+            value = ABSENT
+        else:
+            value = function.__globals__.get(name, vars(builtins).get(name, ABSENT))
+        if value is ABSENT or name.startswith("__") or name in ("super", "locals", "globals"):
+            raise DoesNotFit(f"reads {name}, which cannot be captured")
+        return value
+
+
+class _Outer:
+    def __init__(self, name: str, value: Any, is_fixed: bool) -> None:
+        self.name, self.value = name, value
+        self.is_fixed = is_fixed  # captured as it is now, and not read from its holder
+
+
+def _is_simple(arguments: ast.arguments) -> bool:
+    others = (arguments.posonlyargs, arguments.kwonlyargs, arguments.defaults)
+    return not (any(others) or arguments.vararg or arguments.kwarg)

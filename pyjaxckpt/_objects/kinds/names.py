@@ -1,0 +1,143 @@
+"""SPEC.md, "Names": the most stable name under which an object can be found again."""
+
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from ..._format.graph.rules import NAME
+from ..libraries import STANDARD_NAMES, is_own, library_of
+from ..reflect import lookup
+from ..reflect.lookup import ABSENT, MAIN
+
+
+class Namer:
+    """Names objects for one save."""
+
+    def __init__(self) -> None:
+        self._found: dict[int, tuple[Any, str | None]] = {}
+        self._globals: dict[str, dict[int, list[tuple[str, str]]]] = {}
+        self.unfindable: dict[str, type] = {}  # classes that will need `rename`
+
+    def of_class(self, cls: type) -> str:
+        if name := self.of(cls):
+            return name
+        name = plain = lookup.plain_name(cls)
+        if not NAME.fullmatch(name):
+            name = plain = f"{lookup.home_of(cls)}:<locals>"
+        current = lookup.find(name)
+        # A cell was run again, or a module reloaded: the class lives on under its name.
+        is_redefined = lookup.is_class(current) and lookup.plain_name(current) == name
+        is_redefined = is_redefined and cls not in current.__mro__ and current not in cls.__mro__
+        if not (is_redefined and is_own(lookup.home_of(cls))):
+            number = 1
+            while name in self.unfindable or (current is not ABSENT and number == 1):
+                number += 1
+                name = f"{plain}#{number}"
+            self.unfindable[name] = cls
+        self._found[id(cls)] = cls, name
+        return name
+
+    def of(self, obj: Any) -> str | None:
+        """The name of a class or a callable, if looking it up gives this very object."""
+        if id(obj) not in self._found:
+            name = self._search(obj)
+            self._found[id(obj)] = obj, name if name and NAME.fullmatch(name) else None
+        return self._found[id(obj)][1]
+
+    def _search(self, obj: Any) -> str | None:
+        home = lookup.home_of(obj)
+        declared = lookup.plain_name(obj)
+        if lookup.package_of(home) in sys.stdlib_module_names and (name := standard_name(obj)):
+            return name
+        owner, dot, member = (
+            declared.rpartition(".") if "." in declared.partition(":")[2] else "   "
+        )
+        holder = lookup.find(owner) if dot == "." else ABSENT
+        if lookup.is_class(holder) and lookup.follow(holder, member) is obj:
+            return f"{self.of_class(holder)}.{member}"
+        is_declared = lookup.find(declared) is obj
+        if is_own(home):
+            if is_declared and (home == MAIN or lookup.is_public(home)):
+                return declared
+            # Another variable that holds a function may hold a different one next time.
+            if is_declared or lookup.is_class(obj) or declared.endswith(":<lambda>"):
+                return self._global_name(obj, home)
+        elif name := self._global_name(obj, home):
+            return name
+        if is_declared:
+            return declared
+        if type(obj) is types.FunctionType:
+            for _ in range(8):
+                declared += ".__wrapped__"
+                if lookup.find(declared) is obj:
+                    return declared
+        return None
+
+    def of_singleton(self, obj: Any) -> str | None:
+        """The name of an instance that is a global of an installed package."""
+        home = lookup.home_of(type(obj))
+        if type(obj) is object:
+            places = [(m, n) for m, n in self._globals_of("").get(id(obj), ()) if m != MAIN]
+            return _best(places, "", ())
+        if is_own(home):
+            return None
+        name = standard_name(obj) if home == "builtins" else None
+        return name or self._global_name(obj, home)
+
+    def _global_name(self, obj: Any, home: str) -> str | None:
+        library = library_of(home)
+        package = library.package if library else lookup.package_of(home)
+        preferred = library.public if library else ()
+        likely = [*preferred, *_ancestors(home)]
+        name = lookup.text_attribute(obj, "__name__")
+        for module in filter(lookup.is_public, likely):  # nearly always, and with no search
+            if name and lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
+                return f"{module}:{name}"
+        places = self._globals_of(package).get(id(obj), [])
+        if library:  # which other modules are imported must not change the name
+            places = [place for place in places if place[0] in likely] or places
+        return _best(places, home, likely)
+
+    def _globals_of(self, package: str) -> dict[int, list[tuple[str, str]]]:
+        """By id. For the package "", every module's bare objects."""
+        if package not in self._globals:
+            index: dict[int, list[tuple[str, str]]] = {}
+            for module_name, module in list(sys.modules.items()):
+                if lookup.is_module(module) and (
+                    not package or lookup.is_within(module_name, package)
+                ):
+                    module_name = MAIN if module_name == "__mp_main__" else module_name
+                    for name, value in list(lookup.own_dict(module).items()):
+                        if (package or type(value) is object) and type(name) is str:
+                            index.setdefault(id(value), []).append((module_name, name))
+            self._globals[package] = index
+        return self._globals[package]
+
+
+def standard_name(obj: Any) -> str | None:
+    name = lookup.text_attribute(obj, "__name__")
+    for likely in (f"builtins:{name}", lookup.plain_name(obj)):
+        if likely in STANDARD_NAMES and lookup.find(likely) is obj:
+            return likely
+    return next((name for name in sorted(STANDARD_NAMES) if lookup.find(name) is obj), None)
+
+
+def _ancestors(module: str) -> list[str]:
+    parts = module.split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _best(places: Iterable[tuple[str, str]], home: str, likely: Iterable[str]) -> str | None:
+    ranks = {module: rank for rank, module in reversed(list(enumerate(likely)))}
+
+    def order(place: tuple[str, str]) -> tuple[Any, ...]:
+        module, name = place
+        is_public = lookup.is_public(module) and lookup.is_public(name)
+        rank = ranks.get(module, len(ranks))
+        return (not is_public, rank if is_public else module != home, module.count("."), place)
+
+    usable = [
+        place for place in places if place[1].isidentifier() and place[1].strip("_0123456789")
+    ]
+    return ":".join(min(usable, key=order)) if usable else None

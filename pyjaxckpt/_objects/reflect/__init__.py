@@ -1,0 +1,1 @@
+"""Reading classes, attributes and names, without running any of their code."""

@@ -1,0 +1,182 @@
+"""What a class lets its instances hold."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import inspect
+import struct
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from . import lookup
+from .lookup import ABSENT
+
+MUTABLE_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set)
+IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float)
+_NATIVE = (*MUTABLE_BASES, *IMMUTABLE_BASES, types.SimpleNamespace, object)
+_METHODS = (classmethod, functools.partialmethod, functools.singledispatchmethod)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_POINTER = struct.calcsize("P")
+HARMLESS_DUNDERS = frozenset(
+    f"__{name}__"
+    for name in """annotations doc module name orig_class qualname signature type_params
+        wrapped""".split()  # noqa: SIM905
+)
+
+
+def is_pytree_node(cls: type) -> bool:
+    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and type(lookup.class_member(cls, "_fields")) is tuple
+
+
+class Layout:
+    """Worked out once for each class in a save or a load."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self.native: Any = next(base for base in cls.__mro__ if base in _NATIVE)
+        self.has_base = self.native not in (object, types.SimpleNamespace)
+        self.has_dict = bool(cls.__dictoffset__)
+        self.slots: dict[str, Any] = {
+            name: member
+            for base in reversed(cls.__mro__)
+            if "__slots__" in base.__dict__
+            for name, member in base.__dict__.items()
+            if type(member) is types.MemberDescriptorType and member.__objclass__ is base
+        }
+        self.is_node = is_pytree_node(cls)
+        self.is_namedtuple = is_namedtuple(cls)
+        self.defaults = _declared_fields(cls)
+        self.is_plain = self._is_plain()
+        self._objections: dict[str, str] = {}
+
+    def _is_plain(self) -> bool:
+        """Whether an instance is nothing but its attributes and its built-in base value."""
+        cls = self.cls
+        if issubclass(cls, enum.Enum) or (cls in _NATIVE and cls is not types.SimpleNamespace):
+            return False
+        for base in cls.__mro__:
+            is_python = base.__flags__ & _HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE
+            has_native_new = type(base.__dict__.get("__new__")) is types.BuiltinFunctionType
+            is_generic = base.__module__ == "typing" and base.__name__ == "Generic"
+            if base not in _NATIVE and not is_generic and (has_native_new or not is_python):
+                return False
+        pointers = len(self.slots) + (cls.__dictoffset__ != 0) + (cls.__weakrefoffset__ > 0)
+        return bool(cls.__basicsize__ <= self.native.__basicsize__ + pointers * _POINTER)
+
+    def attributes_of(self, obj: Any) -> dict[str, Any]:
+        attributes = {}
+        for name, slot in self.slots.items():
+            try:
+                attributes[name] = slot.__get__(obj)
+            except AttributeError:
+                continue
+        if self.has_dict and (own := lookup.own_dict(obj)) is not obj:
+            # An entry under a slot's name can never be read.
+            attributes |= (
+                {k: v for k, v in own.items() if k not in self.slots} if self.slots else own
+            )
+        return attributes
+
+    def class_value(self, name: str) -> Any:
+        """What an instance without this attribute reads, if that is plain data."""
+        member = lookup.class_member(self.cls, name)
+        return ABSENT if hasattr(type(member), "__get__") else member
+
+    def objection(self, name: str) -> str:
+        """Why a file may not set this attribute. Empty if it may."""
+        if name not in self._objections:
+            self._objections[name] = self._objection(name)
+        return self._objections[name]
+
+    def _objection(self, name: str) -> str:
+        if name in self.slots:
+            return ""
+        if not self.has_dict:
+            return "is not one of the class's slots"
+        if name in self.defaults or name in HARMLESS_DUNDERS:
+            return ""
+        if name.startswith("__") and name.endswith("__"):
+            return "is a special attribute"
+        member = lookup.class_member(self.cls, name)
+        # Any other descriptor, such as cached_property, is there to be hidden by its value.
+        is_behaviour = (
+            callable(member) or isinstance(member, _METHODS) or hasattr(type(member), "__set__")
+        )
+        if is_behaviour and not lookup.is_class(member):
+            is_declared = any(name in _annotations(base) for base in self.cls.__mro__)
+            return "" if is_declared else "would hide a method or property"
+        return ""
+
+    def mentions(self, name: str) -> bool:
+        """Whether the class's own code could use an attribute with this name."""
+        for base in self.cls.__mro__[:-1]:
+            functions = (inspect.unwrap(f) for f in base.__dict__.values() if inspect.isfunction(f))
+            codes = (getattr(function, "__code__", None) for function in functions)
+            if name in _annotations(base) or any(code and name in code.co_names for code in codes):
+                return True
+        return name in self.slots
+
+    def set(self, obj: Any, pairs: list[tuple[str, Any]]) -> None:
+        if not self.slots:
+            if pairs:
+                object.__getattribute__(obj, "__dict__").update(pairs)
+            return
+        for name, value in pairs:
+            if name in self.slots:
+                self.slots[name].__set__(obj, value)
+            else:
+                object.__getattribute__(obj, "__dict__")[name] = value
+
+
+class Layouts(dict[type, Layout]):
+    def __missing__(self, cls: type) -> Layout:
+        self[cls] = Layout(cls)
+        return self[cls]
+
+
+def _annotations(cls: type) -> Any:
+    return inspect.get_annotations(cls)
+
+
+def _declared_fields(cls: Any) -> dict[str, Callable[[], Any] | None]:
+    """Each field, with a function that makes its default if it has one."""
+    if is_namedtuple(cls):
+        defaults = getattr(cls, "_field_defaults", {})
+        return {n: _constant(defaults[n]) if n in defaults else None for n in cls._fields}
+    if dataclasses.is_dataclass(cls):
+        return {field.name: _dataclass_default(field) for field in dataclasses.fields(cls)}
+    if (attrs := lookup.class_member(cls, "__attrs_attrs__")) is not ABSENT:
+        return {field.name: _attrs_default(field) for field in attrs}
+    return {}
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[], Any] | None:
+    if field.default is not dataclasses.MISSING:
+        return _converted(_constant(field.default), field.metadata.get("converter"))
+    if field.default_factory is not dataclasses.MISSING:
+        return _converted(field.default_factory, field.metadata.get("converter"))
+    return None
+
+
+def _attrs_default(field: Any) -> Callable[[], Any] | None:
+    default = field.default
+    if type(default).__name__ == "_Nothing" or getattr(default, "takes_self", False):
+        return None
+    make = default.factory if type(default).__name__ == "Factory" else _constant(default)
+    return _converted(make, field.converter)
+
+
+def _converted(make: Callable[[], Any], converter: Any) -> Callable[[], Any]:
+    return make if converter is None else functools.partial(lambda f: f(make()), converter)

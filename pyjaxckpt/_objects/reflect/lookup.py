@@ -1,0 +1,128 @@
+"""Find things by name without running anything: only dictionaries are consulted."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+import types
+from typing import Any
+
+ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "ABSENT"})()
+MAIN = "__main__"
+
+
+def own_dict(obj: Any) -> Any:
+    """`vars`, without a class's `__getattr__`, and empty where there is none."""
+    try:
+        if is_class(obj):
+            return type.__dict__["__dict__"].__get__(obj)
+        return object.__getattribute__(obj, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def is_class(obj: Any) -> bool:
+    return issubclass(type(obj), type)  # isinstance can be fooled by `__class__`
+
+
+def is_module(obj: Any) -> bool:
+    return issubclass(type(obj), types.ModuleType)
+
+
+def is_code_or_singleton(obj: Any) -> bool:
+    """What a name may stand for. A module or a module's data never reaches a loaded tree."""
+    data = (str, bytes, int, float, bool, complex, type(None), list, tuple, dict, set, frozenset)
+    return not is_module(obj) and type(obj) not in data
+
+
+def class_member(cls: type, name: str) -> Any:
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return ABSENT
+
+
+def follow(holder: Any, qualname: str) -> Any:
+    """Steps lead through classes, and from a decorated function to what it wraps."""
+    for position, step in enumerate(qualname.split(".")):
+        if is_class(holder):
+            holder = class_member(holder, step)
+            if type(holder) in (staticmethod, classmethod):
+                holder = holder.__func__
+        elif step == "__wrapped__" or (position == 0 and is_module(holder)):
+            holder = own_dict(holder).get(step, ABSENT)
+        else:
+            return ABSENT
+    return holder
+
+
+def find(name: str) -> Any:
+    """The object behind `module:qualname`, if its module is already imported."""
+    module, _, qualname = name.partition(":")
+    return follow(sys.modules.get(module), qualname)
+
+
+def text_attribute(obj: Any, name: str) -> str:
+    """`__module__`, `__name__` or `__qualname__`, where the object has one of its own."""
+    if is_class(obj) or type(obj) in (types.FunctionType, types.BuiltinFunctionType):
+        text = getattr(obj, name, None)
+    else:
+        text = own_dict(obj).get(name)
+    if type(text) is not str:
+        return ""
+    return MAIN if text == "__mp_main__" else text
+
+
+def home_of(obj: Any) -> str:
+    """The module that defines an object: for an instance, its class."""
+    claimed = text_attribute(obj, "__module__") if callable(obj) else ""
+    return claimed or text_attribute(type(obj), "__module__")
+
+
+def plain_name(obj: Any) -> str:
+    """The name that a class or function gives itself."""
+    qualname = text_attribute(obj, "__qualname__") or text_attribute(obj, "__name__")
+    return f"{home_of(obj)}:{qualname}"
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def is_within(module: str, prefix: str) -> bool:
+    return module == prefix or module.startswith(prefix + ".")
+
+
+def is_public(dotted: str) -> bool:
+    return not any(part.startswith("_") for part in dotted.split("."))
+
+
+def is_users_own(module: str) -> bool:
+    """Whether an imported module is the program's own code, and not an installed package."""
+    if module == MAIN:
+        return True
+    if module not in sys.modules or package_of(module) == package_of(__name__):
+        return False
+    file = own_dict(sys.modules[module]).get("__file__")
+    if not isinstance(file, str):  # built in, part of an extension, or made at run time
+        package = package_of(module)
+        return (
+            package not in sys.stdlib_module_names if package == module else is_users_own(package)
+        )
+    return not _is_installed(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(file: str) -> bool:
+    folders = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    roots = tuple(os.path.realpath(folder) + os.sep for folder in folders)
+    return any(
+        path.startswith(roots) or {"site-packages", "dist-packages"} & set(path.split(os.sep))
+        for path in (file, os.path.realpath(file))
+    )
+
+
+def base_names(cls: type) -> list[str]:
+    """Each base as `package:Name`, which survives a library moving it between modules."""
+    return [f"{str(base.__module__).partition('.')[0]}:{base.__name__}" for base in cls.__mro__]

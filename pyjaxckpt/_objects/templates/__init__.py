@@ -1,0 +1,1 @@
+"""Filling a tree that the caller has built with the leaves of a graph."""

@@ -1,0 +1,238 @@
+"""Pair a template's leaves with a checkpoint's, by path."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from msgspec import UNSET
+
+from ..._errors import MismatchError, UnsupportedError
+from ..._format.graph import nodes, paths, traversal
+from ..._format.graph.nodes import Graph, Ref
+from ..._format.graph.ordering import with_all_holders
+from ..decoding.edits import Given
+from ..encoding.describe import Describer, Description
+from ..encoding.live_paths import find_live_edge, live_steps
+from ..reflect.lookup import ABSENT
+
+SCALARS = (bool, int, float, complex, str, bytes)
+_ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+_OPENED = (nodes.List, nodes.Tuple, nodes.Keyed, nodes.NamedTuple, nodes.Object)
+_OPENED_CODECS = ("enumeration", "mapping_proxy", "ref")
+_FUNCTION_CODECS = ("partial", "method", "jit")
+_STATIC_CODECS = ("device", "dtype", "key_dtype", "mesh", "partition_spec", "sharding", "treedef")
+
+
+class Slot:
+    """A leaf of the template, with what the file has at its path. It becomes the filled value."""
+
+    def __init__(self, path: str, like: Any, stored: Any, node: Description = None) -> None:
+        self.path, self.like, self.stored = path, like, stored
+        self.node = node  # for a value that is taken whole, such as a date or a set
+        self.filled = Given(like)
+
+
+class _Task(NamedTuple):
+    index_: int
+    obj: Any
+    node: nodes.Node
+    stored: Any
+    path: str
+    is_data: bool
+    claimed: frozenset[str]  # steps that the object around a `through` value has taken
+
+
+class Pairing:
+    """A graph of the template, in which only what leads to a slot will be built anew."""
+
+    def __init__(self, stored: Graph) -> None:
+        self._stored, self._index = stored, traversal.Index(stored)
+        self.describer = Describer()
+        self.classes: dict[str, type] = {}
+        self.slots: list[Slot] = []
+        self.extra: list[str] = []
+        self._described: dict[int, tuple[Any, Description]] = {}
+        self._tasks: list[_Task] = []
+        self._nodes: list[Any] = []
+        self._made: dict[tuple[int, Any, bool], Any] = {}
+        self._holders: list[list[int]] = []
+        self._changed: list[int] = []
+        self._kept: set[tuple[int, int]] = set()
+        self._ignored: set[str] = set()
+
+    def skip(self, like: Any, start: Any, steps: Sequence[str], prefix: Sequence[str]) -> None:
+        """The path may be the template's, or the file's, or lead to an entry of just one."""
+        spellings = [tuple(steps)]
+        if prefix and tuple(steps[: len(prefix)]) == tuple(prefix):
+            spellings.append(tuple(steps[len(prefix) :]))
+        for spelling in spellings:
+            try:
+                edge = find_live_edge(like, spelling, self._describe)
+                self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
+                return
+            except MismatchError as error:
+                missing = error
+            try:
+                traversal.find_edge(start, spelling, self._index.table_of)
+            except MismatchError:
+                continue
+            self._ignored.add(paths.join([*prefix, *spelling]))
+            return
+        raise missing
+
+    def _describe(self, obj: Any) -> Description:
+        if id(obj) not in self._described:
+            try:
+                description = None if callable(obj) and _is_function(obj) else self._open(obj)
+            except UnsupportedError:
+                description = None
+            self._described[id(obj)] = obj, description
+        return self._described[id(obj)][1]
+
+    def _open(self, obj: Any) -> Description:
+        node = self.describer.describe(obj)
+        if isinstance(node, nodes.Node) and node.own_name:
+            # Two classes can share a name when a cell has been run again.
+            node.cls = f"{node.own_name}#{id(type(obj))}"  # type: ignore[attr-defined]
+            self.classes[node.own_name] = type(obj)
+        return node
+
+    def pair(self, like: Any, start: Any, prefix: str) -> Graph:
+        root = Given(like) if (0, 0) in self._kept else self._value(like, start, prefix, True, -1)
+        for task in self._tasks:
+            self._expand(task)
+        changed = with_all_holders(self._changed, lambda i: self._holders[i] if i >= 0 else ())
+
+        def keep(value: Any) -> Any:
+            is_same = type(value) is Ref and value.node not in changed
+            return Given(self._tasks[value.node].obj) if is_same else value
+
+        return Graph(keep(root), [n.refill([keep(v) for v in n.values()]) for n in self._nodes])
+
+    def _value(
+        self,
+        obj: Any,
+        stored: Any,
+        path: str,
+        is_data: bool,
+        holder: int,
+        claimed: frozenset[str] = frozenset(),
+    ) -> Any:
+        node = None if obj is None or type(obj) in SCALARS else self._describe(obj)
+        is_array = isinstance(obj, _ARRAYS) and not isinstance(node, nodes.Custom)
+        if not is_array and _is_opened(node):
+            assert isinstance(node, nodes.Node)
+            key = (id(obj), stored if type(stored) is Ref else None, is_data)
+            if key not in self._made:
+                self._made[key] = Ref(len(self._tasks))
+                self._tasks.append(
+                    _Task(len(self._tasks), obj, node, stored, path, is_data, claimed)
+                )
+                self._holders.append([])
+            self._holders[self._made[key].node].append(holder)
+            return self._made[key]
+        if isinstance(obj, jax.ShapeDtypeStruct):
+            is_array = getattr(self._stored.node_of(stored), "codec", "") != "shape_dtype_struct"
+            is_array = is_array and (is_data or _is_array(stored))
+            node = None
+        if is_array or (is_data and (type(obj) in SCALARS or _is_taken_whole(node))):
+            self.slots.append(Slot(path, obj, stored, node))
+            self._changed.append(holder)
+            return self.slots[-1].filled
+        self._note_extra(stored, path, is_data and obj is None)
+        return Given(obj)
+
+    def _expand(self, task: _Task) -> None:
+        node, stored = task.node, self._index.children(task.stored)
+        steps, is_child = live_steps(node), _child_test(node)
+        is_opaque_function = callable(task.obj) and getattr(node, "children", ()) is UNSET
+        is_data, values = task.is_data and not is_opaque_function, []
+        for position, (step, child) in enumerate(zip(steps, node.values())):
+            if step.startswith("[key#") or (id(task.obj), position) in self._kept:
+                values.append(Given(child))
+                continue
+            here, own = paths.extend(task.path, step), is_data and is_child(position)
+            if step == paths.THROUGH:
+                claimed = frozenset(steps)
+                values.append(self._value(child, task.stored, here, own, task.index_, claimed))
+            else:
+                values.append(self._value(child, stored.get(step, ABSENT), here, own, task.index_))
+        if getattr(node, "codec", "") == "enumeration" and "members" in stored:
+            # The stored numbers mean what the stored names say.
+            members = getattr(self._stored.node_of(stored["members"]), "items", ())
+            values[1] = Given(tuple(members))
+        self._nodes.append(node.refill(values))
+        if not stored:
+            self._note_extra(task.stored, task.path, is_data)
+        elif paths.THROUGH not in steps:
+            static = self._static_steps(task.stored)
+            for step in stored.keys() - steps - task.claimed:
+                if not step.startswith("[key#"):
+                    here = paths.extend(task.path, step)
+                    self._note_extra(stored[step], here, is_data and step not in static)
+
+    def _static_steps(self, value: Any) -> set[str]:
+        node = self._stored.node_of(value)
+        is_child = _child_test(node)
+        return {s for i, s in enumerate(traversal.steps_of(self._stored, node)) if not is_child(i)}
+
+    def _note_extra(self, stored: Any, path: str, with_scalars: bool) -> None:
+        if stored is not ABSENT and stored is not None:
+            self.extra += self._leaves(stored, path, with_scalars)
+
+    def _leaves(self, start: Any, prefix: str, with_scalars: bool) -> Iterator[str]:
+        """What the file has here that the template would lose. Functions are the template's."""
+        pending, seen = [(start, prefix, with_scalars)], set()
+        while pending:
+            value, path, counts = pending.pop()
+            node = self._stored.node_of(value)
+            if path in self._ignored:
+                continue
+            if _is_array(value) or (counts and is_stored_scalar(self._stored, value)):
+                yield path
+            elif (_is_opened(node) or isinstance(node, nodes.Custom)) and value not in seen:
+                seen.add(value)
+                is_child = _child_test(node)
+                for position, (step, child) in enumerate(traversal.edges(self._stored, node)):
+                    if not step.startswith("[key#"):
+                        pending.append(
+                            (child, paths.extend(path, step), counts and is_child(position))
+                        )
+
+
+def _is_function(obj: Any) -> bool:
+    return isinstance(obj, type) or type(obj).__module__ in ("builtins", "functools")
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) is Ref and value.array >= 0
+
+
+def is_stored_scalar(graph: Graph, value: Any) -> bool:
+    if type(value) is Ref:
+        return bool(value.float) or isinstance(graph.node_of(value), nodes.SCALARS)
+    return type(value) in SCALARS
+
+
+def _is_opened(node: Any) -> bool:
+    return isinstance(node, _OPENED) or getattr(node, "codec", "") in _OPENED_CODECS
+
+
+def _is_taken_whole(node: Description) -> bool:
+    if isinstance(node, nodes.Codec):
+        return node.codec not in (*_FUNCTION_CODECS, *_STATIC_CODECS, "generic_alias", "union")
+    return isinstance(node, (nodes.Custom, nodes.Enum, nodes.Set, nodes.FrozenSet))
+
+
+def _child_test(node: Any) -> Callable[[int], bool]:
+    """Whether the value at a position is a child, and not static data."""
+    if isinstance(node, nodes.Object) and node.children is not UNSET:
+        holders = {route if isinstance(route, str) else route[0] for route in node.children}
+        names = node.value_names()
+        return lambda position: names[position] in holders
+    if isinstance(node, (nodes.Pytree, nodes.DefaultDict)):
+        return lambda position: position < 2 * len(node.items)
+    if getattr(node, "codec", "") == "enumeration":
+        return lambda position: position == 2
+    return lambda position: True

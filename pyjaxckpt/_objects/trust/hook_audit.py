@@ -1,0 +1,104 @@
+"""Find the classes whose hooks a load would run on a function that the file chose."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..._format.graph import nodes, ordering
+from ..._format.graph.nodes import Graph, Ref
+from ..._format.graph.rules import hashed_values
+from ..reflect import classes, lookup
+from ..reflect.lookup import ABSENT
+from .policy import Policy
+
+
+class HookAudit:
+    """Finds the classes whose hooks a load would run on values that hold a stored function.
+
+    A hook that calls `self._mapping.items()` calls whatever the file put there, and a call is not
+    sandboxed. So being admitted by default is not enough for such a class.
+    """
+
+    def __init__(
+        self, graph: Graph, objects: dict[str, Any], policy: Policy, spellings: dict[str, str]
+    ) -> None:
+        self._nodes, self._objects = graph.nodes, objects
+        self._doubtful = {
+            name
+            for name, spelling in spellings.items()
+            if lookup.is_class(objects.get(name)) and policy.doubts_hooks(spelling, objects[name])
+        }
+        self._inert: set[int] = set()
+        self._found: set[str] = set()
+
+    def exposed(self, order: Iterable[int]) -> set[str]:
+        hashed, flattened = [], []
+        wrappers = {name for name, obj in self._objects.items() if _is_wrapper_class(obj)}
+        for index in order if self._doubtful else ():
+            node = self._nodes[index]
+            hashed += ordering.targets(hashed_values(node))
+            codec = node.codec if type(node) is nodes.Codec else ""
+            if codec in ("generic_alias", "union", "jit"):
+                hashed.append(index)
+            elif node.own_name in wrappers:
+                flattened.append(index)
+            elif type(node) is nodes.Pytree:
+                self._judge(node.cls, index)
+        self._descend(hashed, is_hashed=True)
+        self._descend(flattened, is_hashed=False)
+        return self._found
+
+    def _descend(self, queue: list[int], *, is_hashed: bool) -> None:
+        seen = set(queue)
+        for index in queue:
+            node = self._nodes[index]
+            codec = node.codec if type(node) is nodes.Codec else ""
+            if isinstance(node, (nodes.Closure, nodes.Lambda)) or codec in ("partial", "method"):
+                continue  # these are leaves, and compare by identity
+            cls = self._objects.get(node.own_name)
+            if lookup.is_class(cls) and not _looks_inside(cls, is_hashed):
+                continue
+            values = node.values()
+            if codec == "treedef" and not is_hashed and type(values[0]) is Ref:
+                self._found.update(self._doubtful & {values[0].name})  # it will be unflattened
+            self._judge(node.own_name, index)
+            queue += [child for child in set(ordering.targets(values)) if child not in seen]
+            seen.update(ordering.targets(values))
+
+    def _judge(self, name: str, index: int) -> None:
+        if name in self._doubtful and name not in self._found and self._holds_code(index):
+            self._found.add(name)
+
+    def _holds_code(self, start: int) -> bool:
+        queue, seen = [start], set()
+        for index in queue:
+            for value in self._nodes[index].values():
+                if type(value) is not Ref or value.node in seen or value.node in self._inert:
+                    continue
+                if self._may_be_called(value):
+                    return True
+                if value.node >= 0:
+                    seen.add(value.node)
+                    queue.append(value.node)
+        self._inert |= seen
+        return False
+
+    def _may_be_called(self, value: Ref) -> bool:
+        """A name that is still untrusted counts, so that one retry is enough."""
+        if value.node < 0:
+            return bool(value.name) and callable(self._objects.get(value.name, callable))
+        node = self._nodes[value.node]
+        if isinstance(node, (nodes.Closure, nodes.Lambda)):
+            return True
+        cls: Any = self._objects.get(node.own_name, type) if node.own_name else None
+        return lookup.is_class(cls) and lookup.class_member(cls, "__call__") is not ABSENT
+
+
+def _is_wrapper_class(obj: Any) -> bool:
+    """Equinox's wrappers unflatten what they wrap while they are being rebuilt."""
+    return lookup.is_class(obj) and lookup.class_member(obj, "__wrapped__") is not ABSENT
+
+
+def _looks_inside(cls: Any, is_hashed: bool) -> bool:
+    if classes.is_pytree_node(cls) or classes.is_namedtuple(cls):
+        return True
+    return is_hashed and lookup.class_member(cls, "__hash__") is not object.__hash__

@@ -1,0 +1,224 @@
+"""Which names a file may use. docs/security.md explains the policy."""
+
+import dataclasses
+import enum
+import importlib
+import importlib.machinery
+import sys
+import types
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+from ..libraries import STANDARD_NAMES, Library, is_own, library_of
+from ..libraries.equinox import is_enumeration
+from ..reflect import classes, lookup
+from ..reflect.lookup import ABSENT, MAIN, base_names, is_within
+
+_LISTED_METHODS = ("__call__",)
+# Their hooks move values about, and call none of them.
+_PLAIN_HOOKS = frozenset({"equinox:Module", "jax:Partial"})
+
+
+class Policy:
+    def __init__(self, trust: Iterable[Any] | str, codec_classes: Iterable[type] = ()) -> None:
+        self._imported_before = set(sys.modules)
+        self._modules: list[str] = []
+        self._names: set[str] = set()
+        self._objects: dict[int, Any] = {}
+        # Trusted objects, under the names that they give themselves.
+        self.given: dict[str, Any] = {}
+        if isinstance(trust, bool):
+            raise TypeError("trust lists packages, names or objects; there is no 'trust all'")
+        is_single = isinstance(trust, (str, type)) or not isinstance(trust, Iterable)
+        for entry in (*((trust,) if is_single else trust), *codec_classes):
+            self.add(entry)
+
+    def add(self, entry: Any) -> None:
+        if lookup.is_module(entry):
+            entry = entry.__name__
+        if not isinstance(entry, str):
+            self._objects[id(entry)] = entry
+            self.given[lookup.plain_name(entry)] = entry
+        elif ":" in entry:
+            self._names.add(entry)
+        elif not entry or "*" in entry:
+            raise ValueError(f"trust takes package names, with no wildcard: {entry!r}")
+        else:
+            self._modules.append(entry)
+
+    def _in_trusted_module(self, module: str) -> bool:
+        return any(is_within(module, trusted) for trusted in self._modules)
+
+    def was_imported(self, module: str) -> bool:
+        return module in self._imported_before
+
+    def is_granted(self, name: str) -> bool:
+        """Whether the caller allows this name's module to be imported."""
+        module = name.partition(":")[0]
+        is_parent = any(is_within(trusted, module) for trusted in self._modules)
+        return name in self._names or self._in_trusted_module(module) or is_parent
+
+    def may_look_up(self, name: str) -> bool:
+        """The check of a name's spelling, made before anything is imported."""
+        module = name.partition(":")[0]
+        if self.was_imported(module) or self.is_granted(name) or name in STANDARD_NAMES:
+            return True
+        library = library_of(module)
+        if library is None or MAIN in module.split("."):
+            return False
+        prefixes = (*library.classes, *library.functions)
+        return module in library.public or name in library.listed or _under(module, prefixes)
+
+    def import_for(self, name: str) -> None:
+        """Import what a name that passed `may_look_up` needs."""
+        module = name.partition(":")[0]
+        if module in sys.modules or MAIN in module.split("."):
+            return
+        if self.is_granted(name) or name in STANDARD_NAMES:
+            importlib.import_module(module)
+        elif library := library_of(module):
+            # Never a module of the file's choosing: the public ones bring in the private ones.
+            for public in library.public:
+                if is_within(module, public):
+                    importlib.import_module(public)
+
+    def withholds_import(self, name: str) -> bool:
+        """After `import_for`: whether the module is installed, and only trust would import it."""
+        module = name.partition(":")[0]
+        if module in sys.modules or self.is_granted(name) or MAIN in module.split("."):
+            return False
+        parent = module
+        while parent and parent not in sys.modules:
+            parent, missing = parent.rpartition(".")[0], parent
+        folders = lookup.own_dict(sys.modules.get(parent)).get("__path__")
+        return bool(folders and importlib.machinery.PathFinder.find_spec(missing, folders))
+
+    def was_given(self, name: str, obj: Any) -> bool:
+        """Whether the caller trusts what a name turned out to be, and not merely the defaults."""
+        if name in self._names or id(obj) in self._objects:
+            return True
+        if not any(map(self._in_trusted_module, _homes(obj))):
+            return False
+        # An instance has its class's home, yet may be the private data of any other module.
+        module, home = name.partition(":")[0], lookup.home_of(obj)
+        is_near = lookup.package_of(module) == lookup.package_of(home)
+        is_code = callable(obj) and not lookup.plain_name(obj).endswith(":")
+        return is_code or is_near or self._in_trusted_module(module)
+
+    def admits(self, name: str, obj: Any) -> bool:
+        """The check of what a name turned out to be."""
+        if name in STANDARD_NAMES or type(obj) in (object, typing.TypeVar):
+            return True
+        if self.was_given(name, obj):
+            return True
+        if lookup.is_class(obj):
+            return self.admits_class(obj)
+        if library := library_of(lookup.home_of(obj)):
+            return _library_admits(library, obj) or self._admits_method(obj)
+        return self._admits_method(obj)
+
+    def admits_class(self, cls: type) -> bool:
+        home = lookup.home_of(cls)
+        if id(cls) in self._objects or self._in_trusted_module(home):
+            return True
+        if library := library_of(home):
+            if _library_admits(library, cls):
+                return True
+            # Its other nodes are machinery: debuggers, compilers and callbacks.
+            if _is_refused(library, cls) or not _is_record(cls):
+                return False
+        if not self.was_imported(home) or lookup.class_member(cls, "__del__") is not ABSENT:
+            return False
+        if lookup.package_of(home) == lookup.package_of(__name__):
+            return False
+        return is_data_class(cls) or (is_own(home) and dataclasses.is_dataclass(cls))
+
+    def doubts_hooks(self, name: str, cls: type) -> bool:
+        """Whether an admitted class is a stranger's, with hooks that may call what it holds."""
+        if name in STANDARD_NAMES or self.was_given(name, cls) or is_own(lookup.home_of(cls)):
+            return False
+        return not classes.is_namedtuple(cls) and _PLAIN_HOOKS.isdisjoint(base_names(cls))
+
+    def trusts_class(self, cls: type) -> bool:
+        return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
+
+    def _admits_method(self, function: Any) -> bool:
+        """A function that was written inside a class that the policy admits by default."""
+        owner_name, _, member = lookup.plain_name(function).rpartition(".")
+        owner = lookup.find(owner_name) if ":" in owner_name else ABSENT
+        if not (callable(function) and lookup.is_class(owner) and self.trusts_class(owner)):
+            return False
+        if member not in owner.__dict__ or lookup.home_of(owner) != lookup.home_of(function):
+            return False
+        return member in _LISTED_METHODS or is_own(lookup.home_of(owner))
+
+    def admits_site(self, name: str, module: str, qualname: str) -> bool:
+        """The check of a nested function, which turned out to be `qualname` in `module`."""
+        real = f"{module}:{qualname}"
+        if name in self._names or real in self.given or self._in_trusted_module(module):
+            return True
+        if library := library_of(module):
+            is_refused = qualname.partition(".")[0] in library.refused or _is_test(module)
+            return real in library.listed or (_under(module, library.functions) and not is_refused)
+        if not is_own(module):
+            return False
+        steps = qualname.split(".")
+        outer = (lookup.find(f"{module}:{'.'.join(steps[:end])}") for end in range(1, len(steps)))
+        return any(
+            lookup.is_class(cls) and lookup.home_of(cls) == module and self.trusts_class(cls)
+            for cls in outer
+        )
+
+
+def is_data_class(cls: type) -> bool:
+    return classes.is_pytree_node(cls) or _is_record(cls)
+
+
+def _is_record(cls: type) -> bool:
+    if issubclass(cls, enum.Enum):
+        return bool(cls.__members__)  # calling one that has none makes a class
+    return classes.is_namedtuple(cls) or is_enumeration(cls)
+
+
+def _is_test(module: str) -> bool:
+    return any("test" in part.split("_") or part == "tests" for part in module.split("."))
+
+
+def _is_refused(library: Library, obj: Any) -> bool:
+    is_named = lookup.text_attribute(obj, "__name__") in library.refused
+    return is_named or any(map(_is_test, _homes(obj)))
+
+
+def _under(module: str, prefixes: Iterable[str]) -> bool:
+    return any(is_within(module, prefix) for prefix in prefixes)
+
+
+def _homes(obj: Any) -> list[str]:
+    """Libraries rewrite `__module__` for their docs, so a function's globals count too."""
+    if type(obj) is types.FunctionType and "__wrapped__" not in obj.__dict__:
+        return [lookup.home_of(obj), obj.__globals__.get("__name__", "")]
+    return [lookup.home_of(obj)]
+
+
+def _library_admits(library: Library, obj: Any) -> bool:
+    if _is_refused(library, obj):
+        return False
+    if any(lookup.find(name) is obj for name in library.listed) or library.admits(obj):
+        return True
+    if lookup.is_class(obj):
+        # Public modules, too, because some libraries make their classes claim those.
+        is_listed = _under(obj.__module__, library.classes) or obj.__module__ in library.exports
+        has_finaliser = lookup.class_member(obj, "__del__") is not ABSENT
+        return is_listed and is_data_class(obj) and not has_finaliser
+    qualname = lookup.text_attribute(obj, "__qualname__")
+    if not callable(obj):
+        return False
+    is_function = bool(qualname) and "." not in qualname
+    if is_function and any(_under(home, library.functions) for home in _homes(obj)):
+        return True
+    return any(
+        value is obj and lookup.is_public(name) and name not in library.refused
+        for module in library.exports
+        for name, value in list(lookup.own_dict(sys.modules.get(module)).items())
+    )

@@ -1,0 +1,1 @@
+"""The numbered steps of a training run, and which of them are kept."""

@@ -1,0 +1,1 @@
+"""What touches the host process: threads, memory, the collector and the terminal."""

@@ -1,0 +1,1 @@
+"""Every use of something that CPython does not promise to keep."""

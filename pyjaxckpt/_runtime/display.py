@@ -1,0 +1,21 @@
+"""Text from a file, made safe and short enough to show to a person."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on. Line breaks stay."""
+    return "\n".join(one_line(line) for line in text.split("\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Make text from a file safe to show on one line."""
+    if limit is not None and len(text) > limit:
+        text = text[: limit - 3] + "..."
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "".join(f"\n  - {one_line(line, 2000)}" for line in lines)

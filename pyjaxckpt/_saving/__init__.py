@@ -1,0 +1,1 @@
+"""One save job, which runs alone, in the background or across hosts."""

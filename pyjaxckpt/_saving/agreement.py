@@ -1,0 +1,119 @@
+"""Whether the processes of a collective save hold the same tree, and where not."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import xxhash
+from msgspec import UNSET
+
+from .._arrays import transfers
+from .._arrays.table import ArrayTable, Piece
+from .._format import boxes, layout
+from .._format.graph import paths, traversal
+from .._format.graph.nodes import Graph, Ref
+from .._format.manifest import Array, Box, Manifest
+from .._io import writer
+
+Outline = dict[str, str]
+
+
+def local_pieces(table: ArrayTable) -> list[Piece]:
+    """The arrays of which every process has its own copy."""
+    pieces = []
+    for index, (entry, value) in enumerate(zip(table.entries, table.values)):
+        if table.is_global(index) or not entry.nbytes:
+            continue
+        if entry.kind in ("numpy", "scalar") or len(value.sharding.device_set) == 1:
+            pieces.append(Piece(entry, UNSET, value))
+        else:
+            held = {boxes.from_index(s.index, entry.shape): s for s in value.addressable_shards}
+            pieces += [Piece(entry, box, shard.data) for box, shard in held.items()]
+    return pieces
+
+
+def describe_arrays(manifest: Manifest, local: Sequence[Piece]) -> list[str]:
+    """For each array, all that must be the same on every process."""
+    digests, held, filled = {}, [], 0
+    for piece, values in zip(local, transfers.to_host(piece.values for piece in local)):
+        array, box = piece.array, piece.box
+        held.append((layout.whole(array) if box is UNSET else box, values))
+        if (filled := filled + values.nbytes) == array.nbytes:
+            digests[array.path] = f"contents {_digest(array, held)}"
+            held, filled = [], 0
+    # A global array's sharding decides which process writes what.
+    layouts = [xxhash.xxh3_64_hexdigest(msgspec.json.encode(s)) for s in manifest.shardings]
+    descriptions = []
+    for array in manifest.arrays:
+        is_global = array.path not in digests and array.nbytes and array.sharding >= 0
+        flags = [array.prng, "weak" * array.weak, "big-endian" * array.big_endian]
+        last = f"sharding {layouts[array.sharding]}" if is_global else digests.get(array.path)
+        words = [f"{array.kind} {array.dtype}{list(array.shape)}", *flags, last]
+        descriptions.append(", ".join(filter(None, words)))
+    return descriptions
+
+
+def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
+    """Of the elements in C order, however they are split, with no copy of the whole."""
+    digest, raw = xxhash.xxh3_64(), np.dtype(f"V{held[0][1].itemsize}")
+    if len(held) == 1 and held[0][1].flags.c_contiguous:
+        return xxhash.xxh3_64_hexdigest(boxes.as_bytes(held[0][1]).data)
+    for slab in boxes.slabs(array.shape, writer.BLOCK_BYTES // raw.itemsize):
+        joined = np.empty(slab.shape, raw)
+        for box, values in held:
+            if common := boxes.overlap(slab, box):
+                joined[boxes.within(common, slab)] = values.view(raw)[boxes.within(common, box)]
+        digest.update(boxes.as_bytes(joined).data)
+    return digest.hexdigest()
+
+
+def fingerprint(manifest: Manifest, arrays: list[str]) -> bytes:
+    """Metadata and metrics are left out: those of process 0 are kept."""
+    step = None if manifest.step is UNSET else manifest.step.number
+    return xxhash.xxh3_128_digest(msgspec.json.encode([step, manifest.graph, arrays]))
+
+
+def outline(manifest: Manifest, arrays: list[str]) -> Outline:
+    """What is at each path. Made only to explain fingerprints that differ."""
+    graph = msgspec.json.decode(manifest.graph, type=Graph)
+    found: defaultdict[str, str] = defaultdict(str)
+    if manifest.step is not UNSET:
+        found["the step number"] = str(manifest.step.number)
+    pending, seen = [("", graph.root)], set()
+    while pending:
+        path, value = pending.pop()
+        node = graph.node_of(value)
+        if type(value) is not Ref:
+            text = repr(value)
+        elif node is None:
+            text = arrays[value.array] if value.array >= 0 else value.name or value.float
+        elif not (edges := list(traversal.edges(graph, node))) and not hasattr(node, "items"):
+            text = msgspec.json.encode(node).decode()
+        else:
+            text = node.own_name or node.kind
+            if value not in seen:
+                seen.add(value)
+                pending += [(paths.extend(path, step), child) for step, child in edges[::-1]]
+        if len(text) > 200:
+            text = f"{text[:100]}... ({xxhash.xxh3_64_hexdigest(text.encode())})"
+        found[paths.shown(path)] += f" {text}" if found[paths.shown(path)] else text
+    return found
+
+
+def explain(first: Outline, other: Outline, process: int) -> str:
+    # Keys last: a key that one side lacks is better named by its own path.
+    places = sorted(first | other, key=lambda path: "[key#" in path)
+    where = next((path for path in places if first.get(path) != other.get(path)), None)
+    if where is None:
+        detail = "in a function, or in which objects are shared"
+    else:
+        detail = (
+            f"at {where}: process 0 has {first.get(where, 'nothing')} and process {process} has"
+            f" {other.get(where, 'nothing')}"
+        )
+    return (
+        f"the trees of processes 0 and {process} differ {detail}. All that is not a global array"
+        " must be the same everywhere. Make it one global array, or leave it out with skip and"
+        " save it from each process with collective=False."
+    )

@@ -1,0 +1,83 @@
+"""Files written by released versions. They are never regenerated, and must always open."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from support import frozen_values
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._objects.kinds.custom import CODECS
+
+pytestmark = pytest.mark.core
+
+FROZEN = Path(__file__).parents[1] / "frozen" / "format-1"
+RECORD = json.loads((FROZEN / "arrays.json").read_text())
+
+
+def load(name):
+    return ckpt.load(FROZEN / "core" / f"{name}.jaxckpt", trust=[frozen_values])
+
+
+def digest(arrays):
+    described = [(p, a.dtype.name, a.shape, a.tobytes().hex()) for p, a in arrays.items()]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+
+
+def test_the_files_are_as_they_were_released():
+    files = sorted(p.relative_to(FROZEN).as_posix() for p in FROZEN.rglob("*") if p.is_file())
+    whole = b"".join(name.encode() + (FROZEN / name).read_bytes() for name in files)
+    assert (
+        hashlib.sha256(whole).hexdigest()
+        == "84f8a6a190eebd362a4f080510a7771ec015e94c8cb434bc1aa5d987d9fc458b"
+    )
+
+
+@pytest.mark.parametrize("name", RECORD)
+def test_arrays_need_no_library(name):
+    ckpt.verify(FROZEN / name)
+    assert digest(ckpt.load_arrays(FROZEN / name)) == RECORD[name]
+
+
+def test_every_feature_is_there():
+    used = {feature for name in RECORD for feature in ckpt.info(FROZEN / name).features}
+    assert used == {"codecs", "functions", "objects", "parts", "planes", "shards", "zstd"}
+
+
+def test_plain_values(monkeypatch):
+    monkeypatch.setitem(CODECS, frozen_values.Coded, None)  # so that it is removed afterwards
+    ckpt.register(frozen_values.Coded, **frozen_values.CODEC)
+    for got, expected in zip(load("plain"), frozen_values.plain(), strict=True):
+        assert (type(got), got) == (type(expected), expected)
+
+
+def test_functions_and_generators():
+    assert [f(2) for f in load("functions")] == [result for _, result in frozen_values.functions()]
+    drawn = [generator.random() for generator in frozen_values.generators()]
+    assert [generator.random() for generator in load("generators")] == drawn
+
+
+def test_cycles_markers_and_skips():
+    loop, marker, again, skipped = load("graph")
+    assert (loop[0] is loop, type(marker), marker is again, skipped) == (True, object, True, None)
+
+
+@pytest.mark.parametrize("name", ["raw", "compressed"])
+def test_arrays(name):
+    def exact(x):
+        data = jax.random.key_data(x) if "key" in str(x.dtype) else x
+        return type(x), x.dtype, x.shape, getattr(x, "weak_type", None), np.asarray(data).tobytes()
+
+    got = load(name)
+    assert jax.tree.map(exact, got) == jax.tree.map(exact, frozen_values.arrays())
+    assert got["tied"][0] is got["tied"][1]
+
+
+def test_a_run_with_a_sharded_step_in_parts():
+    with ckpt.Manager(FROZEN / "core" / "run", metric="loss") as manager:
+        assert (manager.steps(), manager.best_step()) == ([1, 2], 1)
+        assert manager.load()["w"].tolist() == np.arange(16.0).reshape(4, 4).tolist()
+    assert ckpt.info(FROZEN / "core" / "run" / "step-00000001.jaxckpt").metadata == {"note": "λ"}

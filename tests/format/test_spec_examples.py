@@ -1,0 +1,178 @@
+"""SPEC.md's examples run, and its tables agree with the code."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import zstandard
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._format import dtypes, manifest, text_records
+from pyjaxckpt._format.encodings import Coder
+from pyjaxckpt._format.graph import expressions, leaf_codecs, nodes
+from pyjaxckpt._io import checkpoint, text_form
+from pyjaxckpt._storage.streams import BytesPlace, StreamPlace
+
+pytestmark = pytest.mark.core
+
+ROOT = Path(__file__).parents[2]
+SPEC = (ROOT / "SPEC.md").read_text(encoding="utf-8")
+SECTIONS = dict(re.findall(r"^## (.+)\n((?s:.*?))(?=^## |\Z)", SPEC, re.M))
+RULE = re.compile(r"- \*\*([A-Z])([0-9]+)\*\* `([a-z]+)`: .*MUST.*")
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", SPEC, re.M | re.S)
+
+
+def rows(section, heading):
+    """The cells of the table whose first column has this heading, as lists of quoted words."""
+    table = f"\n{SECTIONS[section]}".split(f"\n\n| {heading} |")[1].split("\n\n")[0]
+    cells = [line.strip("|").split("|") for line in table.splitlines()[2:]]
+    return [[re.findall(r"`([^`]+)`", cell) or cell.split() for cell in row] for row in cells]
+
+
+def whole_file():
+    (listing,) = blocks("hex")
+    return bytes.fromhex(re.sub("#.*", "", listing))
+
+
+def converted(example):
+    stream = io.BytesIO()
+    text_form.from_text(example.encode(), StreamPlace(stream))
+    return stream.getvalue()
+
+
+def test_the_whole_file_is_what_its_text_form_gives():
+    assert converted(blocks("json")[0]) == whole_file()
+
+
+def test_the_whole_file_loads():
+    tree = ckpt.loads(whole_file())
+    assert list(tree) == ["w", "step"] and tree["step"] == 3
+    np.testing.assert_array_equal(tree["w"], np.array([1, -2], "int16"), strict=True)
+
+
+@pytest.mark.parametrize("example", blocks("json"), ids=["plain", "paths", "function"])
+def test_text_examples_are_valid_and_their_paths_are_right(example):
+    data, pieces = converted(example), []
+    ckpt.verify(io.BytesIO(data))
+    checkpoint.read(BytesPlace(data), lambda opened: text_form.to_text(opened, pieces.extend))
+    assert json.loads(b"".join(pieces)) == json.loads(example)
+
+
+def test_the_paths_example_loads_with_its_sharing():
+    tree = ckpt.loads(converted(blocks("json")[1]))
+    assert list(tree) == ["a/b", (1, "x"), 0.5, 1j, "again"]
+    assert tree["a/b"][0] is tree["again"] and tree["a/b"][1] is tree["a/b"]
+
+
+def test_the_function_example_computes():
+    function = ckpt.loads(converted(blocks("json")[2]))
+    assert function(np.array([-1.0, 3.0])).tolist() == [0.0, 9.0]
+
+
+def test_the_python_reader_runs(tmp_path, monkeypatch):
+    (code,) = blocks("python")
+    monkeypatch.chdir(tmp_path)
+    Path("example.jaxckpt").write_bytes(whole_file())
+    scope = {}
+    exec(code, scope)  # noqa: S102
+    assert scope["stored"] == b"\x01\x00\xfe\xff"
+
+
+def test_the_planes_example_decodes():
+    plain, planes = re.findall(r"`([0-9a-f ]{17,})`", SECTIONS["Encodings"])
+    out = np.empty(8, np.uint8)
+    Coder().decode("planes", zstandard.compress(bytes.fromhex(planes)), "float32", out)
+    assert out.tobytes() == bytes.fromhex(plain) == np.array([1, -2], "<f4").tobytes()
+
+
+def test_every_must_is_a_numbered_rule_with_a_known_code():
+    codes = {code for row in rows("Errors and their order", "Stage") for code in row[2]}
+    last = {}
+    for line in SPEC.splitlines():
+        if "MUST" in line or line.startswith("- **"):
+            rule = RULE.fullmatch(line)
+            assert rule, line
+            letter, number, code = rule.groups()
+            assert int(number) == last.get(letter, 0) + 1 and code in codes, line
+            last[letter] = int(number)
+    assert sum(last.values()) > 100
+
+
+def test_sections_that_modules_quote_exist():
+    quoted = {
+        title
+        for path in (ROOT / "pyjaxckpt").rglob("*.py")
+        for mention in re.findall(r'SPEC\.md, ("[^"]+"(?: and "[^"]+")*)', path.read_text("utf-8"))
+        for title in re.findall(r'"([^"]+)"', mention)
+    }
+    assert "Container" in quoted
+    assert quoted - set(SECTIONS) == set()
+
+
+def test_element_types():
+    listed = {
+        name: int(size) for (size,), names in rows("Element types", "Bytes") for name in names
+    }
+    assert listed == dtypes.ITEM_BYTES
+
+
+def test_features():
+    assert sorted((group, name) for (group,), (name,), _ in rows("Features", "List")) == [
+        *(("graph", name) for name in sorted(manifest.GRAPH_FEATURES)),
+        *(("storage", name) for name in sorted(manifest.STORAGE_FEATURES)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("section", "heading", "model"),
+    [
+        ("Manifest", "Member", manifest.Manifest),
+        ("Arrays", "Array", manifest.Array),
+        ("Arrays", "Shard", manifest.Shard),
+        ("Arrays", "Block", manifest.Block),
+        ("Shardings", "Member", manifest.Sharding),
+        ("Text form", "Member", text_records.TextForm),
+    ],
+)
+def test_members(section, heading, model):
+    listed = {name for row in rows(section, heading) for name in row[0]}
+    assert listed == set(model.__struct_encode_fields__)
+
+
+def test_node_kinds():
+    listed = {
+        kind: ("".join(feature), set(members))
+        for kinds, feature, members, _ in rows("Graph", "`kind`")
+        for kind in kinds
+    }
+    for kind in ("object", "closure"):
+        listed[kind][1].update(name for row in rows("Graph", f"`{kind}`") for name in row[0])
+    assert listed == {
+        kind.__struct_config__.tag: (
+            kind.feature,
+            {field.encode_name for field in msgspec.structs.fields(kind)},
+        )
+        for kind in nodes.KINDS
+    }
+
+
+def test_leaf_codecs():
+    listed = {name: tuple(fields) for (name,), fields, _ in rows("Leaf codecs", "`codec`")}
+    assert listed == leaf_codecs.FIELDS
+
+
+def test_operators_and_methods():
+    assert {op for row in rows("Expressions", "`op`") for op in row[0]} == {*expressions.OPERATORS}
+    assert [set(names) for _, names in rows("Expressions", "Receiver")] == [
+        expressions.ARRAY_ATTRIBUTES,
+        expressions.ARRAY_METHODS,
+        expressions.INDEX_UPDATE_METHODS,
+        expressions.DICT_METHODS,
+    ]
