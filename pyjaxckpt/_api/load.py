@@ -70,11 +70,11 @@ def load(
     steps = paths.parse(() if select is None else select)
 
     def read(opened: checkpoint.Checkpoint) -> Any:
-        graph = opened.graph
-        edits.replace(graph, replace)
+        graph = edits.replace(opened.graph, replace)
         start = traversal.Index(graph).find(steps)[1]
-        renames.rename_fields(graph)
-        return decode(opened, start, paths.join(steps), policy, renames, Restorer(opened, options))
+        graph, libraries = renames.rename_fields(graph), opened.manifest.libraries
+        restorer = Restorer(opened, options)
+        return decode(graph, libraries, start, paths.join(steps), policy, renames, restorer)
 
     with no_collection(), transfers.deliberate():
         return checkpoint.read(locate(path, storage_options), read)
@@ -128,17 +128,18 @@ def load_into(
 
     def read(opened: checkpoint.Checkpoint) -> Any:
         start = traversal.Index(opened.graph).find(steps)[1]
-        renames.rename_fields(opened.graph)
-        pairing, restorer = Pairing(opened.graph), Restorer(opened, options)
+        stored = renames.rename_fields(opened.graph)
+        pairing, restorer = Pairing(stored), Restorer(opened, options)
         for skipped_steps in skipped:
             pairing.skip(like, start, skipped_steps, steps)
         graph = pairing.pair(like, start, paths.join(steps))
-        filler = Filler(opened, restorer, is_casting=dtype is not None)
+        filler = Filler(stored, opened.manifest.arrays, restorer, is_casting=dtype is not None)
         filler.match(pairing)
         if filler.whole:  # together, so that one error has all the names to trust
-            stored = opened.graph.nodes
-            stored.append(nodes.Dict([(slot.path, slot.stored) for slot in filler.whole]))
-            values = decode(opened, Ref(len(stored) - 1), "", policy, renames, restorer)
+            wanted = nodes.Dict([(slot.path, slot.stored) for slot in filler.whole])
+            whole = nodes.Graph(Ref(len(stored.nodes)), (*stored.nodes, wanted))
+            libraries = opened.manifest.libraries
+            values = decode(whole, libraries, whole.root, "", policy, renames, restorer)
             for slot in filler.whole:
                 slot.filled.obj = values[slot.path]
         filler.read_arrays()

@@ -7,8 +7,6 @@ from .._format.graph import paths, traversal
 from .._format.graph.paths import TreePath
 from .._inspect.info import Info, info_of
 from .._io import checkpoint, reader
-from .._io import checkpoint as checkpoints
-from .._io.checkpoint import read
 from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
@@ -66,7 +64,7 @@ def verify(
     >>> import io, pyjaxckpt as ckpt
     >>> ckpt.verify(io.BytesIO(ckpt.dumps({"step": 3})))
     """
-    checkpoints.read(locate(path, storage_options), lambda opened: check(opened, progress))
+    checkpoint.read(locate(path, storage_options), lambda opened: check(opened, progress))
 
 
 def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
@@ -77,4 +75,4 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
     >>> found.metadata, found.arrays["w"].shape
     ({'epoch': 4}, (2, 3))
     """
-    return read(locate(path, storage_options), info_of)
+    return checkpoint.read(locate(path, storage_options), info_of)

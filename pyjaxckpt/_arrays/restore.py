@@ -68,8 +68,9 @@ class Restorer:
         self._float_name = options.float_name
         self._saved: dict[int, Any] = {-1: None}
 
-    def target(self, array: Array) -> Target:
-        """Follow the caller's options."""
+    def target(self, index: int) -> Target:
+        """What the caller's options make of the array with this index."""
+        array = self._checkpoint.manifest.arrays[index]
         mode, rule, kind = self._options.arrays, self._options.sharding, array.kind
         name = self.dtype_for(array)
         if kind in ("numpy", "scalar") and mode == "jax":

@@ -47,11 +47,12 @@ def _meaning(plain: Any) -> dict[str, Any]:
         node = graph.nodes[ref.node]
         node = node.refill(list(map(value, node.values())))
         if isinstance(node, nodes.Complex):
-            node.real, node.imag = _respelt(node.real), _respelt(node.imag)
-        elif isinstance(node, nodes.Lambda):
-            node.body = expression(node.body)
-        elif isinstance(node, nodes.Closure):
-            node.shared = [(name, cells.setdefault(n, len(cells) + 1)) for name, n in node.shared]
+            return nodes.Complex(_respelt(node.real), _respelt(node.imag))
+        if isinstance(node, nodes.Lambda):
+            return structs.replace(node, body=expression(node.body))
+        if isinstance(node, nodes.Closure):
+            shared = [(name, cells.setdefault(n, len(cells) + 1)) for name, n in node.shared]
+            return structs.replace(node, shared=shared)
         return node
 
     def expression(inner: nodes.Expression) -> nodes.Expression:

@@ -88,14 +88,14 @@ def narrow(bundle: Bundle, select: str | None, skip: Sequence[str]) -> Bundle:
         old_nodes.append(None)
         return Ref(node=len(old_nodes) - 1)
 
-    graph = Graph(keep(root), [])
+    new_root, new_nodes = keep(root), []
     for old in old_nodes:  # which grows as we go
         node = bundle.graph.node_of(old) or nodes.Skipped()
         values = [
             leave_out() if (old, position) in skipped else keep(value)
             for position, value in enumerate(node.values())
         ]
-        graph.nodes.append(node.refill(values))
+        new_nodes.append(node.refill(values))
         names.add(node.own_name)
     used = sorted({header.sharding for header, _, _ in tensors} - {-1})
     numbers = {-1: -1} | {old: new for new, old in enumerate(used)}
@@ -110,7 +110,7 @@ def narrow(bundle: Bundle, select: str | None, skip: Sequence[str]) -> Bundle:
         names=[name for name in bundle.contents.names if name in names],
         shardings=[bundle.contents.shardings[old] for old in used],
     )
-    return Bundle(contents, graph, tensors, bundle.losses)
+    return Bundle(contents, Graph(new_root, tuple(new_nodes)), tensors, bundle.losses)
 
 
 def refuse(problems: Sequence[tuple[str, str]], target: str = "") -> None:

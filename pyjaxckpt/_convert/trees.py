@@ -20,7 +20,7 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,14}")
 def bundle_of(
     tree: Any, metadata: Mapping[str, Any] | None = None, losses: Sequence[Loss] = ()
 ) -> Bundle:
-    graph = Graph(None, [])
+    found: list[Any] = []
     tensors: list[Tensor] = []
 
     def encode(value: Any) -> Any:
@@ -34,8 +34,8 @@ def bundle_of(
             return value
         if kind is int and abs(value) <= limits.SAFE_INTEGER:
             return value
-        graph.nodes.append(node_for(value))
-        return Ref(node=len(graph.nodes) - 1)
+        found.append(node_for(value))
+        return Ref(node=len(found) - 1)
 
     def node_for(value: Any) -> Any:
         if isinstance(value, dict):
@@ -50,7 +50,8 @@ def bundle_of(
             return nodes.Bytes(scalars.spell_bytes(value))
         return nodes.Int(hex(value))
 
-    graph.root = encode(tree)
+    root = encode(tree)
+    graph = Graph(root, tuple(found))
     for number, path in traversal.array_paths(graph, graph.root).items():
         tensors[number].header.path = path
     contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata or {}))

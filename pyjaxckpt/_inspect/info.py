@@ -1,5 +1,6 @@
 """`info`: what a checkpoint holds, from its manifest alone."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -90,10 +91,10 @@ def info_of(checkpoint: Checkpoint) -> Info:
     metrics = {} if step is UNSET else step.metrics
     return Info(
         path=checkpoint.place.name,
-        metadata=manifest.metadata,
+        metadata=copy.deepcopy(manifest.metadata),
         arrays={array.path: _array_info(array, shardings) for array in manifest.arrays},
         names=tuple(manifest.names),
-        libraries=manifest.libraries,
+        libraries=dict(manifest.libraries),
         step=None if step is UNSET else step.number,
         metrics={name: scalars.parse_float(value) for name, value in metrics.items()},
         features=(*manifest.features.storage, *manifest.features.graph),

@@ -4,14 +4,14 @@ Every node lists its `values`, names them with `steps`, and can be copied with o
 place. The layers above use that to hold live objects in a node on the way in and on the way out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
 from .. import limits, scalars
-from ..manifest import Checksum, Count, FloatText, FrozenRecord, Positive, Record, Text
+from ..manifest import Checksum, Count, FloatText, FrozenRecord, Positive, Text
 from .paths import BASE, THROUGH, name_step
 
 
@@ -33,7 +33,7 @@ _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 KeyStep = Callable[[Any], str | None]
 
 
-class Node(Record, tag_field="kind"):
+class Node(FrozenRecord, tag_field="kind", frozen=True):
     feature: ClassVar[str] = ""
     groups: ClassVar[tuple[str, ...]] = ()  # the members that hold named values, in order
 
@@ -64,34 +64,34 @@ class Node(Record, tag_field="kind"):
         }
 
 
-class Int(Node, tag="int"):
+class Int(Node, tag="int", frozen=True):
     hex: Annotated[str, Meta(pattern=f"^{scalars.INTEGER}$")]
 
 
-class Complex(Node, tag="complex"):
+class Complex(Node, tag="complex", frozen=True):
     real: FloatText
     imag: FloatText
 
 
-class Bytes(Node, tag="bytes"):
+class Bytes(Node, tag="bytes", frozen=True):
     base64: Base64
 
 
-class CodePoints(Node, tag="code_points"):
+class CodePoints(Node, tag="code_points", frozen=True):
     """A string that is not Unicode text."""
 
     points: list[Annotated[int, Meta(ge=0, le=0x10FFFF)]]
 
 
-class Marker(Node, tag="marker"):
+class Marker(Node, tag="marker", frozen=True):
     """A bare `object()`."""
 
 
-class Skipped(Node, tag="skipped"):
+class Skipped(Node, tag="skipped", frozen=True):
     pass
 
 
-class Items(Node):
+class Items(Node, frozen=True):
     items: list[Value]
 
     def values(self) -> list[Any]:
@@ -104,23 +104,23 @@ class Items(Node):
         return type(self)(values)
 
 
-class List(Items, tag="list"):
+class List(Items, tag="list", frozen=True):
     pass
 
 
-class Tuple(Items, tag="tuple"):
+class Tuple(Items, tag="tuple", frozen=True):
     pass
 
 
-class Set(Items, tag="set"):
+class Set(Items, tag="set", frozen=True):
     pass
 
 
-class FrozenSet(Items, tag="frozenset"):
+class FrozenSet(Items, tag="frozenset", frozen=True):
     pass
 
 
-class Keyed(Node):
+class Keyed(Node, frozen=True):
     """Its values are all the keys, then all that they map to."""
 
     items: list[tuple[Value, Value]]
@@ -140,15 +140,15 @@ class Keyed(Node):
         return structs.replace(self, items=list(zip(values[:count], values[count:])))
 
 
-class Dict(Keyed, tag="dict"):
+class Dict(Keyed, tag="dict", frozen=True):
     pass
 
 
-class OrderedDict(Keyed, tag="ordered_dict"):
+class OrderedDict(Keyed, tag="ordered_dict", frozen=True):
     pass
 
 
-class _KeyedWithExtra(Keyed):
+class _KeyedWithExtra(Keyed, frozen=True):
     extra: ClassVar[str]
 
     def values(self) -> list[Any]:
@@ -161,12 +161,12 @@ class _KeyedWithExtra(Keyed):
         return structs.replace(super().refill(values[:-1]), **{self.extra: values[-1]})
 
 
-class DefaultDict(_KeyedWithExtra, tag="default_dict"):
+class DefaultDict(_KeyedWithExtra, tag="default_dict", frozen=True):
     extra = "factory"
     factory: Value
 
 
-class Pytree(_KeyedWithExtra, tag="pytree"):
+class Pytree(_KeyedWithExtra, tag="pytree", frozen=True):
     """Rebuilt by the class's own unflatten function."""
 
     feature, extra = "objects", "aux"
@@ -178,7 +178,7 @@ class Pytree(_KeyedWithExtra, tag="pytree"):
         return self.cls
 
 
-class Instance(Node):
+class Instance(Node, frozen=True):
     feature = "objects"
     cls: Text = field(name="class")
 
@@ -187,13 +187,13 @@ class Instance(Node):
         return self.cls
 
 
-class NamedTuple(Instance, tag="namedtuple"):
+class NamedTuple(Instance, tag="namedtuple", frozen=True):
     groups = ("fields", "attributes")
     fields: Fields
     attributes: Fields = []
 
 
-class Object(Instance, tag="object"):
+class Object(Instance, tag="object", frozen=True):
     groups = ("fields", "attributes")
     fields: Fields = []
     attributes: Fields = []
@@ -227,12 +227,12 @@ class Object(Instance, tag="object"):
         return structs.replace(self, **self._refill_groups(rest), base=next(rest, UNSET))
 
 
-class Enum(Instance, tag="enum"):
+class Enum(Instance, tag="enum", frozen=True):
     members: list[str]
     bits: Count = 0
 
 
-class Custom(Instance, tag="custom"):
+class Custom(Instance, tag="custom", frozen=True):
     """The state that a user's codec made."""
 
     version: Count
@@ -248,18 +248,18 @@ class Custom(Instance, tag="custom"):
         return structs.replace(self, state=values[0])
 
 
-class Codec(Node, tag="codec"):
+class Codec(Node, tag="codec", frozen=True):
     feature, groups = "codecs", ("fields",)
     codec: str
     fields: Fields
 
 
-class Parameter(Record):
+class Parameter(FrozenRecord, frozen=True):
     name: Text
     kind: Literal["positional_only", "positional", "rest", "keyword_only", "rest_keywords"]
 
 
-class Expression(Record):
+class Expression(FrozenRecord, frozen=True):
     op: str
     args: "list[Expression]" = []
     name: Text = ""
@@ -267,7 +267,7 @@ class Expression(Record):
     value: Value | UnsetType = UNSET
 
 
-class Lambda(Node, tag="lambda"):
+class Lambda(Node, tag="lambda", frozen=True):
     feature, groups = "functions", ("captures", "defaults")
     parameters: list[Parameter]
     body: Expression
@@ -275,7 +275,7 @@ class Lambda(Node, tag="lambda"):
     defaults: Fields = []
 
 
-class Closure(Node, tag="closure"):
+class Closure(Node, tag="closure", frozen=True):
     feature, groups = "functions", ("cells", "defaults", "attributes")
     site: Text
     fingerprint: Checksum = ""
@@ -302,13 +302,19 @@ SCALARS = (Int, Complex, Bytes, CodePoints)
 MAPPINGS = (Dict, OrderedDict, DefaultDict)
 
 
-class Graph(Record):
+class Graph(FrozenRecord, frozen=True):
     root: Value
-    nodes: list[AnyNode]
+    nodes: tuple[AnyNode, ...]
 
     def node_of(self, value: Any) -> Any:
         """The node that a value refers to, or None."""
         return self.nodes[value.node] if type(value) is Ref and value.node >= 0 else None
+
+    def with_nodes(self, changed: Mapping[int, Any]) -> "Graph":
+        """A graph that has other nodes at some indices, and shares the rest with this one."""
+        if not changed:
+            return self
+        return Graph(self.root, tuple(changed.get(i, node) for i, node in enumerate(self.nodes)))
 
 
 def scalar_of(node: Node) -> int | complex | bytes | str:

@@ -124,10 +124,6 @@ class Index:
             self._tables[value.node] = {step: (i, child) for i, (step, child) in pairs}
         return self._tables[value.node]
 
-    def forget(self, value: Ref) -> None:
-        """After the node has been edited."""
-        self._tables.pop(value.node, None)
-
     def children(self, value: Any) -> dict[str, Any]:
         """The values one step from `value`."""
         found: dict[str, Any] = {}

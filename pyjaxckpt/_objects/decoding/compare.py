@@ -34,10 +34,11 @@ class Comparison:
         self.layouts = Layouts()
         self.codes: dict[int, Any] = {}  # of each closure node
         self._problems: dict[str, int] = {}  # with the first node that has it
+        self._fitted: dict[int, nodes.Node] = {}
         self._filled: dict[str, None] = {}
 
-    def check(self, order: list[int], start: Any, prefix: str, libraries: dict[str, str]) -> None:
-        """Also gives new fields their defaults, in the graph."""
+    def check(self, order: list[int], start: Any, prefix: str, libraries: dict[str, str]) -> Graph:
+        """Raise for every difference, or return the graph with defaults for the new fields."""
         graph, resolved = self._graph, self._resolved
         for index in order:
             node = graph.nodes[index]
@@ -55,6 +56,7 @@ class Comparison:
             warn(
                 f"these fields are not in the file, and got their defaults:{bullets(self._filled)}"
             )
+        return graph.with_nodes(self._fitted)
 
     def _closure(self, index: int, node: nodes.Closure) -> list[str]:
         if node.site in self._resolved.objects:  # `rename` gave a function to use in its place
@@ -129,11 +131,11 @@ class Comparison:
             ]
         fields = [(name, stored[name]) for name in declared if name in stored]
         if layout.is_namedtuple:
-            self._graph.nodes[index] = nodes.NamedTuple(node.cls, fields, others)
+            self._fitted[index] = nodes.NamedTuple(node.cls, fields, others)
         elif isinstance(node, nodes.NamedTuple):
-            self._graph.nodes[index] = nodes.Object(node.cls, fields, others)
+            self._fitted[index] = nodes.Object(node.cls, fields, others)
         else:
-            self._graph.nodes[index] = structs.replace(node, fields=fields, attributes=others)
+            self._fitted[index] = structs.replace(node, fields=fields, attributes=others)
         return problems
 
     def _error(

@@ -5,7 +5,7 @@ from typing import Any
 from ..._arrays.restore import Restorer
 from ..._errors import MismatchError, UntrustedError
 from ..._format.graph import nodes, paths, traversal
-from ..._io.checkpoint import Checkpoint
+from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
 from ..trust.policy import Policy
 from .build import Builder, Plan
@@ -15,14 +15,14 @@ from .resolve import resolve
 
 
 def decode(
-    checkpoint: Checkpoint,
+    graph: Graph,
+    libraries: dict[str, str],
     start: Any,
     prefix: str,
     policy: Policy,
     renames: Renames,
     restorer: Restorer,
 ) -> Any:
-    graph, manifest = checkpoint.graph, checkpoint.manifest
     plan = Plan(graph, start)
     try:
         resolved = resolve(plan.names, plan.sites, policy, renames, graph, plan.order)
@@ -30,15 +30,15 @@ def decode(
         _check_codecs(plan, error, renames)
         raise
     comparison = Comparison(graph, resolved)
-    comparison.check(plan.order, start, prefix, manifest.libraries)
+    graph = comparison.check(plan.order, start, prefix, libraries)
     wanted = sorted(plan.arrays)
-    values = restorer.restore([restorer.target(manifest.arrays[index]) for index in wanted])
+    values = restorer.restore([restorer.target(index) for index in wanted])
 
     def explain(index: int) -> tuple[str, str]:
         visits = traversal.first_visits(graph, start, prefix)
         where = next((path for ref, path in visits if ref.node == index), prefix)
         return paths.shown(where), (
-            f"{versions_then_and_now(manifest.libraries)}\nSupply it with"
+            f"{versions_then_and_now(libraries)}\nSupply it with"
             f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
         )
 

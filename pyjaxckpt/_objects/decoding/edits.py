@@ -1,6 +1,7 @@
-"""What `replace` and `rename` change in a graph before anything in it is resolved."""
+"""What `replace` and `rename` change in a graph. Each gives a new graph, and leaves the old."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import structs
@@ -60,10 +61,16 @@ class Renames:
                 return Renamed(new + rest) if isinstance(new, str) else Renamed(rest[1:], new)
         return Renamed(name)
 
-    def rename_fields(self, graph: Graph) -> None:
-        for index, node in enumerate(graph.nodes if self._fields else ()):
-            if isinstance(node, _WITH_FIELDS) and (changes := self._changes(node.own_name)):
-                graph.nodes[index] = _with_names(node, changes)
+    def rename_fields(self, graph: Graph) -> Graph:
+        """The graph with its fields under their new names."""
+        if not self._fields:
+            return graph
+        renamed = {}
+        for index, node in enumerate(graph.nodes):
+            changes = self._changes(node.own_name) if isinstance(node, _WITH_FIELDS) else None
+            if changes:
+                renamed[index] = _with_names(node, changes)
+        return graph.with_nodes(renamed)
 
     def _changes(self, stored: str) -> dict[str, str | None]:
         """A class may be given by its stored name, its new one, or the one it gives itself."""
@@ -95,29 +102,54 @@ def _with_names(node: Any, changes: dict[str, str | None]) -> Any:
     return structs.replace(node, **members)
 
 
-def replace(graph: Graph, replacements: Replace) -> None:
-    """Shorter paths go first, so that one inside another is reported and not lost."""
+def replace(graph: Graph, replacements: Replace) -> Graph:
+    """The graph with the caller's values at the given paths."""
     edits = [(paths.parse(path), value) for path, value in (replacements or {}).items()]
-    index = traversal.Index(graph)
+    replacer = _Replacer(graph)
+    # Shorter paths go first, so that a path inside another is reported and not lost.
     for steps, value in sorted(edits, key=lambda edit: len(edit[0])):
+        replacer.put(steps, value)
+    return replacer.result()
+
+
+class _Replacer:
+    """Collects replacements, so that each node is copied once however many it gets."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._index = graph, traversal.Index(graph)
+        self._root: Any = graph.root
+        self._replaced: defaultdict[int, dict[int, Given]] = defaultdict(dict)
+        self._supplied: defaultdict[int, dict[str, Given]] = defaultdict(dict)
+
+    def _find(self, steps: Sequence[str]) -> tuple[traversal.Edge | None, Any]:
+        return traversal.find_edge(self._root, steps, self._index.table_of)
+
+    def put(self, steps: Sequence[str], value: Any) -> None:
         try:
-            edge = index.find(steps)[0]
+            edge, _ = self._find(steps)
         except MismatchError as error:
-            holder = index.find(steps[:-1])[1]
-            node = graph.node_of(holder)
-            if not (isinstance(node, _WITH_FIELDS) and steps[-1].isidentifier()):
+            _, holder = self._find(steps[:-1])
+            has_fields = isinstance(self._graph.node_of(holder), _WITH_FIELDS)
+            if not (has_fields and steps[-1].isidentifier()):
                 raise
-            group = node.groups[0]
-            supplied = [*getattr(node, group), (steps[-1], Given(value, error))]
-            graph.nodes[holder.node] = structs.replace(node, **{group: supplied})
-            index.forget(holder)
-            continue
+            self._supplied[holder.node][steps[-1]] = Given(value, error)
+            return
         if edge is None:
-            graph.root = Given(value)  # type: ignore[assignment]
-            continue
+            self._root = Given(value)
+            return
         holder, position = edge
-        node = graph.nodes[holder.node]
-        values = list(node.values())
-        values[position] = Given(value)
-        graph.nodes[holder.node] = node.refill(values)
-        index.forget(holder)
+        self._replaced[holder.node][position] = given = Given(value)
+        # Later paths must not lead into what has been replaced.
+        self._index.table_of(holder)[steps[-1]] = position, given
+
+    def result(self) -> Graph:
+        changed: dict[int, Any] = {}
+        for index, givens in self._replaced.items():
+            node = self._graph.nodes[index]
+            changed[index] = node.refill([givens.get(i, v) for i, v in enumerate(node.values())])
+        for index, supplied in self._supplied.items():
+            node = changed.get(index, self._graph.nodes[index])
+            group = node.groups[0]
+            pairs = [*getattr(node, group), *supplied.items()]
+            changed[index] = structs.replace(node, **{group: pairs})
+        return Graph(self._root, self._graph.with_nodes(changed).nodes)

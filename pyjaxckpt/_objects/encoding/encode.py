@@ -106,7 +106,7 @@ class Encoder:
                 raise refusals.past_a_limit(error, self._stack[1:]) from None
         if self._refusals:
             raise refusals.error(list(self._refusals))
-        return Graph(top.done[0], self._nodes)
+        return Graph(top.done[0], tuple(self._nodes))
 
     def _advance(self, frame: Any) -> None:
         """Encode children until one needs a frame of its own, or there are no more."""

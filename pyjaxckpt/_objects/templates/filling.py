@@ -13,7 +13,7 @@ from ..._errors import MismatchError
 from ..._format import dtypes, scalars
 from ..._format.graph import nodes, paths
 from ..._format.graph.nodes import Ref
-from ..._io import checkpoint
+from ..._format.manifest import Array
 from ..._runtime.display import bullets
 from ..kinds import instances
 from ..reflect.lookup import ABSENT
@@ -21,8 +21,10 @@ from .pairing import SCALARS, Pairing, Slot, is_stored_scalar
 
 
 class Filler:
-    def __init__(self, opened: checkpoint.Checkpoint, restorer: Restorer, is_casting: bool) -> None:
-        self._graph, self._arrays = opened.graph, opened.manifest.arrays
+    def __init__(
+        self, graph: nodes.Graph, arrays: list[Array], restorer: Restorer, is_casting: bool
+    ) -> None:
+        self._graph, self._arrays = graph, arrays
         self._restorer, self._is_casting = restorer, is_casting
         self._targets: dict[tuple[Any, ...], tuple[Target, list[Slot]]] = {}
         self.whole: list[Slot] = []

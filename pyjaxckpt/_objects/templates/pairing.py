@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from ..._errors import MismatchError, UnsupportedError
 from ..._format.graph import nodes, paths, traversal
@@ -94,7 +94,7 @@ class Pairing:
         node = self.describer.describe(obj)
         if isinstance(node, nodes.Node) and node.own_name:
             # Two classes can share a name when a cell has been run again.
-            node.cls = f"{node.own_name}#{id(type(obj))}"  # type: ignore[attr-defined]
+            node = structs.replace(node, cls=f"{node.own_name}#{id(type(obj))}")
             self.classes[node.own_name] = type(obj)
         return node
 
@@ -108,7 +108,9 @@ class Pairing:
             is_same = type(value) is Ref and value.node not in changed
             return Given(self._tasks[value.node].obj) if is_same else value
 
-        return Graph(keep(root), [n.refill([keep(v) for v in n.values()]) for n in self._nodes])
+        return Graph(
+            keep(root), tuple(n.refill([keep(v) for v in n.values()]) for n in self._nodes)
+        )
 
     def _value(
         self,
