@@ -18,10 +18,10 @@ import msgspec
 from pyjaxckpt._arrays import jax_internals
 from pyjaxckpt._format import container
 from pyjaxckpt._format.graph import nodes
-from pyjaxckpt._format.manifest import Array, Block, Box, Contents, Parts, Shard
+from pyjaxckpt._format.manifest import Array, Block, Box, Contents, Shard
 from pyjaxckpt._io import writer
 from pyjaxckpt._io.checkpoint import Checkpoint
-from pyjaxckpt._saving import collective, directory
+from pyjaxckpt._saving import collective, directories
 from pyjaxckpt._storage.local import LocalPlace
 
 DEVICES_PER_HOST, COLUMNS = 4, 4096
@@ -34,12 +34,11 @@ def message(host, arrays, rows):
     starts = range(0, size, writer.BLOCK_BYTES)
     blocks = [Block(min(writer.BLOCK_BYTES, size - start), "0" * 16) for start in starts]
     for index in range(arrays):
-        shards = []
         for device in range(host * DEVICES_PER_HOST, (host + 1) * DEVICES_PER_HOST):
-            shards.append(Shard(offset, blocks, Box((device * rows, 0), (rows, COLUMNS)), host))
+            box = Box((device * rows, 0), (rows, COLUMNS))
+            written.append((index, Shard(offset, blocks, box, host)))
             offset += size
-        written.append((index, shards))
-    return msgspec.json.encode(collective.Written(offset, written)), offset
+    return msgspec.json.encode(writer.WrittenBlobs(offset, written)), offset
 
 
 def timed(function, *arguments):
@@ -57,9 +56,9 @@ def pass_messages(prefix, messages):
 
 
 def commit(place, manifest, save_id, messages):
-    parts = Parts(save_id, collective.merge(manifest, messages))
-    directory.check(place, manifest, parts)
-    directory.commit(place, manifest, parts)
+    manifest = collective.merge(manifest, messages, save_id)
+    directories.check(place, manifest)
+    directories.commit(place, manifest)
 
 
 def measure(folder, hosts, gibibytes, count):
@@ -72,7 +71,7 @@ def measure(folder, hosts, gibibytes, count):
     manifest = writer.draft(Contents(), arrays, nodes.Graph(nodes.Ref(node=0), [root]))
     each = rows // (hosts * DEVICES_PER_HOST)
     messages, sizes = zip(*(message(host, count, each) for host in range(hosts)))
-    save_id, place = directory.new_save_id(), LocalPlace(folder)
+    save_id, place = directories.new_save_id(), LocalPlace(folder)
     for host, size in enumerate(sizes):
         with open(os.path.join(folder, container.part_name(save_id, host)), "wb") as part:
             part.truncate(size)

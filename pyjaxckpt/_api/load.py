@@ -76,7 +76,7 @@ def load(
         restorer = Restorer(opened, options)
         return decode(graph, libraries, start, paths.join(steps), policy, renames, restorer)
 
-    with no_collection(), transfers.deliberate():
+    with no_collection(), transfers.allow_transfers():
         return checkpoint.read(locate(path, storage_options), read)
 
 
@@ -148,5 +148,5 @@ def load_into(
         builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, policy.trusts_class)
         return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
 
-    with no_collection(), transfers.deliberate():
+    with no_collection(), transfers.allow_transfers():
         return checkpoint.read(locate(path, storage_options), read)

@@ -1,6 +1,6 @@
 """`Manager`: the numbered checkpoints of a training run."""
 
-import operator
+import functools
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -12,20 +12,20 @@ from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
 import jax
 from msgspec import UNSET
 
-from .._arrays import transfers
 from .._errors import CheckpointError, FormatError, StepExistsError, StepNotFoundError, warn
-from .._format import limits, scalars
+from .._format import scalars
 from .._format.graph.paths import TreePath
-from .._format.manifest import Manifest, Step
-from .._io import checkpoint, steps
+from .._format.manifest import Step
+from .._io import steps
+from .._runs.pruning import Pruner
+from .._runs.records import manifest_of, record_of, spell_metrics, step_number
 from .._runs.retention import Retention
 from .._runtime.progress import Progress
-from .._saving import background, directory
-from .._saving.draft import draft
-from .._saving.peers import Peers, check_timeout, sharing_failure
+from .._saving import background
+from .._saving.job import prepare_save, telling_peers_of_failure
+from .._saving.options import SaveOptions, check_timeout
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
-from . import save
 from .load import load
 from .read import verify
 
@@ -71,7 +71,7 @@ class Manager:
         self._lock = threading.RLock()
         self._pending: Future[None] | None = None
         self._pending_step = 0
-        self._records: dict[int, Step] = {}  # so that a save does not read every manifest again
+        self._pruner = Pruner(self._place, self._retention)
 
     def __repr__(self) -> str:
         return f"Manager({self._place.name!r})"
@@ -99,35 +99,58 @@ class Manager:
         skip: Iterable[TreePath] = (),
         progress: Progress = None,
     ) -> Future[None]:
-        """Save a step as `save_async` does. `metrics` are numbers that rank it against others."""
-        is_collective = jax.process_count() > 1 if self._collective is None else self._collective
+        """Save a step in the background, as `save_async` does.
+
+        Args:
+            step: The number of the step, from 0.
+            tree: What to save.
+            metrics: Numbers by name, which `keep_best` and `best_step` rank steps by.
+            overwrite: Whether a step that exists may be replaced.
+            metadata, compress, skip, progress: As for `pyjaxckpt.save`.
+
+        Returns:
+            A future that ends when the step is committed and the expired ones are deleted.
+        """
+        options = SaveOptions(
+            metadata=metadata,
+            compress=compress,
+            skip=skip,
+            progress=progress,
+            collective=jax.process_count() > 1 if self._collective is None else self._collective,
+            timeout=self._timeout,
+        )
         with self._lock:
-            peers = Peers(self._timeout) if is_collective else None
-            with sharing_failure(peers):
-                try:
-                    self.wait()
-                except Exception as error:
-                    error.add_note(f"Step {step} was not saved either.")
-                    raise
-                record = Step(_number(step), self._spell(metrics or {}))
-                entry = self._entry(record.number)
-                if not overwrite and steps.is_committed(entry):
-                    raise StepExistsError(
-                        f"step {record.number} is already in {self._place.name}. Resume after"
-                        " latest_step(), or pass overwrite=True."
-                    )
-                if not overwrite and not self._has_saved:
-                    self._warn_of_later_steps(record.number)
-                self._has_saved = True
-                drafted = draft(tree, metadata, compress, skip, record)
-            job = save.plan(
-                entry, drafted, peers, progress, in_background=True, then=lambda: self._tidy(record)
-            )
-            self._pending, self._pending_step = background.submit(entry, job), record.number
+            with telling_peers_of_failure(tree, options):
+                record = self._record_for_new_step(step, metrics or {}, overwrite)
+            job = prepare_save(self._entry(record.number), tree, options, record)
+            self._pending = job.start(functools.partial(self._pruner.after_saving, record))
+            self._pending_step = record.number
             return self._pending
 
+    def _record_for_new_step(
+        self, step: SupportsIndex, metrics: Mapping[str, SupportsFloat], overwrite: bool
+    ) -> Step:
+        """Wait for the save in progress, and make sure that this step may be saved."""
+        try:
+            self.wait()
+        except Exception as error:
+            error.add_note(f"Step {step} was not saved either.")
+            raise
+        record = Step(step_number(step), spell_metrics(metrics))
+        self._retention.check_metrics(record)
+        if not overwrite and steps.is_committed(self._entry(record.number)):
+            raise StepExistsError(
+                f"step {record.number} is already in {self._place.name}. Resume after"
+                " latest_step(), or pass overwrite=True."
+            )
+        if not overwrite and not self._has_saved:
+            self._warn_of_later_steps(record.number)
+        self._has_saved = True
+        return record
+
     def _warn_of_later_steps(self, step: int) -> None:
-        if (latest := max(steps.list_steps(self._place), default=step)) > step:
+        latest = max(steps.list_steps(self._place), default=step)
+        if latest > step:
             warn(
                 f"{self._place.name} already has step {latest}, after step {step}. `load` and"
                 " keep_last will prefer it. For a new run, use a new directory."
@@ -158,12 +181,12 @@ class Manager:
         """The best step by `metric`. None if no step has a value for it."""
         if self._retention.metric is None:
             raise ValueError("best_step needs the name of a metric: Manager(..., metric='loss')")
-        records = [_record(number, entry) for number, entry in self._list().items()]
+        records = [record_of(number, entry) for number, entry in self._list().items()]
         return next(iter(self._retention.best_first(filter(None, records))), None)
 
     def metrics(self, step: SupportsIndex | None = None) -> dict[str, float]:
         """The metrics that a step, by default the latest, was saved with."""
-        record = _manifest(self._find(step)[1]).step
+        record = manifest_of(self._find(step)[1]).step
         spelt = {} if record is UNSET else record.metrics
         return {name: scalars.parse_float(text) for name, text in spelt.items()}
 
@@ -181,7 +204,9 @@ class Manager:
                 if not steps.is_committed(entry):  # the trainer has just deleted it
                     continue
                 if isinstance(error, FormatError) and number == self.latest_step():
-                    raise FormatError(f"{error}\n{self._way_back(number)}", error.code) from None
+                    raise FormatError(
+                        f"{error}\n{self._advice_for_damaged(number)}", error.code
+                    ) from None
                 raise
 
     def _entry(self, number: int) -> Place:
@@ -193,8 +218,10 @@ class Manager:
 
     def _find(self, step: SupportsIndex | None) -> tuple[int, Place]:
         self.wait()
-        if step is not None and steps.is_committed(entry := self._entry(_number(step))):
-            return _number(step), entry
+        if step is not None:
+            number = step_number(step)
+            if steps.is_committed(self._entry(number)):
+                return number, self._entry(number)
         found = self._list()
         if not found:
             raise StepNotFoundError(f"{self._place.name} has no steps. Check latest_step() first.")
@@ -203,7 +230,7 @@ class Manager:
         listed = ("..., " if len(found) > 10 else "") + ", ".join(map(str, list(found)[-10:]))
         raise StepNotFoundError(f"{self._place.name} has no step {step}. It has {listed}.")
 
-    def _way_back(self, damaged: int) -> str:
+    def _advice_for_damaged(self, damaged: int) -> str:
         for number, entry in reversed(self._list().items()):
             if number < damaged:
                 with suppress(CheckpointError, OSError):
@@ -213,69 +240,3 @@ class Manager:
                         f" step {damaged} again with overwrite=True."
                     )
         return "No earlier step is intact."
-
-    def _spell(self, metrics: Mapping[str, SupportsFloat]) -> dict[str, str]:
-        spelt = {}
-        for name, value in metrics.items():
-            if not isinstance(name, str):
-                raise TypeError(f"the name of a metric is a string, not {name!r}")
-            if not isinstance(value, SupportsFloat) or getattr(value, "shape", ()) != ():
-                raise TypeError(f"the metric {name!r} must be one number, not {value!r:.80}")
-            with transfers.deliberate():
-                spelt[str(name)] = scalars.spell_float(float(value))
-        if self._retention.keep_best and spelt and self._retention.metric not in spelt:
-            raise ValueError(
-                f"keep_best ranks steps by {self._retention.metric!r}, and these metrics are"
-                f" {sorted(spelt)}. Add it, as NaN if this step has no value for it."
-            )
-        return spelt
-
-    def _tidy(self, saved: Step) -> None:
-        if self._retention.keeps_all:
-            return
-        try:
-            entries = steps.list_steps(self._place)
-            known = self._records | {saved.number: saved}
-            records = (known.get(number) or _record(number, e) for number, e in entries.items())
-            self._records = {record.number: record for record in records if record}
-            for record in self._retention.expired(list(self._records.values())):
-                if record.number != saved.number:  # else a save after going back would vanish
-                    self._remove(record, entries[record.number])
-        except OSError as error:
-            warn(f"step {saved.number} is saved, but older steps could not be deleted: {error}")
-
-    def _remove(self, record: Step, entry: Place) -> None:
-        del self._records[record.number]
-        with suppress(FormatError, FileNotFoundError):
-            manifest = _manifest(entry)
-            if manifest.step != record:  # replaced by another program
-                return
-            if entry.kind() == "directory":
-                directory.remove(entry, manifest)
-            else:
-                entry.remove()
-
-
-def _number(step: SupportsIndex) -> int:
-    try:
-        if isinstance(step, bool):
-            raise TypeError
-        number = operator.index(step)
-    except TypeError:
-        raise TypeError(f"a step is an integer, not {step!r:.80}") from None
-    if not 0 <= number <= limits.SAFE_INTEGER:
-        raise ValueError(f"a step is an integer from 0 to 2**53 - 1, not {number}")
-    return number
-
-
-def _manifest(entry: Place) -> Manifest:
-    return checkpoint.read(entry, lambda opened: opened.manifest)
-
-
-def _record(number: int, entry: Place) -> Step | None:
-    """None unless a manager saved the entry as this step, and its manifest can be read."""
-    with suppress(FormatError, FileNotFoundError):
-        record = _manifest(entry).step
-        if record is not UNSET and record.number == number:
-            return record
-    return None

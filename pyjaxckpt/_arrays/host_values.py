@@ -7,41 +7,51 @@ from typing import Any
 
 import jax
 import numpy as np
+from msgspec import structs
 
 from .._format import boxes
 from .._io.writer import Blob
 from .._runtime.allocator import Allocator
 from .._runtime.threads import cores, ordered_map
 from . import slabs, transfers
-from .table import Piece
+from .assignment import LiveShard
 
-_EXPORTED = frozenset({"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"})
+_HAVE_BUFFER_PROTOCOL = frozenset(
+    {"float32", "float64", "int32", "int64", "uint32", "bfloat16", "float16"}
+)
 _COPY_BYTES = 4 << 20
 
 
-def blobs(pieces: Sequence[Piece]) -> Iterator[Blob]:
-    """Each blob's runs must be used up before the next blob's."""
+def blobs(shards: Sequence[LiveShard]) -> Iterator[Blob]:
+    """The shards for the writer, which must use up each blob's chunks before the next blob's."""
     if not transfers.has_accelerator():
-        return _from_host(pieces)
-    streams = _streams([piece.values for piece in pieces])
-    return (Blob(piece.array, runs, piece.box) for piece, runs in zip(pieces, streams))
+        return _from_host(shards)
+    streams = _streams([shard.values for shard in shards])
+    return (
+        Blob(shard.index, shard.array.dtype, chunks, shard.box)
+        for shard, chunks in zip(shards, streams)
+    )
 
 
-def _from_host(pieces: Sequence[Piece]) -> Iterator[Blob]:
-    for piece in pieces:
-        array, values = piece.array, piece.values
+def _from_host(shards: Sequence[LiveShard]) -> Iterator[Blob]:
+    for shard in shards:
+        array, values = shard.array, shard.values
         # Copying a few bytes out of JAX is quicker than making an array that views them.
-        if array.dtype in _EXPORTED and array.kind == "jax" and math.prod(array.shape) <= 512:
+        if (
+            array.dtype in _HAVE_BUFFER_PROTOCOL
+            and array.kind == "jax"
+            and math.prod(array.shape) <= 512
+        ):
             try:
-                yield Blob(array, b"".join((values,)), piece.box)
+                yield Blob(shard.index, array.dtype, b"".join((values,)), shard.box)
                 continue
             except (BufferError, TypeError):  # it is not in C order
                 pass
-        yield Blob(array, (np.asarray(values),), piece.box)
+        yield Blob(shard.index, array.dtype, (np.asarray(values),), shard.box)
 
 
 def _streams(shards: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
-    """For each shard, runs that follow each other in C order."""
+    """For each shard, chunks that follow each other in C order."""
     plans = [
         slabs.plan(shard.shape, shard.dtype, shard.sharding) if isinstance(shard, jax.Array) else []
         for shard in shards
@@ -51,39 +61,39 @@ def _streams(shards: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
         for shard, plan in zip(shards, plans):
             yield from (slabs.cut(shard, slab) for slab in plan) if plan else (shard,)
 
-    runs = transfers.to_host(parts())
-    return (islice(runs, len(plan) or 1) for plan in plans)
+    chunks = transfers.to_host(parts())
+    return (islice(chunks, len(plan) or 1) for plan in plans)
 
 
-def snapshot(pieces: Sequence[Piece]) -> list[Piece]:
-    """Values that donation, deletion and mutation cannot change."""
-    away = [transfers.has_accelerator() and _is_away(piece.values) for piece in pieces]
-    copies = iter(_download([piece.values for piece, is_away in zip(pieces, away) if is_away]))
+def snapshot(shards: Sequence[LiveShard]) -> list[LiveShard]:
+    """The shards with values that donation, deletion and mutation cannot change."""
+    away = [transfers.has_accelerator() and _is_on_accelerator(shard.values) for shard in shards]
+    copies = iter(_download([shard.values for shard, is_away in zip(shards, away) if is_away]))
     return [
-        Piece(piece.array, piece.box, next(copies) if is_away else _hold(piece.values))
-        for piece, is_away in zip(pieces, away)
+        structs.replace(shard, values=next(copies) if is_away else _hold(shard.values))
+        for shard, is_away in zip(shards, away)
     ]
 
 
-def _is_away(values: Any) -> bool:
+def _is_on_accelerator(values: Any) -> bool:
     return isinstance(values, jax.Array) and not transfers.is_on_cpu(values.sharding)
 
 
 def _hold(values: Any) -> np.ndarray:
-    """A view of a JAX array on CPU is enough: while it lives, JAX leaves the buffer alone."""
+    """Copy a NumPy array, and view a JAX one: JAX leaves a buffer alone while it has a view."""
     return values.copy() if isinstance(values, np.ndarray) else np.asarray(values)
 
 
 def _download(shards: Sequence[jax.Array]) -> list[np.ndarray]:
-    """Into ordinary memory, which the system gets back. Threads share the cost of fresh pages."""
+    """Copy shards into ordinary memory. Threads share the cost of touching fresh pages."""
     allocator, results = Allocator(sum(shard.nbytes for shard in shards)), []
 
     def copies() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for shard, runs in zip(shards, _streams(shards)):
+        for shard, chunks in zip(shards, _streams(shards)):
             rest = allocator.take(shard.size * shard.dtype.itemsize)
             results.append(np.ndarray(shard.shape, shard.dtype, rest))
-            for run in runs:
-                source = boxes.as_bytes(np.ascontiguousarray(run))
+            for chunk in chunks:
+                source = boxes.as_bytes(np.ascontiguousarray(chunk))
                 for start in range(0, len(source), _COPY_BYTES):
                     part = source[start : start + _COPY_BYTES]
                     yield rest[: len(part)], part

@@ -29,8 +29,8 @@ def is_in_accelerator_memory(sharding: Any) -> bool:
     return not is_on_cpu(sharding) and sharding.memory_kind in (None, "device")
 
 
-def deliberate() -> AbstractContextManager[None]:
-    """`jax.transfer_guard` is for transfers made by accident. Those of a save or a load are not."""
+def allow_transfers() -> AbstractContextManager[None]:
+    """Lift `jax.transfer_guard`, which is meant for transfers that are made by accident."""
     return jax.transfer_guard("allow")
 
 

@@ -1,7 +1,6 @@
 """Compare two text forms by what they mean, and not by how they are spelt."""
 
 import json
-import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,14 +58,16 @@ def _meaning(plain: Any) -> dict[str, Any]:
         args = list(map(expression, inner.args))
         return structs.replace(inner, args=args, value=value(inner.value))
 
+    step = None
     if text.step is not UNSET:
-        text.step.metrics = {name: _respelt(item) for name, item in text.step.metrics.items()}
+        metrics = {name: _respelt(item) for name, item in text.step.metrics.items()}
+        step = structs.replace(text.step, metrics=metrics)
     meaning = {
         "root": value(graph.root),
         "tree": [_Visit(paths.shown(path), msgspec.to_builtins(record(r))) for r, path in visits],
         "metadata": text.metadata,
         "libraries": text.libraries,
-        "step": None if text.step is UNSET else text.step,
+        "step": step,
     }
     return {name: v if name == "tree" else msgspec.to_builtins(v) for name, v in meaning.items()}
 
@@ -87,8 +88,7 @@ def _array(text: TextForm, index: int) -> dict[str, Any]:
 
 
 def _respelt(text: str) -> str:
-    number = scalars.parse_float(text)
-    return repr(number) if number == number else f"nan:{struct.pack('>d', number).hex()}"
+    return scalars.spell_float(scalars.parse_float(text))
 
 
 def _differences(wanted: Any, found: Any, where: str) -> Iterator[str]:

@@ -27,7 +27,7 @@ def read(checkpoint: Checkpoint) -> Bundle:
 
 def write(bundle: Bundle, place: Place, level: int | None) -> None:
     manifest = writer.draft(bundle.contents, [t.header for t in bundle.tensors], bundle.graph)
-    blobs = (writer.Blob(tensor.header, tensor.runs()) for tensor in bundle.tensors)
+    blobs = (writer.Blob(i, t.header.dtype, t.runs()) for i, t in enumerate(bundle.tensors))
     writer.write_file(place, manifest, blobs, level)
 
 
@@ -45,19 +45,20 @@ def rewrite(
         arrays=list(map(_unwritten, old.arrays)),
     )
     plan = [
-        (copy, box, [reader.Request(array, [slab]) for slab in _slabs(array, box)])
-        for array, copy in zip(old.arrays, new.arrays)
+        (index, array, box, [reader.Request(array, [slab]) for slab in _slabs(array, box)])
+        for index, array in enumerate(old.arrays)
         for box in sorted((layout.box_of(array, s) for s in array.shards), key=lambda b: b.start)
     ]
-    requests = [request for _, _, some in plan for request in some]
+    requests = [request for *_, some in plan for request in some]
     with closing(reader.read_boxes(checkpoint, requests)) as results:
         blobs = (
             writer.Blob(
-                copy,
+                index,
+                array.dtype,
                 (run for (run,) in islice(results, len(some))),
-                UNSET if box.shape == copy.shape else box,
+                UNSET if box.shape == array.shape else box,
             )
-            for copy, box, some in plan
+            for index, array, box, some in plan
         )
         writer.write_file(place, new, blobs, level, advance)
 

@@ -172,7 +172,9 @@ class _Item:
         runs = functools.partial(_runs, store, name)
         found = tensor(store.dtype.name, store.shape, runs, _KINDS[kind])
         if name in self._prngs:
-            found.header.kind, found.header.prng = "key", self._prngs[name]
+            return found._replace(
+                header=msgspec.structs.replace(found.header, kind="key", prng=self._prngs[name])
+            )
         return found
 
     def _open(self, name: str) -> Any:

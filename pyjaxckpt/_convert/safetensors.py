@@ -18,7 +18,8 @@ import msgspec
 from .._errors import FormatError
 from .._format import boxes, strict_json
 from .._format.dtypes import ITEM_BYTES
-from .._format.manifest import Count, Shape
+from .._format.manifest import Shape
+from .._format.records import Count
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .._storage.locate import locate

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from .._errors import MismatchError, UnsupportedError
 from .._format import limits, scalars
 from .._format.graph import nodes, paths, traversal
@@ -53,7 +55,9 @@ def bundle_of(
     root = encode(tree)
     graph = Graph(root, tuple(found))
     for number, path in traversal.array_paths(graph, graph.root).items():
-        tensors[number].header.path = path
+        tensors[number] = tensors[number]._replace(
+            header=structs.replace(tensors[number].header, path=path)
+        )
     contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata or {}))
     return Bundle(contents, graph, tensors, losses)
 

@@ -11,14 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from . import limits, scalars
 from .dtypes import ITEM_BYTES
+from .records import Checksum, Count, FloatText, Positive, Record, Text
 
-Count = Annotated[int, Meta(ge=0, le=limits.SAFE_INTEGER)]
-Positive = Annotated[int, Meta(ge=1, le=limits.SAFE_INTEGER)]
-Text = Annotated[str, Meta(min_length=1)]
-FloatText = Annotated[str, Meta(pattern=f"^{scalars.FLOAT}$")]
-Checksum = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 Shape = tuple[Count, ...]
 Encoding = Literal["raw", "zstd", "planes"]
 if TYPE_CHECKING:
@@ -30,15 +25,7 @@ STORAGE_FEATURES = ("parts", "planes", "shards", "zstd")
 GRAPH_FEATURES = ("codecs", "functions", "objects")
 
 
-class Record(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    pass
-
-
-class FrozenRecord(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):
-    pass
-
-
-class Block(Record, gc=False):
+class Block(Record, gc=False, frozen=True):
     size: Positive
     xxh3: Checksum
     encoding: Encoding = "raw"
@@ -49,25 +36,25 @@ class Block(Record, gc=False):
         return self.stored or self.size
 
 
-class Box(FrozenRecord, frozen=True, gc=False):
+class Box(Record, frozen=True, gc=False):
     start: Shape
     shape: Shape
 
 
-class Shard(Record, gc=False):
+class Shard(Record, gc=False, frozen=True):
     offset: Count
     blocks: Annotated[list[Block], Meta(min_length=1)]
     box: Box | msgspec.UnsetType = msgspec.UNSET
     part: Count = -1
 
 
-class Axis(FrozenRecord, frozen=True):
+class Axis(Record, frozen=True):
     name: str
     size: Positive
     type: Literal["auto", "explicit", "manual"]
 
 
-class Sharding(FrozenRecord, frozen=True):
+class Sharding(Record, frozen=True):
     platform: Text
     devices: Annotated[tuple[Count, ...], Meta(min_length=1)]
     memory: Text = ""
@@ -75,7 +62,7 @@ class Sharding(FrozenRecord, frozen=True):
     spec: tuple[tuple[str, ...], ...] = ()
 
 
-class ArrayHeader(Record, kw_only=True, gc=False):
+class ArrayHeader(Record, kw_only=True, gc=False, frozen=True):
     """What an array is, apart from where its bytes are."""
 
     path: str
@@ -96,7 +83,7 @@ class ArrayHeader(Record, kw_only=True, gc=False):
         return {name: getattr(self, name) for name in ArrayHeader.__struct_fields__}
 
 
-class Array(ArrayHeader, kw_only=True, gc=False):
+class Array(ArrayHeader, kw_only=True, gc=False, frozen=True):
     shards: list[Shard]
 
 
@@ -106,22 +93,22 @@ def total_bytes(arrays: Sequence[ArrayHeader]) -> int:
     return sum(map(mul, counts, map(ITEM_BYTES.__getitem__, map(attrgetter("dtype"), arrays))))
 
 
-class Features(Record):
+class Features(Record, frozen=True):
     storage: list[str] = []
     graph: list[str] = []
 
 
-class Parts(Record):
+class Parts(Record, frozen=True):
     id: Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
     sizes: Annotated[list[Count], Meta(min_length=1)]
 
 
-class Step(Record):
+class Step(Record, frozen=True):
     number: Count
     metrics: dict[str, FloatText] = {}
 
 
-class Contents(Record, kw_only=True):
+class Contents(Record, kw_only=True, frozen=True):
     """What a manifest and the text form have in common."""
 
     libraries: dict[str, str] = {}
@@ -134,7 +121,7 @@ class Contents(Record, kw_only=True):
         return {name: getattr(self, name) for name in Contents.__struct_fields__}
 
 
-class Manifest(Contents, kw_only=True):
+class Manifest(Contents, kw_only=True, frozen=True):
     features: Features
     parts: Parts | msgspec.UnsetType = msgspec.UNSET
     arrays: list[Array]

@@ -11,7 +11,7 @@ from .manifest import ArrayHeader, Contents
 Number = bool | int | float
 
 
-class TextArray(ArrayHeader, kw_only=True, gc=False):
+class TextArray(ArrayHeader, kw_only=True, gc=False, frozen=True):
     """An array with its elements, as `hex` or as `values`."""
 
     path: str = ""
@@ -19,7 +19,7 @@ class TextArray(ArrayHeader, kw_only=True, gc=False):
     values: list[Number] | UnsetType = UNSET
 
 
-class TextForm(Contents, kw_only=True):
+class TextForm(Contents, kw_only=True, frozen=True):
     jaxckpt: Annotated[int, Meta(ge=container.VERSION, le=container.VERSION)]
     arrays: list[TextArray]
     graph: Graph

@@ -16,11 +16,10 @@ from .._format.graph import paths
 from .._format.manifest import Array, Block, Box, Shard
 from .._runtime.allocator import Allocator
 from .._runtime.display import one_line
+from .._runtime.progress import Advance
 from .._runtime.threads import ordered_map
 from .._storage.base import Buffer
 from .checkpoint import Checkpoint
-
-Advance = Callable[[int], None]
 
 _AHEAD_BYTES = 64 << 20
 _MAPPED_BATCH_BYTES = 16 << 20

@@ -159,13 +159,12 @@ def from_text(data: bytes, place: Place, level: int | None = None) -> None:
     # The writer checks these too, but would blame a tree and not a file.
     graph_rules.check(text.graph, text.names, len(text.arrays))
     for index, path in traversal.array_paths(text.graph, text.graph.root).items():
-        text.arrays[index].path = path
+        text.arrays[index] = msgspec.structs.replace(text.arrays[index], path=path)
     layout.check_contents(text, text.arrays)
-    blobs = [
-        writer.Blob(Array(**array.header_fields(), shards=[]), [_elements(array)])
-        for array in text.arrays
-    ]
-    manifest = writer.draft(text, [blob.array for blob in blobs], text.graph)
+    blobs = [writer.Blob(i, array.dtype, [_elements(array)]) for i, array in enumerate(text.arrays)]
+    manifest = writer.draft(
+        text, [Array(**a.header_fields(), shards=[]) for a in text.arrays], text.graph
+    )
     writer.write_file(place, manifest, blobs, level)
 
 

@@ -1,7 +1,7 @@
 """Write a checkpoint in one pass: encode and hash on threads, append in order."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from typing import Any
@@ -9,13 +9,12 @@ from typing import Any
 import msgspec
 import numpy as np
 import xxhash
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, structs
 
 from .._errors import FormatError, UnsupportedError
 from .._format import boxes, container, layout, limits
 from .._format.encodings import Coder
-from .._format.graph import ordering, paths, traversal
-from .._format.graph import rules as graph_rules
+from .._format.graph import ordering, paths, rules, traversal
 from .._format.graph.nodes import Graph
 from .._format.manifest import (
     Array,
@@ -28,6 +27,7 @@ from .._format.manifest import (
     Shard,
     total_bytes,
 )
+from .._runtime.progress import Advance
 from .._runtime.threads import cores, ordered_map
 from .._storage.base import Buffer, Place, Write
 
@@ -38,36 +38,55 @@ _ZEROS = bytes(container.ALIGNMENT)
 
 
 class Blob(msgspec.Struct, gc=False):
-    """The values of one shard, as runs that follow each other in C order."""
+    """The values of one shard, on their way into a file."""
 
-    array: Array
-    runs: Iterable[np.ndarray] | bytes  # bytes are the whole shard, and fit in one block
+    array: int  # its index in the manifest
+    dtype: str
+    # Arrays whose elements follow each other in C order. Bytes are a whole shard of one block.
+    chunks: Iterable[np.ndarray] | bytes
     box: Box | UnsetType = UNSET
 
 
-def draft(contents: Contents, arrays: list[Array], graph: Graph) -> Manifest:
-    """A manifest that lacks only its shards. Gives the arrays their paths.
+class WrittenBlobs(msgspec.Struct, array_like=True):
+    """What was written to one file. Processes send this to each other as JSON."""
 
-    Refuses whatever a reader would refuse.
-    """
+    end: int  # the offset at which the blobs end, which is the size of a part
+    shards: list[tuple[int, Shard]]  # each with the index of its array
+
+
+def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest:
+    """Make a manifest that lacks only its shards, or refuse whatever a reader would refuse."""
     try:
-        graph_rules.check(graph, contents.names, len(arrays))
-        for ref, path in traversal.first_visits(graph, graph.root):
-            if ref.array >= 0:
-                arrays[ref.array].path = path
+        rules.check(graph, contents.names, len(arrays))
+        array_paths = traversal.array_paths(graph, graph.root)
+        arrays = [structs.replace(array, path=array_paths[i]) for i, array in enumerate(arrays)]
         layout.check_contents(contents, arrays)
         encoded = msgspec.Raw(msgspec.json.encode(graph))
         _check_manifest_size(len(encoded))
     except ordering.NodeFault as fault:
-        visits = traversal.first_visits(graph, graph.root)
-        where = next((path for ref, path in visits if ref.node == fault.index), "")
-        message = f"cannot save {paths.shown(where)}: {fault.problem}. Leave it out with skip."
+        where = paths.shown(traversal.path_of(graph, fault.index))
+        message = f"cannot save {where}: {fault.problem}. Leave it out with skip."
         raise UnsupportedError(message, "limit" if fault.code == "limit" else None) from None
     except FormatError as error:
         code = "limit" if error.code == "limit" else None
         raise UnsupportedError(f"cannot save this tree: {error}", code) from None
-    features = Features(graph=graph_rules.features_used(graph, contents.names))
+    features = Features(graph=rules.features_used(graph, contents.names))
     return Manifest(**contents.content_fields(), features=features, arrays=arrays, graph=encoded)
+
+
+def completed(draft: Manifest, files: Sequence[WrittenBlobs], save_id: str = "") -> Manifest:
+    """The draft with its shards. With a `save_id`, the files are the parts of a directory."""
+    shards: list[list[Shard]] = [[] for _ in draft.arrays]
+    for file in files:
+        for index, shard in file.shards:
+            shards[index].append(shard)
+    manifest = structs.replace(
+        draft,
+        arrays=[structs.replace(array, shards=own) for array, own in zip(draft.arrays, shards)],
+        parts=Parts(save_id, [file.end for file in files]) if save_id else UNSET,
+    )
+    features = Features(layout.features_used(manifest), draft.features.graph)
+    return structs.replace(manifest, features=features)
 
 
 def _check_manifest_size(size: int) -> None:
@@ -81,42 +100,42 @@ def _check_manifest_size(size: int) -> None:
 
 def write_file(
     place: Place,
-    manifest: Manifest,
+    draft: Manifest,
     blobs: Iterable[Blob],
     level: int | None,
-    advance: Callable[[int], None] | None = None,
+    advance: Advance | None = None,
 ) -> None:
-    with place.create(total_bytes(manifest.arrays)) as write:
+    """Write a checkpoint as one file. `level` is None for no compression."""
+    with place.create(total_bytes(draft.arrays)) as write:
         write([container.PREAMBLE])
-        _append_blobs(write, blobs, level, advance, part=-1, part_count=1)
-        _append_manifest(write, manifest)
+        written = _append_blobs(write, blobs, level, advance, part=-1, part_count=1)
+        _append_manifest(write, completed(draft, [written]))
 
 
 def write_part(
     place: Place,
     blobs: Iterable[Blob],
     level: int | None,
-    advance: Callable[[int], None] | None,
+    advance: Advance | None,
     *,
     part: int,
     part_count: int,
     size_hint: int,
-) -> int:
-    """Returns the part's size."""
+) -> WrittenBlobs:
+    """Write one part of a checkpoint directory."""
     with place.create(size_hint) as write:
         write([container.PART_PREAMBLE])
         return _append_blobs(write, blobs, level, advance, part, part_count)
 
 
-def write_manifest_file(directory: Place, manifest: Manifest, parts: Parts) -> None:
-    manifest.parts = parts
+def write_manifest_file(directory: Place, manifest: Manifest) -> None:
+    """Commit a checkpoint directory whose parts are all in place."""
     with directory.child(container.MANIFEST_NAME).create() as write:
         write([container.PREAMBLE])
         _append_manifest(write, manifest)
 
 
 def _append_manifest(write: Write, manifest: Manifest) -> None:
-    manifest.features.storage = layout.features_used(manifest)
     encoded = msgspec.json.encode(manifest)
     _check_manifest_size(len(encoded))
     write([encoded, container.trailer(encoded)])
@@ -141,11 +160,11 @@ def _append_blobs(
     write: Write,
     blobs: Iterable[Blob],
     level: int | None,
-    advance: Callable[[int], None] | None,
+    advance: Advance | None,
     part: int,
     part_count: int,
-) -> int:
-    """Adds a shard to each blob's array. Returns the offset at which the blobs end."""
+) -> WrittenBlobs:
+    shards: list[tuple[int, Shard]] = []
     coder, offset, current = Coder(), len(container.PREAMBLE), None
     credit = limits.FREE_DECODED_BYTES // part_count
     encode, workers = functools.partial(_encode, coder, level), cores()
@@ -158,23 +177,24 @@ def _append_blobs(
             ):
                 if level is not None:
                     if credit + limits.DECODED_RATIO * len(data) < block.size:
-                        # So many zeros would look like a bomb. One raw block pays for them.
+                        # The format limits how well a file may compress (rule Z5). A block that
+                        # is left raw raises that limit for the ones that follow.
                         data, block = plain, Block(block.size, xxhash.xxh3_64_hexdigest(plain))
                     credit += limits.DECODED_RATIO * len(data) - block.size
                 if blob is current:
-                    blob.array.shards[-1].blocks.append(block)
+                    shards[-1][1].blocks.append(block)
                 else:
                     if padding := -offset % container.ALIGNMENT:
                         buffers.append(_ZEROS[:padding])
                         offset += padding
-                    blob.array.shards.append(Shard(offset, [block], blob.box, part))
+                    shards.append((blob.array, Shard(offset, [block], blob.box, part)))
                     current = blob
                 buffers.append(data)
                 offset += len(data)
             write(buffers if batch.is_worth_a_thread() else [b"".join(buffers)])
             if advance:
                 advance(batch.size)
-    return offset
+    return WrittenBlobs(offset, shards)
 
 
 def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
@@ -184,7 +204,7 @@ def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
         batch.stored, batch.blocks = batch.plain, list(map(Block, map(len, batch.plain), checksums))
         return batch
     for blob, plain in zip(batch.blobs, batch.plain):
-        encoding, data = coder.encode(plain, blob.array.dtype, level)
+        encoding, data = coder.encode(plain, blob.dtype, level)
         stored = 0 if encoding == "raw" else len(data)
         batch.stored.append(data)
         batch.blocks.append(Block(len(plain), xxhash.xxh3_64_hexdigest(data), encoding, stored))
@@ -194,7 +214,7 @@ def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
 def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
     batch = _Batch()
     for blob in blobs:
-        runs = blob.runs
+        runs = blob.chunks
         blocks = ((runs, len(runs)),) if isinstance(runs, bytes) else _all_blocks(runs)
         for data, length in blocks:
             batch.blobs.append(blob)

@@ -34,8 +34,16 @@ class Retention:
     def keeps_all(self) -> bool:
         return not (self.keep_last or self.keep_best or self.keep_every)
 
+    def check_metrics(self, step: Step) -> None:
+        """Refuse metrics that lack the one that steps are ranked by."""
+        if self.keep_best and step.metrics and self.metric not in step.metrics:
+            raise ValueError(
+                f"keep_best ranks steps by {self.metric!r}, and these metrics are"
+                f" {sorted(step.metrics)}. Add it, as NaN if this step has no value for it."
+            )
+
     def best_first(self, steps: Iterable[Step]) -> list[int]:
-        """Of equals, the earliest is best. Steps with a NaN or no such metric are left out."""
+        """Rank the steps that have a value for the metric. Of equals, the earliest is best."""
         sign = 1 if self.mode == "min" else -1
         scores = [
             (sign * parse_float(step.metrics[self.metric]), step.number)
@@ -45,7 +53,7 @@ class Retention:
         return [number for _, number in sorted(s for s in scores if not math.isnan(s[0]))]
 
     def expired(self, steps: list[Step]) -> list[Step]:
-        """Those that no rule keeps."""
+        """The steps that no rule keeps."""
         numbers = sorted(step.number for step in steps)
         kept = {*numbers[-(self.keep_last or 1) :], *self.best_first(steps)[: self.keep_best or 0]}
         if self.keep_every:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 Progress: TypeAlias = Callable[[int, int], object] | bool | None
 
+Advance: TypeAlias = Callable[[int], None]  # takes the number of bytes just done
+
 BAR_DELAY_SECONDS = 2.0
 
 
@@ -16,7 +18,7 @@ def is_reported(progress: Progress) -> bool:
 
 
 @contextmanager
-def tracking(progress: Progress, total: int, verb: str) -> Iterator[Callable[[int], None] | None]:
+def tracking(progress: Progress, total: int, verb: str) -> Iterator[Advance | None]:
     """Yields a function to call with each number of bytes done."""
     if not is_reported(progress):
         yield None

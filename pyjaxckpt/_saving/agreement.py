@@ -9,7 +9,8 @@ import xxhash
 from msgspec import UNSET
 
 from .._arrays import transfers
-from .._arrays.table import ArrayTable, Piece
+from .._arrays.assignment import LiveShard
+from .._arrays.table import ArrayTable
 from .._format import boxes, layout
 from .._format.graph import paths, traversal
 from .._format.graph.nodes import Graph, Ref
@@ -19,27 +20,28 @@ from .._io import writer
 Outline = dict[str, str]
 
 
-def local_pieces(table: ArrayTable) -> list[Piece]:
-    """The arrays of which every process has its own copy."""
-    pieces = []
-    for index, (entry, value) in enumerate(zip(table.entries, table.values)):
-        if table.is_global(index) or not entry.nbytes:
+def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
+    """The shards of the arrays of which every process has its own copy."""
+    found = []
+    for index, (array, value) in enumerate(zip(arrays, table.values)):
+        if table.is_global(index) or not array.nbytes:
             continue
-        if entry.kind in ("numpy", "scalar") or len(value.sharding.device_set) == 1:
-            pieces.append(Piece(entry, UNSET, value))
+        if array.kind in ("numpy", "scalar") or len(value.sharding.device_set) == 1:
+            found.append(LiveShard(index, array, UNSET, value))
         else:
-            held = {boxes.from_index(s.index, entry.shape): s for s in value.addressable_shards}
-            pieces += [Piece(entry, box, shard.data) for box, shard in held.items()]
-    return pieces
+            held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
+            found += [LiveShard(index, array, box, shard.data) for box, shard in held.items()]
+    return found
 
 
-def describe_arrays(manifest: Manifest, local: Sequence[Piece]) -> list[str]:
+def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[str]:
     """For each array, all that must be the same on every process."""
     digests, held, filled = {}, [], 0
-    for piece, values in zip(local, transfers.to_host(piece.values for piece in local)):
-        array, box = piece.array, piece.box
+    for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
+        array, box = shard.array, shard.box
         held.append((layout.whole(array) if box is UNSET else box, values))
-        if (filled := filled + values.nbytes) == array.nbytes:
+        filled += values.nbytes
+        if filled == array.nbytes:
             digests[array.path] = f"contents {_digest(array, held)}"
             held, filled = [], 0
     # A global array's sharding decides which process writes what.
@@ -55,7 +57,7 @@ def describe_arrays(manifest: Manifest, local: Sequence[Piece]) -> list[str]:
 
 
 def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
-    """Of the elements in C order, however they are split, with no copy of the whole."""
+    """Hash the elements in C order, however they are split, with no copy of the whole."""
     digest, raw = xxhash.xxh3_64(), np.dtype(f"V{held[0][1].itemsize}")
     if len(held) == 1 and held[0][1].flags.c_contiguous:
         return xxhash.xxh3_64_hexdigest(boxes.as_bytes(held[0][1]).data)
@@ -69,7 +71,7 @@ def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
 
 
 def fingerprint(manifest: Manifest, arrays: list[str]) -> bytes:
-    """Metadata and metrics are left out: those of process 0 are kept."""
+    """Hash all that must agree. Metadata and metrics need not: those of process 0 are kept."""
     step = None if manifest.step is UNSET else manifest.step.number
     return xxhash.xxh3_128_digest(msgspec.json.encode([step, manifest.graph, arrays]))
 
@@ -102,6 +104,7 @@ def outline(manifest: Manifest, arrays: list[str]) -> Outline:
 
 
 def explain(first: Outline, other: Outline, process: int) -> str:
+    """Say where two outlines first differ, and what to do about it."""
     # Keys last: a key that one side lacks is better named by its own path.
     places = sorted(first | other, key=lambda path: "[key#" in path)
     where = next((path for path in places if first.get(path) != other.get(path)), None)

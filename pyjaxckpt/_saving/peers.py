@@ -181,8 +181,3 @@ def sharing_failure(peers: Peers | None) -> Iterator[None]:
         if peers is not None:
             peers.abandon(error)
         raise
-
-
-def check_timeout(timeout: float) -> None:
-    if not timeout > 0:
-        raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}")

@@ -21,7 +21,7 @@ from support.converted import assert_same_bits, noise
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._format.graph import nodes
-from pyjaxckpt._format.manifest import Array, Box, Contents, Parts
+from pyjaxckpt._format.manifest import Array, Box, Contents
 from pyjaxckpt._io import writer
 from pyjaxckpt._storage.locate import locate
 
@@ -57,12 +57,14 @@ def test_a_directory_of_parts_becomes_one_file(convert):
     manifest = writer.draft(Contents(), [array], nodes.Graph(nodes.Ref(array=0), []))
     sizes, folder = [], locate("hosts")
     for part, column in enumerate((4, 0)):
-        blob = writer.Blob(array, [values[:, column : column + 4]], Box((0, column), (6, 4)))
+        blob = writer.Blob(
+            0, array.dtype, [values[:, column : column + 4]], Box((0, column), (6, 4))
+        )
         place = folder.child(f"{'a' * 32}-{part}")
         sizes.append(
             writer.write_part(place, [blob], 1, None, part=part, part_count=2, size_hint=0)
         )
-    writer.write_manifest_file(folder, manifest, Parts("a" * 32, sizes))
+    writer.write_manifest_file(folder, writer.completed(manifest, sizes, "a" * 32))
 
     convert("hosts", "one.jaxckpt")
     convert("hosts", "one.safetensors")

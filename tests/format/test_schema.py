@@ -159,7 +159,7 @@ def write(place, arrays, level=None, parts=0):
     items = [(name, nodes.Ref(array=index)) for index, name in enumerate(arrays)]
     graph = nodes.Graph(nodes.Ref(node=0), [nodes.Dict(items)])
     draft = writer.draft(manifest.Contents(), headers, graph)
-    blobs = [writer.Blob(header, [array]) for header, array in zip(headers, arrays.values())]
+    blobs = [writer.Blob(i, array.dtype.name, [array]) for i, array in enumerate(arrays.values())]
     if not parts:
         return writer.write_file(place, draft, blobs, level)
     sizes = [
@@ -174,7 +174,7 @@ def write(place, arrays, level=None, parts=0):
         )
         for part in range(parts)
     ]
-    writer.write_manifest_file(place, draft, manifest.Parts("0" * 32, sizes))
+    writer.write_manifest_file(place, writer.completed(draft, sizes, "0" * 32))
 
 
 SMALL = {"first": np.arange(5, dtype="int16"), "second": np.ones(99, "float32")}

@@ -22,7 +22,7 @@ def write_graph(path, graph_nodes, values=(), **contents):
         for value in values
     ]
     manifest = writer.draft(Contents(**contents), arrays, Graph(Ref(node=0), graph_nodes))
-    blobs = [writer.Blob(array, [value]) for array, value in zip(arrays, values)]
+    blobs = [writer.Blob(i, value.dtype.name, [value]) for i, value in enumerate(values)]
     writer.write_file(locate(path), manifest, blobs, None)
     return path
 

@@ -11,11 +11,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
 from .. import limits, scalars
-from ..manifest import Checksum, Count, FloatText, FrozenRecord, Positive, Text
+from ..records import Checksum, Count, FloatText, Positive, Record, Text
 from .paths import BASE, THROUGH, name_step
 
 
-class Ref(FrozenRecord, frozen=True, gc=False):
+class Ref(Record, frozen=True, gc=False):
     """Exactly one member is present."""
 
     node: Count = -1
@@ -33,7 +33,7 @@ _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 KeyStep = Callable[[Any], str | None]
 
 
-class Node(FrozenRecord, tag_field="kind", frozen=True):
+class Node(Record, tag_field="kind", frozen=True):
     feature: ClassVar[str] = ""
     groups: ClassVar[tuple[str, ...]] = ()  # the members that hold named values, in order
 
@@ -254,12 +254,12 @@ class Codec(Node, tag="codec", frozen=True):
     fields: Fields
 
 
-class Parameter(FrozenRecord, frozen=True):
+class Parameter(Record, frozen=True):
     name: Text
     kind: Literal["positional_only", "positional", "rest", "keyword_only", "rest_keywords"]
 
 
-class Expression(FrozenRecord, frozen=True):
+class Expression(Record, frozen=True):
     op: str
     args: "list[Expression]" = []
     name: Text = ""
@@ -302,7 +302,7 @@ SCALARS = (Int, Complex, Bytes, CodePoints)
 MAPPINGS = (Dict, OrderedDict, DefaultDict)
 
 
-class Graph(FrozenRecord, frozen=True):
+class Graph(Record, frozen=True):
     root: Value
     nodes: tuple[AnyNode, ...]
 

@@ -87,6 +87,12 @@ def array_paths(graph: Graph, start: Any, prefix: str = "") -> dict[int, str]:
     return {ref.array: path for ref, path in first_visits(graph, start, prefix) if ref.array >= 0}
 
 
+def path_of(graph: Graph, index: int, start: Any = UNSET, prefix: str = "") -> str:
+    """The first path of a node, from `start` or else from the root."""
+    visits = first_visits(graph, graph.root if start is UNSET else start, prefix)
+    return next((path for ref, path in visits if ref.node == index), prefix)
+
+
 def find_edge(
     root: Any, steps: Sequence[str], table_of: Callable[[Any], dict[str, tuple[int, Any]]]
 ) -> tuple[Edge | None, Any]:

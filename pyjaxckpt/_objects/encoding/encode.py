@@ -156,7 +156,7 @@ class Encoder:
         self._nodes.append(description)
         if not _is_constant(obj):
             self.seen[id(obj)] = obj, Ref(index)
-        frame = _Frame(obj, index, (len(self.seen), len(self.table.entries)))
+        frame = _Frame(obj, index, (len(self.seen), len(self.table.values)))
         self._stack.append(frame)
         self._start(frame, description)
         return _PENDING

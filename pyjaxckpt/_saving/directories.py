@@ -7,16 +7,15 @@ from contextlib import closing, suppress
 
 from msgspec import UNSET
 
-from .._arrays import host_values, table
 from .._errors import CheckpointError, FormatError, warn
 from .._format import container, layout
-from .._format.manifest import Manifest, Parts
+from .._format.manifest import Manifest
 from .._io import writer
 from .._io.checkpoint import Checkpoint
 from .._runtime.gc_pause import no_collection
-from .._runtime.progress import Progress, tracking
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
+from .payload import Payload
 
 _OURS = re.compile(r"[0-9a-f]{32}-[0-9]+|\..*\.[0-9a-f]{16}\.tmp")
 
@@ -26,35 +25,22 @@ def new_save_id() -> str:
 
 
 def holds_checkpoint(directory: Place) -> bool:
-    """Also true if all that it holds was left by a save that did not finish."""
+    """Whether it holds a checkpoint, or only what an unfinished save has left."""
     names = directory.list()
     return container.MANIFEST_NAME in names or (bool(names) and all(map(_OURS.fullmatch, names)))
 
 
-def write_part(
-    directory: Place,
-    save_id: str,
-    pieces: list[table.Piece],
-    level: int | None,
-    progress: Progress,
-    *,
-    number: int,
-    count: int,
-) -> int:
-    """Returns the part's size."""
-    place = directory.child(container.part_name(save_id, number))
-    total, blobs = sum(piece.values.nbytes for piece in pieces), host_values.blobs(pieces)
-    with tracking(progress, total, "Saving") as advance:
-        return writer.write_part(
-            place, blobs, level, advance, part=number, part_count=count, size_hint=total
-        )
+def part_place(directory: Place, save_id: str, number: int) -> Place:
+    return directory.child(container.part_name(save_id, number))
 
 
-def check(directory: Place, manifest: Manifest, parts: Parts) -> None:
+def check(directory: Place, manifest: Manifest) -> None:
     """Make sure that a commit would give a checkpoint that can be read."""
-    present = directory.list()
+    present, parts = directory.list(), manifest.parts
+    assert parts is not UNSET
     for number, size in enumerate(parts.sizes):
-        if present.get(name := container.part_name(parts.id, number)) == size:
+        name = container.part_name(parts.id, number)
+        if present.get(name) == size:
             continue
         with suppress(FileNotFoundError), closing(directory.child(name).open()) as source:
             if source.size == size:  # a network file system may cache its listings
@@ -64,7 +50,6 @@ def check(directory: Place, manifest: Manifest, parts: Parts) -> None:
             " another size. Every process must save to the same place, on storage that all share.",
             "part",
         )
-    manifest.parts = parts
     try:
         with no_collection():
             layout.check(manifest, len(container.PREAMBLE))
@@ -72,28 +57,24 @@ def check(directory: Place, manifest: Manifest, parts: Parts) -> None:
         raise CheckpointError(f"the parts do not make one checkpoint: {error}", "part") from None
 
 
-def commit(directory: Place, manifest: Manifest, parts: Parts) -> None:
+def commit(directory: Place, manifest: Manifest) -> None:
+    """Write the manifest, and then remove the parts of the version that it replaces."""
     replaced: list[str] = []
     with suppress(FormatError, FileNotFoundError), closing(Checkpoint(directory)) as old:
         replaced = part_names(old.manifest)
-    writer.write_manifest_file(directory, manifest, parts)
+    writer.write_manifest_file(directory, manifest)
     try:
         _remove_all(directory, replaced)
     except OSError as error:
         warn(f"{directory.name} is saved, but the parts of its old version remain: {error}")
 
 
-def write_one_part(
-    directory: Place,
-    manifest: Manifest,
-    pieces: list[table.Piece],
-    level: int | None,
-    progress: Progress,
-) -> None:
+def write_alone(directory: Place, payload: Payload) -> None:
+    """Replace a checkpoint directory from a single process."""
     save_id = new_save_id()
     try:
-        size = write_part(directory, save_id, pieces, level, progress, number=0, count=1)
-        commit(directory, manifest, Parts(save_id, [size]))
+        written = payload.write_part(part_place(directory, save_id, 0), number=0, count=1)
+        commit(directory, writer.completed(payload.draft, [written], save_id))
     except BaseException:
         # The failure may have come after the commit, and then the part is needed.
         with suppress(Exception), closing(Checkpoint(directory)) as now:
@@ -103,7 +84,8 @@ def write_one_part(
 
 
 def part_names(manifest: Manifest) -> list[str]:
-    if (parts := manifest.parts) is UNSET:
+    parts = manifest.parts
+    if parts is UNSET:
         return []
     return [container.part_name(parts.id, number) for number in range(len(parts.sizes))]
 
@@ -111,11 +93,11 @@ def part_names(manifest: Manifest) -> list[str]:
 def discard_part(directory: Place, save_id: str, number: int) -> None:
     """Tidy up after a save that will never be committed. Nothing depends on this."""
     with suppress(Exception):
-        directory.child(container.part_name(save_id, number)).remove()
+        part_place(directory, save_id, number).remove()
 
 
 def remove(directory: Place, manifest: Manifest) -> None:
-    """The manifest goes first, so that a half-removed checkpoint does not count as one."""
+    """Delete a checkpoint. The manifest goes first, so that what remains is never one."""
     directory.child(container.MANIFEST_NAME).remove()
     _remove_all(directory, part_names(manifest))
     if not directory.list():

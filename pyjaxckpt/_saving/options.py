@@ -1,0 +1,88 @@
+"""The options of a save, in the one record that every way of saving passes on."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import zstandard
+
+from .._errors import FormatError, UnsupportedError
+from .._format import encodings, limits, strict_json
+from .._format.graph.paths import TreePath
+from .._runtime.progress import Progress
+from .._storage.locate import StorageOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SaveOptions:
+    """The keyword arguments of `save`, as the caller gave them.
+
+    The methods check them, and not the constructor, since in a collective save the other
+    processes must hear of a bad value too.
+    """
+
+    metadata: Mapping[str, Any] | None = None
+    compress: bool | int = False
+    skip: Iterable[TreePath] = ()
+    progress: Progress = None
+    collective: bool | None = None
+    timeout: float = 600
+    storage_options: StorageOptions = None
+
+    def compression_level(self) -> int | None:
+        """The level for the writer, which is None for no compression."""
+        compress = self.compress
+        if compress is None or isinstance(compress, (bool, np.bool_)):
+            return encodings.FAST if compress else None
+        highest = zstandard.MAX_COMPRESSION_LEVEL
+        problem = f"compress is False, True or a zstd level from 1 to {highest}, not {compress!r}"
+        if not isinstance(compress, (int, np.integer)):
+            raise TypeError(problem)
+        if not 0 <= compress <= highest:
+            raise ValueError(problem)
+        return operator.index(compress) or None
+
+    def copy_of_metadata(self) -> dict[str, Any]:
+        """The metadata as JSON values that the caller can no longer change."""
+        if self.metadata is None:
+            return {}
+        if not isinstance(self.metadata, Mapping):
+            kind = type(self.metadata).__name__
+            raise TypeError(f"metadata is a dictionary of JSON values, not {kind}")
+        try:
+            copied = _as_json(self.metadata, 1)
+            strict_json.check_metadata(copied)
+        except FormatError as error:
+            raise UnsupportedError(
+                f"cannot save the metadata: {error} Convert the value, or put it in the tree.",
+                "limit" if error.code == "limit" else None,
+            ) from None
+        return copied
+
+    def checked_progress(self) -> Progress:
+        progress = self.progress
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
+        return progress
+
+
+def check_timeout(timeout: float) -> None:
+    if not timeout > 0:
+        raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}")
+
+
+def _as_json(value: Any, depth: int) -> Any:
+    """A deep copy. What has no JSON form is left for the check to name."""
+    if isinstance(value, (Mapping, list, tuple)):
+        if depth > limits.NESTING:
+            raise limits.exceeded("the nesting of metadata", limits.NESTING)
+        if isinstance(value, Mapping):
+            return {key: _as_json(item, depth + 1) for key, item in value.items()}
+        return [_as_json(item, depth + 1) for item in value]
+    if isinstance(value, (np.generic, np.ndarray, jax.Array)) and not value.shape:
+        is_plain = isinstance(value.dtype, np.dtype) and value.dtype.kind not in "mMO"
+        return value.item() if is_plain else value
+    return value
