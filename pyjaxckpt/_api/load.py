@@ -1,21 +1,18 @@
-"""`load` and `loads`."""
+"""`load`, `loads` and `load_into`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._arrays import transfers
-from .._arrays.restore import ArraysAs, Options, Restorer, ShardingRule
-from .._format.graph import nodes, paths, traversal
-from .._format.graph.nodes import Ref
+from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
+from .._format.graph import paths
 from .._format.graph.paths import TreePath
 from .._io import checkpoint
+from .._io.document import Document, document_of
 from .._objects.decoding import edits
-from .._objects.decoding.build import Builder, Plan
-from .._objects.decoding.decode import decode
-from .._objects.decoding.resolve import Resolved, policy_for
-from .._objects.templates.filling import Filler
-from .._objects.templates.pairing import Pairing
-from .._runtime.gc_pause import no_collection
+from .._objects.decoding.decode import LoadOptions, load_tree
+from .._objects.decoding.resolve import policy_for
+from .._objects.templates.filling import fill
 from .._runtime.progress import Progress
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
@@ -64,20 +61,8 @@ def load(
     >>> ckpt.load("state.jaxckpt", select="history")
     [0.9, 0.5]
     """
-    policy = policy_for(trust)
-    renames = edits.Renames(rename)
-    options = Options(arrays, dtype, sharding, mmap, progress)
-    steps = paths.parse(() if select is None else select)
-
-    def read(opened: checkpoint.Checkpoint) -> Any:
-        graph = edits.replace(opened.graph, replace)
-        start = traversal.Index(graph).find(steps)[1]
-        graph, libraries = renames.rename_fields(graph), opened.manifest.libraries
-        restorer = Restorer(opened, options)
-        return decode(graph, libraries, start, paths.join(steps), policy, renames, restorer)
-
-    with no_collection(), transfers.allow_transfers():
-        return checkpoint.read(locate(path, storage_options), read)
+    options = _options(select, trust, rename, ArrayOptions(arrays, dtype, sharding, mmap, progress))
+    return _read(path, storage_options, lambda document: load_tree(document, options, replace))
 
 
 def loads(data: bytes | bytearray | memoryview, **load_options: Any) -> Any:
@@ -122,31 +107,21 @@ def load_into(
     >>> ckpt.load_into("old.jaxckpt", {"body": np.zeros(2), "head": np.zeros(3)}, skip=["head"])
     {'body': array([1., 1.]), 'head': array([0., 0., 0.])}
     """
-    policy, renames = policy_for(trust), edits.Renames(rename)
-    options = Options(dtype=dtype, progress=progress)
-    steps, skipped = paths.parse(() if select is None else select), paths.parse_all(skip, "skip")
+    options = _options(select, trust, rename, ArrayOptions(dtype=dtype, progress=progress))
+    kept = paths.parse_all(skip, "skip")
+    return _read(path, storage_options, lambda document: fill(document, like, kept, options))
 
-    def read(opened: checkpoint.Checkpoint) -> Any:
-        start = traversal.Index(opened.graph).find(steps)[1]
-        stored = renames.rename_fields(opened.graph)
-        pairing, restorer = Pairing(stored), Restorer(opened, options)
-        for skipped_steps in skipped:
-            pairing.skip(like, start, skipped_steps, steps)
-        graph = pairing.pair(like, start, paths.join(steps))
-        filler = Filler(stored, opened.manifest.arrays, restorer, is_casting=dtype is not None)
-        filler.match(pairing)
-        if filler.whole:  # together, so that one error has all the names to trust
-            wanted = nodes.Dict([(slot.path, slot.stored) for slot in filler.whole])
-            whole = nodes.Graph(Ref(len(stored.nodes)), (*stored.nodes, wanted))
-            libraries = opened.manifest.libraries
-            values = decode(whole, libraries, whole.root, "", policy, renames, restorer)
-            for slot in filler.whole:
-                slot.filled.obj = values[slot.path]
-        filler.read_arrays()
-        resolved = Resolved()
-        resolved.objects.update(pairing.classes)
-        builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, policy.trusts_class)
-        return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
 
-    with no_collection(), transfers.allow_transfers():
-        return checkpoint.read(locate(path, storage_options), read)
+def _options(
+    select: TreePath | None, trust: Iterable[Any], rename: edits.Rename, arrays: ArrayOptions
+) -> LoadOptions:
+    steps = paths.parse(() if select is None else select)
+    return LoadOptions(steps, policy_for(trust), edits.Renames(rename), arrays)
+
+
+def _read(
+    path: "Location | Place", storage_options: StorageOptions, action: Callable[[Document], Any]
+) -> Any:
+    place = locate(path, storage_options)
+    with transfers.allow_transfers():
+        return checkpoint.read(place, lambda opened: action(document_of(opened)))

@@ -1,4 +1,4 @@
-"""`load_arrays`: the weights of any intact file, with no classes, no trust and no JAX."""
+"""`load_arrays`, `info` and `verify`, which need no classes, no trust and no JAX."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from .._errors import MismatchError
 from .._format.graph import paths, traversal
 from .._format.graph.paths import TreePath
 from .._inspect.info import Info, info_of
-from .._io import checkpoint, reader
+from .._io import checkpoint
+from .._io.lazy_array import LazyArray, Request, read_many
 from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
@@ -33,9 +34,10 @@ def load_arrays(
 
     def read(opened: checkpoint.Checkpoint) -> dict[str, np.ndarray]:
         chosen = _choose(opened, steps)
-        arrays = [opened.manifest.arrays[index] for index in chosen]
-        with tracking(progress, sum(array.nbytes for array in arrays), "Loading") as advance:
-            return dict(zip(chosen.values(), list(reader.read_whole(opened, arrays, advance))))
+        requests = [Request(LazyArray(opened.manifest.arrays[index], opened)) for index in chosen]
+        with tracking(progress, sum(request.nbytes for request in requests), "Loading") as advance:
+            arrays = [whole for (whole,) in read_many(requests, advance=advance)]
+        return dict(zip(chosen.values(), arrays))
 
     return checkpoint.read(locate(path, storage_options), read)
 

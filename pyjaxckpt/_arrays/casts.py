@@ -12,16 +12,16 @@ from .._runtime.display import bullets
 
 
 class Casts:
-    _RUN = 1 << 18  # elements at a time, which keeps the overflow check in the cache
+    _CHUNK = 1 << 18  # elements at a time, which keeps the overflow check in the cache
 
     def __init__(self, expected_bytes: int) -> None:
         self._allocator = Allocator(expected_bytes)
         self._overflowed: dict[str, str] = {}
 
-    def apply(self, pieces: list[np.ndarray], array: Array, name: str) -> list[np.ndarray]:
+    def apply(self, boxes: list[np.ndarray], array: Array, name: str) -> list[np.ndarray]:
         if name == array.dtype:
-            return pieces
-        return [self._cast(piece, array, name) for piece in pieces]
+            return boxes
+        return [self._cast(box, array, name) for box in boxes]
 
     def _cast(self, values: np.ndarray, array: Array, name: str) -> np.ndarray:
         dtype = dtypes.numpy_dtype(name)
@@ -31,11 +31,11 @@ class Casts:
         wide = np.float64 if values.itemsize == 8 else np.float32
         flat, out = values.reshape(-1), result.reshape(-1)
         with np.errstate(all="ignore"):
-            for start in range(0, flat.size, self._RUN):
+            for start in range(0, flat.size, self._CHUNK):
                 # Some pairs of narrow types have no direct cast. Widening loses nothing.
-                run = flat[start : start + self._RUN].astype(wide, copy=False)
-                out[start : start + self._RUN] = run
-                if may_overflow and np.any((np.abs(run) > largest) & np.isfinite(run)):
+                chunk = flat[start : start + self._CHUNK].astype(wide, copy=False)
+                out[start : start + self._CHUNK] = chunk
+                if may_overflow and np.any((np.abs(chunk) > largest) & np.isfinite(chunk)):
                     self._overflowed[paths.shown(array.path)] = name
         return result
 

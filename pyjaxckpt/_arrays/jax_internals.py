@@ -134,3 +134,8 @@ def typed_literal(value: Any, dtype: Any, weak: bool) -> Any:
         abstract = ShapedArray(value.shape, value.dtype, weak_type=bool(weak))
         return literals.TypedNdArray(value, abstract)
     return getattr(literals, f"Typed{type(value).__name__.capitalize()}")(value, dtype)
+
+
+def has_status(error: BaseException, status: str) -> bool:
+    """Whether XLA failed with this status, such as NOT_FOUND, which it gives only in the text."""
+    return status in str(error)

@@ -93,11 +93,11 @@ def _size(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
-    from .._convert.convert import Options, convert, describe
+    from .._convert.convert import ConvertOptions, convert, describe_loss
     from .._format.encodings import FAST
     from .._storage.locate import locate
 
-    options = Options(
+    options = ConvertOptions(
         source_format=args.source_format,
         target_format=args.target_format,
         level=args.level or (FAST if args.compress else None),
@@ -124,5 +124,5 @@ def run(args: argparse.Namespace) -> int:
         file=sys.stderr,
     )
     if report.losses:
-        print(f"Not carried over:{bullets(map(describe, report.losses))}", file=sys.stderr)
+        print(f"Not carried over:{bullets(map(describe_loss, report.losses))}", file=sys.stderr)
     return 0

@@ -2,27 +2,21 @@
 
 import argparse
 import math
-from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
-from .._format.dtypes import ITEM_BYTES
 from .._format.graph import paths
-from .._format.manifest import Array
 from .._inspect import structure
+from .._inspect.diff import diff
 from .._inspect.distance import Distance
 from .._inspect.outline import labels
-from .._inspect.outline.text import Piece
-from .._io import reader
-from .._io.checkpoint import Checkpoint, naming
+from .._inspect.outline.text import StyledText
+from .._io.checkpoint import Checkpoint, prefix_errors_with
 from .._runtime.display import one_line
-from .._runtime.progress import tracking
 from . import output
 from .places import add_json_option, one_checkpoint
-
-_RUN_BYTES = 16 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,51 +50,32 @@ def _tolerance(given: str) -> float:
 def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         old, new = (_open(path, stack) for path in (args.old, args.new))
-        differences, pairs = structure.compare(old, new)
-        with tracking(None, sum(pair.old.nbytes for pair in pairs), "Comparing") as advance:
-            measured = [_measure(old, new, pair, args, advance) for pair in pairs]
-    arrays = [entry for entry in measured if entry["differing"]]
+        differences, compared, differing = diff(old, new, args.atol, args.rtol)
+    arrays = [_as_json(pair, distance) for pair, distance in differing]
     if args.json:
         output.write_json(
             {
                 "same": not (differences or arrays),
                 "structure": [difference._asdict() for difference in differences],
-                "arrays_compared": len(pairs),
+                "arrays_compared": compared,
                 "arrays": arrays,
             }
         )
     else:
-        _print(differences, arrays, len(pairs))
+        _print(differences, arrays, compared)
     return output.FAILED if differences or arrays else output.FINE
 
 
 def _open(path: str, stack: ExitStack) -> Checkpoint:
-    with naming(place := one_checkpoint(path)):
+    place = one_checkpoint(path)
+    with prefix_errors_with(place):
         checkpoint = stack.enter_context(closing(Checkpoint(place)))
         if checkpoint.has_readable_graph:
             _ = checkpoint.graph  # here, so that a fault in it names its file
     return checkpoint
 
 
-def _runs(checkpoint: Checkpoint, array: Array, elements: int) -> Generator[np.ndarray, None, None]:
-    with naming(checkpoint.place):
-        yield from reader.read_runs(checkpoint, array, elements * ITEM_BYTES[array.dtype])
-
-
-def _measure(
-    old: Checkpoint,
-    new: Checkpoint,
-    pair: structure.Pair,
-    args: argparse.Namespace,
-    advance: Callable[[int], None] | None,
-) -> dict[str, Any]:
-    distance = Distance(pair.old.dtype, pair.new.dtype, args.atol, args.rtol)
-    count = _RUN_BYTES // max(ITEM_BYTES[pair.old.dtype], ITEM_BYTES[pair.new.dtype])
-    with closing(_runs(old, pair.old, count)) as olds, closing(_runs(new, pair.new, count)) as news:
-        for before, after in zip(olds, news, strict=True):
-            distance.add(before, after)
-            if advance:
-                advance(before.nbytes)
+def _as_json(pair: structure.Pair, distance: Distance) -> dict[str, Any]:
     at = distance.largest_at
     return {
         "path": pair.path,
@@ -130,7 +105,7 @@ def _print(
         output.write([[(f"No differences ({labels.counted(compared, 'array')}).", "good")]])
 
 
-def _difference_row(difference: structure.Difference) -> list[Piece]:
+def _difference_row(difference: structure.Difference) -> list[StyledText]:
     path, kind, old, new = difference
     if kind == "stopped":
         change = "too many differences: nothing from here on was compared"
@@ -142,7 +117,7 @@ def _difference_row(difference: structure.Difference) -> list[Piece]:
     return [(kind, "copies"), (one_line(where, 300), "label"), (change, "")]
 
 
-def _array_row(entry: dict[str, Any]) -> list[Piece]:
+def _array_row(entry: dict[str, Any]) -> list[StyledText]:
     largest, at = entry["largest"], entry["largest_at"]
     not_finite = f" ({entry['not_finite']:,} NaN or inf)" if entry["not_finite"] else ""
     return [

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._inspect.outline.text import Piece
+from .._inspect.outline.text import StyledText
 from .._runtime.display import one_line, printable
 
 FINE, FAILED, MISTAKE = 0, 1, 2
@@ -35,7 +35,7 @@ def describe(error: Exception) -> str:
     return printable(str(error)) or type(error).__name__
 
 
-def write(lines: Iterable[Sequence[Piece]]) -> None:
+def write(lines: Iterable[Sequence[StyledText]]) -> None:
     if not sys.stdout.isatty():
         for line in lines:
             print(one_line("".join(text for text, _ in line)))
@@ -48,7 +48,7 @@ def write(lines: Iterable[Sequence[Piece]]) -> None:
         console.print(Text.assemble(*((one_line(t), _STYLES.get(kind, "")) for t, kind in line)))
 
 
-def table(rows: Sequence[Sequence[Piece]]) -> list[list[Piece]]:
+def table(rows: Sequence[Sequence[StyledText]]) -> list[list[StyledText]]:
     """Pad all but the last column. One very long cell does not widen the others."""
     widths = [min(max(len(text) for text, _ in column), 60) for column in zip(*rows)]
     padded = []

@@ -10,7 +10,7 @@ from .._errors import CheckpointError
 from .._format.graph import paths, traversal
 from .._inspect.info import Info, heading, info_of, metrics_text
 from .._inspect.outline import items, labels, lines, text
-from .._inspect.outline.text import Piece
+from .._inspect.outline.text import StyledText
 from .._io.checkpoint import Checkpoint, read
 from .._io.steps import entry_name
 from .._objects.trust import forecast
@@ -111,7 +111,7 @@ def _summary(found: Info) -> dict[str, Any]:
     }
 
 
-def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterator[list[Piece]]:
+def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterator[list[StyledText]]:
     for verdict, advice in forecast.ADVICE.items():
         if not (group := [name for name in verdicts if verdicts[name] == verdict]):
             continue
@@ -145,7 +145,7 @@ def _show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
     return output.FAILED if any(entry["error"] for entry in entries) else output.FINE
 
 
-def _step_row(entry: dict[str, Any]) -> list[Piece]:
+def _step_row(entry: dict[str, Any]) -> list[StyledText]:
     start = [(str(entry["step"]), "label"), (entry_name(entry["step"]), "")]
     if entry["error"]:
         return [*start, ("damaged", "bad"), (entry["error"].removeprefix(f"{entry['path']}: "), "")]

@@ -9,8 +9,7 @@ from msgspec import UNSET, structs
 
 from .._errors import FormatError
 from .._format import scalars
-from .._format.graph import nodes, paths, traversal
-from .._format.graph import rules as graph_rules
+from .._format.graph import nodes, paths, rules, traversal
 from .._format.text_records import TextForm
 from .._runtime.display import one_line
 
@@ -28,7 +27,7 @@ def _meaning(plain: Any) -> dict[str, Any]:
     """Nodes and arrays are numbered in the order of the walk, and defaults are left out."""
     text = msgspec.convert(plain, TextForm)
     graph = text.graph
-    graph_rules.check(graph, text.names, len(text.arrays))
+    rules.check(graph, text.names, len(text.arrays))
     visits = list(traversal.first_visits(graph, graph.root))
     numbers = {ref: number for number, (ref, _) in enumerate(visits)}
     cells: dict[int, int] = {}

@@ -13,25 +13,27 @@ from .._format import dtypes
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.graph.ordering import with_all_holders
-from .bundle import Bundle, Loss, Tensor, refuse
+from .._io.document import Document
+from .._io.lazy_array import LazyArray
+from .foreign import Loss, refuse
 
 _ROOT_NAME = "array"
 
 
 def flatten(
-    bundle: Bundle, target: str, held: Collection[str]
-) -> tuple[dict[str, Tensor], list[Loss]]:
+    document: Document, target: str, held: Collection[str]
+) -> tuple[dict[str, LazyArray], list[Loss]]:
     """`held` are the dtypes that the target has."""
-    if not bundle.tensors:
+    if not document.arrays:
         raise UnsupportedError(f"there are no arrays to convert, and {target} holds nothing else.")
-    found = traversal.array_paths(bundle.graph, bundle.graph.root)
+    found = traversal.array_paths(document.graph, document.graph.root)
     lost: defaultdict[str, list[str]] = defaultdict(list)
-    tensors, problems = {}, []
+    arrays, problems = {}, []
     for (number, path), name in zip(found.items(), _names(list(found.values()))):
-        tensors[name] = tensor = bundle.tensors[number]
-        header = tensor.header
+        arrays[name] = array = document.arrays[number]
+        header = array.header
         if header.dtype not in held and (wider := _wider(header.dtype)):
-            tensors[name] = _widened(tensor, wider)
+            arrays[name] = _widened(array, wider)
             lost[f"the dtype {header.dtype} (written as {wider}, with equal values)"].append(path)
         elif header.dtype not in held:
             problems.append((header.path, f"it has no {header.dtype}, nor any wider type"))
@@ -42,12 +44,12 @@ def flatten(
         if header.sharding >= 0:
             lost["shardings and devices"].append(path)
     refuse(problems, target)
-    for what, path in _beyond_arrays(bundle.graph):
+    for what, path in _beyond_arrays(document.graph):
         lost[what].append(path)
     losses = [Loss(what, list(map(paths.shown, where))) for what, where in lost.items()]
-    if bundle.contents.step is not UNSET:
+    if document.contents.step is not UNSET:
         losses.append(Loss("the manager's step number and metrics"))
-    return tensors, losses
+    return arrays, losses
 
 
 def _names(tree_paths: list[str]) -> list[str]:
@@ -82,14 +84,14 @@ def _wider(dtype: str) -> str | None:
     return "float32" if dtypes.is_floating(dtype) else "uint8" if dtype[0] == "u" else "int8"
 
 
-def _widened(tensor: Tensor, dtype: str) -> Tensor:
-    def runs() -> Iterator[np.ndarray]:
-        for run in tensor.runs():
+def _widened(array: LazyArray, dtype: str) -> LazyArray:
+    def chunks() -> Iterator[np.ndarray]:
+        for chunk in array.chunks():
             with np.errstate(invalid="ignore"):  # a signalling NaN
-                wide = run.astype(dtype)
+                wide = chunk.astype(dtype)
             yield wide
 
-    return Tensor(structs.replace(tensor.header, dtype=dtype), runs)
+    return LazyArray(structs.replace(array.header, dtype=dtype), chunks)
 
 
 def _beyond_arrays(graph: Graph) -> Iterator[tuple[str, str]]:

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._format.dtypes import ITEM_BYTES
+from .._io.lazy_array import LazyArray
 from .._storage.base import Source
-from .bundle import Tensor, tensor, unreadable
-from .sources import as_file, damaged, stored_runs
+from .foreign import foreign_array, unreadable
+from .sources import as_file, damaged, stored_chunks
 
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
 _CHUNKED = "__msgpack_chunked_array__"
@@ -98,7 +99,7 @@ class _Parser:
             raise ValueError("a value does not have the length that it declares")
         return value
 
-    def _array(self, kind: str) -> Tensor:
+    def _array(self, kind: str) -> LazyArray:
         self._unpack("read_array_header")
         shape, dtype = _shape(self._unpack("unpack")), self._unpack("unpack")
         size = self._number(_BINARIES[self._number(1)])
@@ -107,8 +108,8 @@ class _Parser:
             return unreadable(f"an array of {dtype}, which is not a standard number type")
         if math.prod(shape) * ITEM_BYTES[dtype] != size:
             raise ValueError("an array's bytes do not add up to its shape")
-        runs = functools.partial(stored_runs, self._source, offset, size, dtype)
-        return tensor(dtype, shape, runs, kind)
+        chunks = functools.partial(stored_chunks, self._source, offset, size, dtype)
+        return foreign_array(dtype, shape, chunks, kind)
 
 
 def _shape(extents: Any) -> list[int]:
@@ -117,13 +118,13 @@ def _shape(extents: Any) -> list[int]:
     return extents
 
 
-def _joined(parts: dict[str, Any]) -> Tensor:
+def _joined(parts: dict[str, Any]) -> LazyArray:
     """Flax cuts an array of more than 1 GiB into flat chunks."""
     shape, chunks = (
         [parts[name][str(index)] for index in range(len(parts[name]))]
         for name in ("shape", "chunks")
     )
-    kinds = {type(chunk) is Tensor and chunk.header.dtype for chunk in chunks}
+    kinds = {type(chunk) is LazyArray and chunk.header.dtype for chunk in chunks}
     if len(kinds) != 1 or not all(kinds):
         raise ValueError("the chunks of an array are not arrays of one dtype")
     if chunks[0].problem:
@@ -131,4 +132,6 @@ def _joined(parts: dict[str, Any]) -> Tensor:
     if sum(math.prod(chunk.header.shape) for chunk in chunks) != math.prod(_shape(shape)):
         raise ValueError("the chunks of an array do not add up to its shape")
     dtype = chunks[0].header.dtype
-    return tensor(dtype, shape, lambda: itertools.chain.from_iterable(c.runs() for c in chunks))
+    return foreign_array(
+        dtype, shape, lambda: itertools.chain.from_iterable(c.chunks() for c in chunks)
+    )

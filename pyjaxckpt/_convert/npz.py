@@ -7,7 +7,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from numpy.lib import format as npy
 
 from .._errors import FormatError
 from .._format import boxes, dtypes
+from .._io.lazy_array import CHUNK_BYTES, LazyArray, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
-from .bundle import RUN_BYTES, Tensor, tensor, unreadable
+from .foreign import foreign_array, unreadable
 from .sources import as_file, damaged
 
 DTYPES = frozenset(
@@ -39,7 +40,7 @@ def _reading(what: str) -> Iterator[None]:
         raise damaged(f"{what} cannot be read: {str(error) or 'it is cut off'}") from None
 
 
-def read(source: Source, raw_dtype: str | None) -> dict[str, Tensor]:
+def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
     """`raw_dtype` is the type of arrays that NumPy wrote as bare bytes, as it does bfloat16."""
     with _reading("the archive"):
         archive = zipfile.ZipFile(as_file(source))
@@ -50,21 +51,21 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, Tensor]:
             " If you trust it, load it yourself and write safetensors.",
             "convert",
         )
-    tensors = {}
+    arrays = {}
     for member in members:
-        if (name := member.filename.removesuffix(".npy")) in tensors:
+        if (name := member.filename.removesuffix(".npy")) in arrays:
             raise damaged(f"the archive holds '{name}' twice")
         if name == member.filename:
-            tensors[name] = unreadable("not an .npy file")
+            arrays[name] = unreadable("not an .npy file")
             continue
         with _reading(f"'{name}'"), archive.open(member) as file:
-            tensors[name] = _tensor(archive, member, file, raw_dtype)
-    return tensors
+            arrays[name] = _lazy_array(archive, member, file, raw_dtype)
+    return arrays
 
 
-def _tensor(
+def _lazy_array(
     archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes], raw_dtype: str | None
-) -> Tensor:
+) -> LazyArray:
     if (read_header := _HEADER_READERS.get(npy.read_magic(file))) is None:
         return unreadable("an array of records, or a newer .npy version")
     try:
@@ -87,28 +88,30 @@ def _tensor(
     start = file.tell()
     if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != member.file_size:
         raise ValueError("its bytes do not add up to its shape")
-    runs = functools.partial(_runs, archive, member, start, dtype)
-    return tensor(name, shape, (lambda: _transposed(runs(), shape)) if is_fortran else runs)
+    chunks = functools.partial(_chunks, archive, member, start, dtype)
+    return foreign_array(
+        name, shape, (lambda: _transposed(chunks(), shape)) if is_fortran else chunks
+    )
 
 
-def _runs(
+def _chunks(
     archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int, dtype: Any
 ) -> Iterator[np.ndarray]:
     with _reading(f"'{member.filename}'"), archive.open(member) as file:
         file.read(start)  # a seek would turn the checksum off
-        for offset in range(start, member.file_size, RUN_BYTES):
-            if len(data := file.read(RUN_BYTES)) != min(RUN_BYTES, member.file_size - offset):
+        for offset in range(start, member.file_size, CHUNK_BYTES):
+            if len(data := file.read(CHUNK_BYTES)) != min(CHUNK_BYTES, member.file_size - offset):
                 raise EOFError
-            run = np.frombuffer(data, dtype)
-            yield run if dtype.isnative else run.byteswap().view(dtype.newbyteorder())
+            chunk = np.frombuffer(data, dtype)
+            yield chunk if dtype.isnative else chunk.byteswap().view(dtype.newbyteorder())
 
 
-def _transposed(runs: Iterator[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+def _transposed(chunks: Iterator[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     """An array in Fortran order has to be held whole."""
-    if parts := list(runs):
+    if parts := list(chunks):
         whole = np.concatenate(parts).reshape(shape, order="F")
         parts.clear()
-        step = RUN_BYTES // whole.itemsize
+        step = CHUNK_BYTES // whole.itemsize
         for first in range(0, whole.size, step):
             yield whole.flat[first : first + step]
 
@@ -130,10 +133,15 @@ class _Sink:
         return None
 
 
-def write(tensors: Mapping[str, Tensor], place: Place, compress: bool) -> None:
-    size = sum(found.header.nbytes for found in tensors.values())
-    with place.create(size) as append, zipfile.ZipFile(_Sink(append), "w") as archive:
-        for name, (header, runs, _) in tensors.items():
+def write(arrays: Mapping[str, LazyArray], place: Place, compress: bool) -> None:
+    size = sum(found.header.nbytes for found in arrays.values())
+    with (
+        place.create(size) as append,
+        zipfile.ZipFile(_Sink(append), "w") as archive,
+        closing(stream_many([(array, None) for array in arrays.values()])) as streams,
+    ):
+        for (name, array), chunks in zip(arrays.items(), streams):
+            header = array.header
             member = zipfile.ZipInfo(f"{name}.npy")  # with a fixed date
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             member.external_attr = 0o644 << 16
@@ -142,5 +150,5 @@ def write(tensors: Mapping[str, Tensor], place: Place, compress: bool) -> None:
                 npy.write_array_header_1_0(
                     file, {"descr": descr, "fortran_order": False, "shape": header.shape}
                 )
-                for run in runs():
-                    file.write(boxes.as_bytes(run).data)
+                for chunk in chunks:
+                    file.write(boxes.as_bytes(chunk).data)

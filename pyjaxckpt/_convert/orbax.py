@@ -16,11 +16,12 @@ import numpy as np
 
 from .._errors import FormatError
 from .._format import boxes, dtypes
+from .._io.lazy_array import CHUNK_BYTES, LazyArray
 from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import trees
-from .bundle import RUN_BYTES, Loss, Tensor, tensor, unreadable
+from .foreign import Loss, foreign_array, unreadable
 from .sources import damaged, read_json
 
 TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
@@ -85,7 +86,7 @@ def read(place: Place) -> tuple[Any, dict[str, Any], list[Loss]]:
             items[name] = read_json(item.child(files.pop()), f"the item {name}")
         else:
             items[name] = unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
-    if all(type(item) is Tensor for item in items.values()):
+    if all(type(item) is LazyArray for item in items.values()):
         raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
     return items, metadata, losses
 
@@ -169,12 +170,10 @@ class _Item:
             return unreadable(
                 f"an array of {store.dtype.name}, which is not a standard number type"
             )
-        runs = functools.partial(_runs, store, name)
-        found = tensor(store.dtype.name, store.shape, runs, _KINDS[kind])
+        chunks = functools.partial(_chunks, store, name)
+        found = foreign_array(store.dtype.name, store.shape, chunks, _KINDS[kind])
         if name in self._prngs:
-            return found._replace(
-                header=msgspec.structs.replace(found.header, kind="key", prng=self._prngs[name])
-            )
+            return found.with_header(kind="key", prng=self._prngs[name])
         return found
 
     def _open(self, name: str) -> Any:
@@ -206,14 +205,14 @@ def _containers(branch: Mapping[tuple[bool, str], Any] | list[Any]) -> Any:
     return items
 
 
-def _runs(store: Any, name: str) -> Iterator[np.ndarray]:
+def _chunks(store: Any, name: str) -> Iterator[np.ndarray]:
     shape, dtype = store.shape, dtypes.numpy_dtype(store.dtype.name)
     # A chunk is decompressed whole, so take whole rows of chunks, and each is read once.
     band = math.prod((*store.chunk_layout.read_chunk.shape[:1], *shape[1:])) if shape else 1
-    count = band * max(RUN_BYTES // dtype.itemsize // max(band, 1), 1)
+    count = band * max(CHUNK_BYTES // dtype.itemsize // max(band, 1), 1)
     for slab in boxes.slabs(shape, min(count, _MAX_SLAB_BYTES // dtype.itemsize)):
         index = tuple(slice(first, first + n) for first, n in zip(slab.start, slab.shape))
         with _reading(name):
             values = store[index].read().result().reshape(-1).view(dtype)
-        for first in range(0, values.size, step := RUN_BYTES // dtype.itemsize):
+        for first in range(0, values.size, step := CHUNK_BYTES // dtype.itemsize):
             yield values[first : first + step]

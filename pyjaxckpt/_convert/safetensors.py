@@ -5,6 +5,7 @@ floats. The format is a JSON header and then raw bytes, so it is handled here.
 """
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -20,11 +21,12 @@ from .._format import boxes, strict_json
 from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Shape
 from .._format.records import Count
+from .._io.lazy_array import LazyArray, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .._storage.locate import locate
 from . import sources
-from .bundle import Loss, Tensor, tensor, unreadable
+from .foreign import Loss, foreign_array, unreadable
 from .sources import damaged
 
 SUFFIX = ".safetensors"
@@ -59,7 +61,7 @@ class _Index(msgspec.Struct):
     metadata: dict[str, Any] | None = None
 
 
-def read_file(source: Source) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_file(source: Source) -> tuple[dict[str, LazyArray], dict[str, Any]]:
     """The arrays and the metadata."""
     length = _LENGTH.unpack(source.read(0, _LENGTH.size))[0] if source.size >= _LENGTH.size else 0
     start = _LENGTH.size + length
@@ -81,29 +83,31 @@ def read_file(source: Source) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise damaged(
             f"the file has {source.size:,} bytes, and its header says {start + reached:,}"
         )
-    return {name: _tensor(source, start, name, entry) for name, entry in entries.items()}, metadata
+    return {
+        name: _lazy_array(source, start, name, entry) for name, entry in entries.items()
+    }, metadata
 
 
-def _tensor(source: Source, start: int, name: str, entry: _Entry) -> Tensor:
+def _lazy_array(source: Source, start: int, name: str, entry: _Entry) -> LazyArray:
     if (dtype := _DTYPES.get(entry.dtype)) is None:
         return unreadable(f"the packed or unknown dtype {entry.dtype}")
     first, stop = entry.data_offsets
     if math.prod(entry.shape) * ITEM_BYTES[dtype] != stop - first:
         raise damaged(f"the bytes of '{name}' do not add up to its shape")
-    runs = functools.partial(sources.stored_runs, source, start + first, stop - first, dtype)
-    return tensor(dtype, entry.shape, runs)
+    chunks = functools.partial(sources.stored_chunks, source, start + first, stop - first, dtype)
+    return foreign_array(dtype, entry.shape, chunks)
 
 
 def read_index(
     source: Source, stack: ExitStack
-) -> tuple[dict[str, Tensor], dict[str, Any], list[Loss]]:
+) -> tuple[dict[str, LazyArray], dict[str, Any], list[Loss]]:
     try:
         parsed = sources.parse_json(bytes(source.read(0, source.size)), "the index")
         index = msgspec.convert(parsed, _Index)
     except msgspec.ValidationError as error:
         raise FormatError(f"not a safetensors index: {one_line(str(error))}.", "convert") from None
     metadata = {key: value for key, value in (index.metadata or {}).items() if key != "total_size"}
-    tensors: dict[str, Tensor] = {}
+    arrays: dict[str, LazyArray] = {}
     losses = []
     for file in sorted(set(index.weight_map.values())):
         shown = one_line(file, 200)
@@ -116,16 +120,18 @@ def read_index(
             raise FormatError(f"the shard {shown} is missing. Copy it too.", "convert") from None
         except FormatError as error:
             raise FormatError(f"in {shown}, {error}", error.code) from None
-        tensors |= {name: held[name] for name in held if index.weight_map.get(name) == file}
+        arrays |= {name: held[name] for name in held if index.weight_map.get(name) == file}
         if unlisted := [name for name in held if index.weight_map.get(name) != file]:
             losses.append(Loss(f"arrays in {file} that the index does not place there", unlisted))
         if differing := [
             key for key in notes if metadata.setdefault(key, notes[key]) != notes[key]
         ]:
             losses.append(Loss(f"metadata of {file} that contradicts an earlier file's", differing))
-    if missing := [name for name in index.weight_map if name not in tensors]:
-        raise damaged(f"the index puts '{missing[0]}' in {index.weight_map[missing[0]]}, in vain")
-    return {name: tensors[name] for name in sorted(tensors)}, metadata, losses
+    if missing := [name for name in index.weight_map if name not in arrays]:
+        raise damaged(
+            f"the index puts '{missing[0]}' in {index.weight_map[missing[0]]}, which lacks it"
+        )
+    return {name: arrays[name] for name in sorted(arrays)}, metadata, losses
 
 
 def _beside(index: str, file: str) -> Place:
@@ -138,18 +144,18 @@ def as_strings(metadata: Mapping[str, Any]) -> tuple[dict[str, str], list[Loss]]
     return {**metadata, **others}, [loss] if others else []
 
 
-def write_file(tensors: Mapping[str, Tensor], metadata: Mapping[str, str], place: Place) -> None:
-    with place.create(_size(tensors)) as write:
-        _append(write, tensors, metadata)
+def write_file(arrays: Mapping[str, LazyArray], metadata: Mapping[str, str], place: Place) -> None:
+    with place.create(_size(arrays)) as write:
+        _append(write, arrays, metadata)
 
 
 def plan_shards(
-    tensors: Mapping[str, Tensor], index: Place, shard_bytes: int
-) -> list[tuple[Place, dict[str, Tensor]]]:
+    arrays: Mapping[str, LazyArray], index: Place, shard_bytes: int
+) -> list[tuple[Place, dict[str, LazyArray]]]:
     """Named as Hugging Face names them. An array larger than a shard gets one to itself."""
-    groups: list[dict[str, Tensor]] = []
+    groups: list[dict[str, LazyArray]] = []
     size = 0
-    for name, found in tensors.items():
+    for name, found in arrays.items():
         if not groups or size + found.header.nbytes > shard_bytes:
             groups.append({})
             size = 0
@@ -163,7 +169,7 @@ def plan_shards(
 
 
 def write_shards(
-    shards: list[tuple[Place, dict[str, Tensor]]], metadata: Mapping[str, str], index: Place
+    shards: list[tuple[Place, dict[str, LazyArray]]], metadata: Mapping[str, str], index: Place
 ) -> None:
     """No file appears until all are written, and the index appears last."""
     files = {name: os.path.basename(place.name) for place, group in shards for name in group}
@@ -175,22 +181,22 @@ def write_shards(
             _append(stack.enter_context(place.create(_size(group))), group, metadata)
 
 
-def _size(tensors: Mapping[str, Tensor]) -> int:
-    return sum(found.header.nbytes for found in tensors.values())
+def _size(arrays: Mapping[str, LazyArray]) -> int:
+    return sum(found.header.nbytes for found in arrays.values())
 
 
-def _append(write: Write, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+def _append(write: Write, arrays: Mapping[str, LazyArray], metadata: Mapping[str, str]) -> None:
     # The format allows no padding, so the widest types go first to keep each array aligned.
-    order = sorted(tensors, key=lambda name: -ITEM_BYTES[tensors[name].header.dtype])
+    order = sorted(arrays, key=lambda name: -ITEM_BYTES[arrays[name].header.dtype])
     entries, offset = {}, 0
     for name in order:
-        header = tensors[name].header
+        header = arrays[name].header
         entries[name] = _Entry(CODES[header.dtype], header.shape, (offset, offset + header.nbytes))
         offset += header.nbytes
-    listed = {name: entries[name] for name in tensors}
+    listed = {name: entries[name] for name in arrays}
     text = msgspec.json.encode({_METADATA: metadata, **listed} if metadata else listed)
     text += b" " * (-len(text) % 8)
     write([_LENGTH.pack(len(text)), text])
-    for name in order:
-        for run in tensors[name].runs():
-            write([boxes.as_bytes(run)])
+    with closing(stream_many([(arrays[name], None) for name in order])) as streams:
+        for chunk in itertools.chain.from_iterable(streams):
+            write([boxes.as_bytes(chunk)])

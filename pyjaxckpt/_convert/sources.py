@@ -11,16 +11,16 @@ import numpy as np
 from .._errors import FormatError
 from .._format import strict_json
 from .._format.dtypes import numpy_dtype
+from .._io.lazy_array import CHUNK_BYTES
 from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
-from .bundle import RUN_BYTES
 
 
-def stored_runs(source: Source, offset: int, size: int, dtype: str) -> Iterator[np.ndarray]:
-    for start in range(0, size, RUN_BYTES):
-        run = np.empty(min(RUN_BYTES, size - start), np.uint8)
-        source.read_into(offset + start, [run])
-        yield run.view(numpy_dtype(dtype))
+def stored_chunks(source: Source, offset: int, size: int, dtype: str) -> Iterator[np.ndarray]:
+    for start in range(0, size, CHUNK_BYTES):
+        chunk = np.empty(min(CHUNK_BYTES, size - start), np.uint8)
+        source.read_into(offset + start, [chunk])
+        yield chunk.view(numpy_dtype(dtype))
 
 
 def parse_json(data: bytes, what: str) -> Any:

@@ -5,31 +5,29 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import structs
-
 from .._errors import MismatchError, UnsupportedError
 from .._format import limits, scalars
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Contents
+from .._io.document import Document
+from .._io.lazy_array import LazyArray
 from .._runtime.display import one_line
 from .._version import __version__
-from .bundle import Bundle, Loss, Tensor
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,14}")
 
 
-def bundle_of(
-    tree: Any, metadata: Mapping[str, Any] | None = None, losses: Sequence[Loss] = ()
-) -> Bundle:
+def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
+    """Describe a nest of plain values whose arrays are lazy."""
     found: list[Any] = []
-    tensors: list[Tensor] = []
+    arrays: list[LazyArray] = []
 
     def encode(value: Any) -> Any:
         kind = type(value)
-        if kind is Tensor:
-            tensors.append(value)
-            return Ref(array=len(tensors) - 1)
+        if kind is LazyArray:
+            arrays.append(value)
+            return Ref(array=len(arrays) - 1)
         if kind is float:
             return Ref(float=scalars.spell_float(value))
         if value is None or kind is bool or (kind is str and scalars.is_unicode(value)):
@@ -55,11 +53,9 @@ def bundle_of(
     root = encode(tree)
     graph = Graph(root, tuple(found))
     for number, path in traversal.array_paths(graph, graph.root).items():
-        tensors[number] = tensors[number]._replace(
-            header=structs.replace(tensors[number].header, path=path)
-        )
-    contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata or {}))
-    return Bundle(contents, graph, tensors, losses)
+        arrays[number] = arrays[number].with_header(path=path)
+    contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata))
+    return Document(contents, graph, arrays)
 
 
 def nested(flat: Mapping[str, Any]) -> Any:

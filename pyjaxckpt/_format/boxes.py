@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def span(held: Box, wanted: list[Box]) -> tuple[int, int]:
     return min(ends), max(ends)
 
 
-def run_as_boxes(box: Box, first: int, stop: int) -> Iterator[Box]:
+def range_as_boxes(box: Box, first: int, stop: int) -> Iterator[Box]:
     """The few boxes that, in order, make up elements `first` to `stop` of `box` in C order."""
     if not box.shape:
         yield box
@@ -75,18 +76,25 @@ def slabs(shape: tuple[int, ...], elements: int) -> Iterator[Box]:
             yield Box((*outer, row, *(0,) * len(inner)), (*(1,) * axis, count, *inner))
 
 
+def shifted(box: Box, origin: tuple[int, ...]) -> Box:
+    """A box that was given relative to `origin`, in the coordinates of the whole array."""
+    return Box(tuple(map(operator.add, origin, box.start)), box.shape)
+
+
 def as_bytes(array: np.ndarray) -> np.ndarray:
     """A C-contiguous array as flat bytes. `memoryview` would refuse bfloat16."""
     return array.reshape(-1).view(np.uint8)
 
 
 class Copy(NamedTuple):
+    """One box inside a block, and where it belongs."""
+
     first: int  # of the block's elements
     shape: tuple[int, ...]
     where: tuple[Any, ...]
     destination: np.ndarray
 
-    def as_run(self, size: int) -> np.ndarray | None:
+    def as_target(self, size: int) -> np.ndarray | None:
         """The destination's bytes, if a whole block of `size` bytes can be read straight in."""
         fits = self.destination.nbytes == size and self.destination.flags.c_contiguous
         return as_bytes(self.destination) if fits else None
@@ -95,21 +103,20 @@ class Copy(NamedTuple):
 def copies(held: Box, first: int, stop: int, targets: list[tuple[Box, np.ndarray]]) -> list[Copy]:
     """How to move elements `first` to `stop` of a shard into the targets that want them."""
     found, position = [], 0
-    for piece in run_as_boxes(held, first, stop):
+    for inner in range_as_boxes(held, first, stop):
         for box, out in targets:
-            if common := overlap(piece, box):
+            common = overlap(inner, box)
+            if common:
                 found.append(
-                    Copy(position, piece.shape, within(common, piece), out[within(common, box)])
+                    Copy(position, inner.shape, within(common, inner), out[within(common, box)])
                 )
-        position += math.prod(piece.shape)
+        position += math.prod(inner.shape)
     return found
 
 
-def scatterer(plan: list[Copy]) -> Callable[[Buffer], int]:
-    def scatter(data: Buffer) -> int:
-        for first, shape, index, out in plan:
-            raw = np.dtype(f"V{out.itemsize}")  # bytes, so that no value is converted
-            out.view(raw)[...] = np.ndarray(shape, raw, data, first * out.itemsize)[index]
-        return sum(copy.destination.nbytes for copy in plan)
-
-    return scatter
+def scatter(block: Buffer, copies: Sequence[Copy]) -> int:
+    """Make the copies out of a decoded block. Returns the number of bytes copied."""
+    for first, shape, index, destination in copies:
+        raw = np.dtype(f"V{destination.itemsize}")  # bytes, so that no value is converted
+        destination.view(raw)[...] = np.ndarray(shape, raw, block, first * raw.itemsize)[index]
+    return sum(copy.destination.nbytes for copy in copies)

@@ -22,7 +22,7 @@ class _PerThread(threading.local):
 
     def __init__(self) -> None:
         self.compressors: dict[int, zstandard.ZstdCompressor] = {}
-        self.decompressor = zstandard.ZstdDecompressor(max_window_size=limits.BLOCK_BYTES)
+        self.decompressor = zstandard.ZstdDecompressor(max_window_size=limits.LARGEST_BLOCK_BYTES)
         self._scratch = np.empty(0, np.uint8)
 
     def scratch(self, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +103,7 @@ class Coder:
             is_plain = bytes(stored[:4]) == zstandard.FRAME_HEADER and not header.dict_id
             if not is_plain or header.content_size != size:
                 raise zstandard.ZstdError("the frame does not declare the block's size")
-            if header.window_size > limits.BLOCK_BYTES:
+            if header.window_size > limits.LARGEST_BLOCK_BYTES:
                 raise zstandard.ZstdError("the window is too large")
             return self._local.decompressor.decompress(stored, allow_extra_data=False)
         except zstandard.ZstdError as error:

@@ -129,8 +129,8 @@ def check(manifest: Manifest, manifest_offset: int) -> None:
 def _check_blocks(array: Array, shard: Shard, item: int) -> tuple[int, int]:
     size = length = 0
     for block in shard.blocks:
-        if block.size > limits.BLOCK_BYTES:
-            raise limits.exceeded("the size of a block", limits.BLOCK_BYTES)
+        if block.size > limits.LARGEST_BLOCK_BYTES:
+            raise limits.exceeded("the size of a block", limits.LARGEST_BLOCK_BYTES)
         if block.size % item:
             raise _fault(array, "a block holds part of an element")
         if (block.encoding == "raw") != (block.stored == 0) or block.stored >= block.size:

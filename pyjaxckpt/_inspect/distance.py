@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from .._format.dtypes import is_complex, is_floating
-from .statistics import chunks, widened
+from .statistics import cache_sized, widened
 
 
 @dataclasses.dataclass
@@ -22,7 +22,7 @@ class Distance:
 
     def add(self, old: np.ndarray, new: np.ndarray) -> None:
         with np.errstate(all="ignore"):
-            for before, after in zip(chunks(old), chunks(new)):
+            for before, after in zip(cache_sized(old), cache_sized(new)):
                 self._add(before, after)
                 self.elements += before.size
 

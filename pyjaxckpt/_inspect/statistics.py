@@ -9,11 +9,13 @@ import numpy as np
 from .._format.dtypes import is_complex, is_floating
 
 BINS = 64
-CHUNK = 1 << 16  # elements: their float64 copies stay in the processor's cache
+_CACHED_ELEMENTS = 1 << 16  # their float64 copies stay in the processor's cache
 
 
-def chunks(run: np.ndarray) -> Iterator[np.ndarray]:
-    return (run[start : start + CHUNK] for start in range(0, run.size, CHUNK))
+def cache_sized(chunk: np.ndarray) -> Iterator[np.ndarray]:
+    return (
+        chunk[start : start + _CACHED_ELEMENTS] for start in range(0, chunk.size, _CACHED_ELEMENTS)
+    )
 
 
 def widened(values: np.ndarray, dtype: str) -> np.ndarray:
@@ -41,10 +43,10 @@ class Statistics:
     exponent: int = -1074
     bins: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(BINS, np.int64))
 
-    def add(self, run: np.ndarray) -> None:
+    def add(self, chunk: np.ndarray) -> None:
         with np.errstate(all="ignore"):
-            for chunk in chunks(run):
-                values = widened(chunk, self.dtype)
+            for part in cache_sized(chunk):
+                values = widened(part, self.dtype)
                 self._add(np.abs(values) if is_complex(self.dtype) else values)
 
     def _add(self, values: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from .._errors import CheckpointError, FormatError
 from .._format import container, layout, limits, strict_json
-from .._format.graph import rules as graph_rules
+from .._format.graph import rules
 from .._format.graph.nodes import Graph
 from .._format.manifest import GRAPH_FEATURES, STORAGE_FEATURES, Features, Manifest
 from .._runtime.display import one_line
@@ -56,8 +56,8 @@ class Checkpoint:
         )
         with no_collection():
             graph = strict_json.decode(bytes(manifest.graph), Graph, "the graph")
-            graph_rules.check(graph, manifest.names, len(manifest.arrays))
-        _check_declared(graph_rules.features_used(graph, manifest.names), manifest.features.graph)
+            rules.check(graph, manifest.names, len(manifest.arrays))
+        _check_declared(rules.features_used(graph, manifest.names), manifest.features.graph)
         return graph
 
     @property
@@ -116,7 +116,7 @@ class Checkpoint:
 
 def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
     """Run `action` on one version of a checkpoint, starting again if a writer replaces it."""
-    with naming(place):
+    with prefix_errors_with(place):
         for _ in range(_MAX_REOPENINGS):
             with closing(_open_one_version(place)) as checkpoint:
                 try:
@@ -147,7 +147,7 @@ def _unstable() -> FormatError:
 
 
 @contextmanager
-def naming(place: Place) -> Iterator[None]:
+def prefix_errors_with(place: Place) -> Iterator[None]:
     """Say which file a FormatError is about."""
     try:
         yield

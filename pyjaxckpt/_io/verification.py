@@ -10,16 +10,15 @@ from msgspec import UNSET
 from .._errors import FormatError
 from .._format import container, schema
 from .._format.encodings import Coder
-from .._format.graph import paths
-from .._format.graph import rules as graph_rules
-from .._format.manifest import Array, Block, Shard
+from .._format.graph import paths, rules
+from .._format.manifest import Array, Shard, total_bytes
 from .._runtime.display import bullets, one_line
 from .._runtime.progress import Progress, tracking
 from .._runtime.threads import ordered_map
-from . import framing, reader
+from .._storage.base import Tuning
+from . import framing
+from .blocks import BlockGroup, DamagedArray, LocatedBlock, groups_ahead, located_blocks, unpack
 from .checkpoint import Checkpoint
-
-_AHEAD_BYTES = 64 << 20
 
 
 def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
@@ -27,9 +26,10 @@ def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
     # Opening a remote file takes its preamble on trust.
     framing.check_preamble(framing.read_head(checkpoint.source))
     if checkpoint.has_readable_graph:
-        graph_rules.check_paths(checkpoint.graph, checkpoint.manifest.arrays)
+        rules.check_paths(checkpoint.graph, checkpoint.manifest.arrays)
     schema.check_manifest(checkpoint.manifest_bytes)
-    if faults := _check_bytes(checkpoint, progress):
+    faults = _check_bytes(checkpoint, progress)
+    if faults:
         raise FormatError(_report(faults), faults[0].code)
 
 
@@ -39,15 +39,11 @@ class _Fault(NamedTuple):
     code: str
 
 
-class _Piece(NamedTuple):
-    array: Array
-    block: Block
-    start: int  # of the padding before the block
-    offset: int
+class _Stretch(NamedTuple):
+    """Bytes of a file that are read at once: some blocks, and the padding before each."""
 
-    @property
-    def end(self) -> int:
-        return self.offset + self.block.stored_bytes
+    start: int
+    blocks: list[LocatedBlock]
 
 
 def _check_bytes(checkpoint: Checkpoint, progress: Progress) -> list[_Fault]:
@@ -67,17 +63,16 @@ def _check_bytes(checkpoint: Checkpoint, progress: Progress) -> list[_Fault]:
             for array, _ in files.pop(part, []):
                 faults.append(_Fault(array, f"{_where(array)}: it needs part {part}", error.code))
 
-    def check_run(task: tuple[int, list[_Piece]]) -> tuple[int, list[_Fault]]:
-        part, run = task
-        with checkpoint.part(part) as source:
-            data = memoryview(source.read(run[0].start, run[-1].end - run[0].start))
-        return sum(piece.block.size for piece in run), list(_check_run(run, data, coder))
+    def check_stretch(stretch: _Stretch) -> tuple[int, list[_Fault]]:
+        start, blocks = stretch
+        with checkpoint.part(blocks[0].part) as source:
+            data = memoryview(source.read(start, blocks[-1].end - start))
+        return sum(located.block.size for located in blocks), list(_faults_in(stretch, data, coder))
 
-    tasks = ((part, run) for part in files for run in _runs(files[part], tuning.request_bytes))
-    ahead = max(tuning.workers + 1, _AHEAD_BYTES // tuning.request_bytes)
+    tasks = (stretch for shards in files.values() for stretch in _stretches(shards, tuning))
     with (
-        tracking(progress, sum(array.nbytes for array in manifest.arrays), "Verifying") as advance,
-        closing(ordered_map(check_run, tasks, tuning.workers, ahead)) as results,
+        tracking(progress, total_bytes(manifest.arrays), "Verifying") as advance,
+        closing(ordered_map(check_stretch, tasks, tuning.workers, groups_ahead(tuning))) as results,
     ):
         for size, found in results:
             faults += found
@@ -93,35 +88,28 @@ def _check_part_preamble(checkpoint: Checkpoint, part: int) -> list[_Fault]:
     return [_Fault(None, f"part {part} does not begin with the preamble of a part", "part")]
 
 
-def _runs(shards: list[tuple[Array, Shard]], run_bytes: int) -> Iterator[list[_Piece]]:
-    """All of one file's blobs and padding, as runs that can each be read at once."""
-    run: list[_Piece] = []
-    reached, size = len(container.PREAMBLE), 0
+def _stretches(shards: list[tuple[Array, Shard]], tuning: Tuning) -> Iterator[_Stretch]:
+    """Cover all of one file's blobs, and the padding between them."""
+    start, group = len(container.PREAMBLE), BlockGroup()
     for array, shard in sorted(shards, key=lambda pair: pair[1].offset):
-        offset = shard.offset
-        for block in shard.blocks:
-            run.append(_Piece(array, block, reached, offset))
-            size += offset - reached + block.size
-            reached = offset = run[-1].end
-            if size >= run_bytes:
-                yield run
-                run, size = [], 0
-    if run:
-        yield run
+        for located in located_blocks(array, shard):
+            while not group.try_to_add(located, tuning.request_bytes, container.ALIGNMENT):
+                yield _Stretch(start, group.blocks)
+                start, group = group.blocks[-1].end, BlockGroup()
+    yield _Stretch(start, group.blocks)
 
 
-def _check_run(run: list[_Piece], data: memoryview, coder: Coder) -> Iterator[_Fault]:
-    origin = run[0].start
-    for piece in run:
-        array, block, start, offset = piece
-        if any(data[start - origin : offset - origin]):
-            problem = f"the padding at byte {start:,}, before {_where(array)}, is not zeros"
-            yield _Fault(None, problem, "layout")
-        stored = data[offset - origin : piece.end - origin]
+def _faults_in(stretch: _Stretch, data: memoryview, coder: Coder) -> Iterator[_Fault]:
+    origin = reached = stretch.start
+    for located in stretch.blocks:
+        if any(data[reached - origin : located.offset - origin]):
+            where = f"at byte {reached:,}, before {_where(located.array)}"
+            yield _Fault(None, f"the padding {where}, is not zeros", "layout")
         try:
-            reader.unpack(array, block, offset, stored, coder, None)
-        except reader.DamagedArray as error:
-            yield _Fault(array, error.summary, error.code)
+            unpack(located, data[located.offset - origin : located.end - origin], coder, None)
+        except DamagedArray as error:
+            yield _Fault(located.array, error.summary, error.code)
+        reached = located.end
 
 
 def _where(array: Array) -> str:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -214,8 +213,8 @@ def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
 def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
     batch = _Batch()
     for blob in blobs:
-        runs = blob.chunks
-        blocks = ((runs, len(runs)),) if isinstance(runs, bytes) else _all_blocks(runs)
+        chunks = blob.chunks
+        blocks = ((chunks, len(chunks)),) if isinstance(chunks, bytes) else _blocks(chunks)
         for data, length in blocks:
             batch.blobs.append(blob)
             batch.plain.append(data)
@@ -227,28 +226,49 @@ def _batches(blobs: Iterable[Blob]) -> Iterator[_Batch]:
         yield batch
 
 
-def _all_blocks(runs: Iterable[np.ndarray]) -> Iterator[tuple[Any, int]]:
-    return chain.from_iterable(map(_blocks, runs))
+def _blocks(chunks: Iterable[np.ndarray]) -> Iterator[tuple[Buffer | list[np.ndarray], int]]:
+    """Cut a shard into blocks, each with its size, at fixed offsets however it was chunked.
+
+    So a tree gives the same file from a CPU, from an accelerator and through `convert`.
+    """
+    views: list[np.ndarray] = []
+    filled = 0
+    for chunk in chunks:
+        first, item_bytes = 0, chunk.itemsize
+        while first < chunk.size:
+            stop = min(chunk.size, first + (BLOCK_BYTES - filled) // item_bytes)
+            views += _views(chunk, first, stop)
+            filled += (stop - first) * item_bytes
+            first = stop
+            if filled == BLOCK_BYTES:
+                yield _without_copy(views), filled
+                views, filled = [], 0
+    if views:
+        yield _without_copy(views), filled
 
 
-def _blocks(run: np.ndarray) -> Sequence[tuple[Any, int]]:
-    size = run.nbytes
-    if not size or (size < _SMALL_BYTES and run.dtype.isnative):
-        return [(run.tobytes(), size)] if size else []
-    if run.flags.c_contiguous and run.dtype.isnative:
-        data, starts = boxes.as_bytes(run), range(0, size, BLOCK_BYTES)
-        return [(data[i : i + BLOCK_BYTES], min(BLOCK_BYTES, size - i)) for i in starts]
-    whole, count = Box((0,) * run.ndim, run.shape), BLOCK_BYTES // run.itemsize
-    blocks = []
-    for first in range(0, run.size, count):
-        stop = min(first + count, run.size)
-        views = [run[boxes.within(box, whole)] for box in boxes.run_as_boxes(whole, first, stop)]
-        blocks.append((views, (stop - first) * run.itemsize))
-    return blocks
+def _views(chunk: np.ndarray, first: int, stop: int) -> list[np.ndarray]:
+    """Views that hold the elements from `first` to `stop`, in C order."""
+    if stop - first == chunk.size:
+        return [chunk]
+    if chunk.flags.c_contiguous:
+        return [chunk.reshape(-1)[first:stop]]
+    whole = Box((0,) * chunk.ndim, chunk.shape)
+    return [chunk[boxes.within(box, whole)] for box in boxes.range_as_boxes(whole, first, stop)]
+
+
+def _without_copy(views: list[np.ndarray]) -> Buffer | list[np.ndarray]:
+    """A block's bytes if they are cheap to get, or else its views, for a thread to gather."""
+    view = views[0]
+    if len(views) > 1 or not view.dtype.isnative:
+        return views
+    if view.nbytes < _SMALL_BYTES:
+        return view.tobytes()
+    return boxes.as_bytes(view) if view.flags.c_contiguous else views
 
 
 def _gather(views: list[np.ndarray]) -> np.ndarray:
-    """One block of an array with another layout or byte order, so that it is never copied whole."""
+    """Copy one block together. An array of any layout or byte order is never copied whole."""
     raw = np.dtype(f"V{views[0].itemsize}")
     joined = np.concatenate([view.view(raw).reshape(-1) for view in views]).view(views[0].dtype)
     return boxes.as_bytes(joined if joined.dtype.isnative else joined.byteswap())

@@ -17,5 +17,10 @@ def one_line(text: str, limit: int | None = None) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def bullets(lines: Iterable[str]) -> str:
-    return "".join(f"\n  - {one_line(line, 2000)}" for line in lines)
+def bullets(lines: Iterable[str], most: int | None = None) -> str:
+    """A list to follow the first line of a message. Lines past `most` are only counted."""
+    lines = list(lines)
+    shown = "".join(f"\n  - {one_line(line, 2000)}" for line in lines[:most])
+    return (
+        shown if most is None or len(lines) <= most else f"{shown}\n  and {len(lines) - most} more"
+    )

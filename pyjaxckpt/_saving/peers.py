@@ -129,7 +129,7 @@ class Peers:
         try:
             return self._client.key_value_try_get_bytes(self._key(name))
         except RuntimeError as error:
-            if "NOT_FOUND" not in str(error):
+            if not jax_internals.has_status(error, "NOT_FOUND"):
                 raise
         return None
 
@@ -140,7 +140,7 @@ class Peers:
                 milliseconds = 1 + int(1000 * min(left, _POLL_SECONDS))
                 return self._client.blocking_key_value_get_bytes(self._key(name), milliseconds)
             except RuntimeError as error:
-                if "DEADLINE_EXCEEDED" not in str(error):
+                if not jax_internals.has_status(error, "DEADLINE_EXCEEDED"):
                     raise
             if name != "verdict" and (verdict := self._peek("verdict")):
                 return verdict

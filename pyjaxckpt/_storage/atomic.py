@@ -23,7 +23,7 @@ _CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOT
 def replace(path: str) -> Iterator[Write]:
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
-    with naming(path, temporary, folder):
+    with errors_naming(path, temporary, folder):
         try:
             _make_folders(folder)
             if (nameless := _open_nameless(folder)) is None:
@@ -44,7 +44,7 @@ def replace(path: str) -> Iterator[Write]:
 
 
 @contextmanager
-def naming(path: str, *instead_of: str) -> Iterator[None]:
+def errors_naming(path: str, *instead_of: str) -> Iterator[None]:
     """Make the system's errors name the file that the caller knows."""
     try:
         yield

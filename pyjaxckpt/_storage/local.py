@@ -21,7 +21,7 @@ class _FileSource(Source):
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self._map: memoryview | None = None
-        with atomic.naming(path):
+        with atomic.errors_naming(path):
             self.name, self.size = path, os.fstat(self._file.fileno()).st_size
 
     def read(self, offset: int, size: int) -> Buffer:
@@ -33,7 +33,7 @@ class _FileSource(Source):
         for start in range(0, len(buffers), atomic.MAX_BUFFERS):
             rest = atomic.advance(list(buffers[start : start + atomic.MAX_BUFFERS]), 0)
             while rest:
-                with atomic.naming(self.name):
+                with atomic.errors_naming(self.name):
                     count = self._read_some(offset, rest)
                 if not count:
                     raise self.shrank()
@@ -101,7 +101,7 @@ class LocalPlace(Place):
     @contextmanager
     def _write_through(self) -> Iterator[Write]:
         with (
-            atomic.naming(self.name),
+            atomic.errors_naming(self.name),
             open(self.name, "wb") as pipe,
             StreamPlace(pipe).create() as write,
         ):

@@ -9,9 +9,9 @@ import pytest
 from support import written_graphs as written
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._cli import diff as diff_command
 from pyjaxckpt._format.dtypes import ITEM_BYTES
 from pyjaxckpt._inspect import structure
+from pyjaxckpt._io import lazy_array
 
 
 @dataclasses.dataclass
@@ -87,7 +87,7 @@ def test_metadata(cli):
 
 
 def test_the_largest_difference_and_where_it_is(diff, cli, monkeypatch):
-    monkeypatch.setattr(diff_command, "_RUN_BYTES", 400_000)
+    monkeypatch.setattr(lazy_array, "CHUNK_BYTES", 400_000)
     old = np.zeros((300, 1000), np.float32)
     new = old.astype(ml_dtypes.bfloat16)
     new[0, 0], new[299, 7], new[150, 3] = 0.5, -2, np.inf

@@ -151,7 +151,7 @@ READERS = {
     "has one code for all": ("C2", replying(lambda r: {"error": "json"} if "error" in r else r)),
     "no block checksums": (
         "A12",
-        patched("_io.reader.xxhash", mock.Mock(xxh3_64_hexdigest=lambda _: EqualToAll())),
+        patched("_io.blocks.xxhash", mock.Mock(xxh3_64_hexdigest=lambda _: EqualToAll())),
     ),
     "allows overlapping blobs": (
         "L1",

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from . import labels
 from .lines import Line
 
-Piece = tuple[str, str]  # text, and what it is
+StyledText = tuple[str, str]  # text, and what it is
 
 _MAX_INDENT = 32
 
 
-def pieces(line: Line) -> list[Piece]:
+def pieces(line: Line) -> list[StyledText]:
     size = "" if line.nbytes is None else labels.size(line.nbytes) + " each" * (line.copies > 1)
     found = [
         (line.label, "label"),
@@ -23,7 +23,7 @@ def pieces(line: Line) -> list[Piece]:
     return [("  " * bool(i) + text, kind) for i, (text, kind) in enumerate(shown)]
 
 
-def with_guides(lines: Iterable[Line], *, ascii_only: bool = False) -> Iterator[list[Piece]]:
+def with_guides(lines: Iterable[Line], *, ascii_only: bool = False) -> Iterator[list[StyledText]]:
     trunk, fork, end = ("|  ", "|- ", "`- ") if ascii_only else ("│  ", "├─ ", "└─ ")
     above: list[str] = []
     for line in lines:

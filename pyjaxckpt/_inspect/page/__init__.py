@@ -13,11 +13,12 @@ from importlib import resources
 from typing import Any
 
 from ..._format.manifest import Array
-from ..._io import reader
+from ..._io.blocks import DamagedArray
 from ..._io.checkpoint import Checkpoint
+from ..._io.lazy_array import LazyArray
 from ..._objects.trust import forecast
 from ..._runtime.display import one_line
-from ..._runtime.progress import tracking
+from ..._runtime.progress import Advance, tracking
 from ..info import Info, heading
 from ..outline import items, lines
 from ..statistics import Statistics
@@ -54,17 +55,15 @@ def render(
     return _fill(data), [entry["damage"] for entry in measured.values() if "damage" in entry]
 
 
-def _measure(
-    checkpoint: Checkpoint, array: Array, advance: reader.Advance | None
-) -> dict[str, Any]:
+def _measure(checkpoint: Checkpoint, array: Array, advance: Advance | None) -> dict[str, Any]:
     found = Statistics(array.dtype)
     try:
-        with closing(reader.read_runs(checkpoint, array)) as runs:
-            for run in runs:
-                found.add(run)
+        with closing(LazyArray(array, checkpoint).chunks()) as chunks:
+            for chunk in chunks:
+                found.add(chunk)
                 if advance:
-                    advance(run.nbytes)
-    except reader.DamagedArray as error:
+                    advance(chunk.nbytes)
+    except DamagedArray as error:
         return {"damage": error.summary}
     counts = {"count": found.count, "nan": found.nan, "inf": found.inf, "zeros": found.zeros}
     if not found.count:

@@ -1,42 +1,55 @@
-"""Part of a checkpoint's graph to live objects: audit, read, construct, in that order."""
+"""A document's graph to live objects: edit, audit, read and construct, in that order."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..._arrays.restore import Restorer
+from ..._arrays.restore import restore
+from ..._arrays.targets import ArrayOptions, TargetChooser
 from ..._errors import MismatchError, UntrustedError
 from ..._format.graph import nodes, paths, traversal
-from ..._format.graph.nodes import Graph
+from ..._io.document import Document
 from ..._runtime.display import bullets
 from ..trust.policy import Policy
+from . import edits
 from .build import Builder, Plan
 from .compare import Comparison, versions_then_and_now
-from .edits import Renames
 from .resolve import resolve
 
 
-def decode(
-    graph: Graph,
-    libraries: dict[str, str],
-    start: Any,
-    prefix: str,
-    policy: Policy,
-    renames: Renames,
-    restorer: Restorer,
-) -> Any:
+class LoadOptions(NamedTuple):
+    """The options that `load` and `load_into` share, parsed and checked."""
+
+    select: tuple[str, ...]
+    policy: Policy
+    renames: edits.Renames
+    arrays: ArrayOptions
+
+
+def load_tree(document: Document, options: LoadOptions, replace: edits.Replace = None) -> Any:
+    """Build the selected subtree. The document is not changed."""
+    graph = edits.replace(document.graph, replace)
+    # Paths use the file's own field names, so fields are renamed after they are looked up.
+    _, start = traversal.Index(graph).find(options.select)
+    edited = document._replace(graph=options.renames.rename_fields(graph))
+    return decode(edited, start, paths.join(options.select), options)
+
+
+def decode(document: Document, start: Any, prefix: str, options: LoadOptions) -> Any:
+    """Build the value `start`, whose path is `prefix`, and all that it holds."""
+    graph, libraries, policy = document.graph, document.contents.libraries, options.policy
     plan = Plan(graph, start)
     try:
-        resolved = resolve(plan.names, plan.sites, policy, renames, graph, plan.order)
+        resolved = resolve(plan.names, plan.sites, policy, options.renames, graph, plan.order)
     except UntrustedError as error:
-        _check_codecs(plan, error, renames)
+        _check_codecs(plan, error, options.renames)
         raise
     comparison = Comparison(graph, resolved)
     graph = comparison.check(plan.order, start, prefix, libraries)
     wanted = sorted(plan.arrays)
-    values = restorer.restore([restorer.target(index) for index in wanted])
+    chooser = TargetChooser(document.contents.shardings, options.arrays)
+    values = restore([chooser.target(document.arrays[index]) for index in wanted], options.arrays)
 
     def explain(index: int) -> tuple[str, str]:
-        visits = traversal.first_visits(graph, start, prefix)
-        where = next((path for ref, path in visits if ref.node == index), prefix)
+        where = traversal.path_of(graph, index, start, prefix)
         return paths.shown(where), (
             f"{versions_then_and_now(libraries)}\nSupply it with"
             f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
@@ -49,11 +62,12 @@ def decode(
     return builder.build(plan, explain)
 
 
-def _check_codecs(plan: Plan, error: UntrustedError, renames: Renames) -> None:
-    """A codec implies trust, so what such a class lacks is its codec."""
+def _check_codecs(plan: Plan, error: UntrustedError, renames: edits.Renames) -> None:
+    """Ask for a codec, and not for trust, where a class was saved by one. A codec implies trust."""
     used = (plan.graph.nodes[index] for index in plan.order)
     classes = {renames.apply(node.cls).name for node in used if isinstance(node, nodes.Custom)}
-    if lacking := sorted(classes.intersection(error.names)):
+    lacking = sorted(classes.intersection(error.names))
+    if lacking:
         raise MismatchError(
             f"each of these classes was saved by a codec, and has none here:{bullets(lacking)}\n"
             "Call pyjaxckpt.register for it before loading."

@@ -1,5 +1,6 @@
-"""`load_into`: fill a template from a checkpoint."""
+"""Fill the leaves of a template with the values that a document has at the same paths."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,27 +8,53 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding
 
-from ..._arrays import jax_internals, restore
-from ..._arrays.restore import Restorer, Target
+from ..._arrays import jax_internals
+from ..._arrays.restore import restore
+from ..._arrays.targets import Target, TargetChooser, abstract
 from ..._errors import MismatchError
 from ..._format import dtypes, scalars
-from ..._format.graph import nodes, paths
+from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Ref
-from ..._format.manifest import Array
+from ..._io.document import Document
 from ..._runtime.display import bullets
+from ..decoding.build import Builder, Plan
+from ..decoding.decode import LoadOptions, decode
+from ..decoding.resolve import Resolved
 from ..kinds import instances
 from ..reflect.lookup import ABSENT
 from .pairing import SCALARS, Pairing, Slot, is_stored_scalar
 
 
-class Filler:
-    def __init__(
-        self, graph: nodes.Graph, arrays: list[Array], restorer: Restorer, is_casting: bool
-    ) -> None:
-        self._graph, self._arrays = graph, arrays
-        self._restorer, self._is_casting = restorer, is_casting
+def fill(
+    document: Document, like: Any, skip: Sequence[tuple[str, ...]], options: LoadOptions
+) -> Any:
+    """Return a copy of the template with the document's leaves. Neither is changed."""
+    _, start = traversal.Index(document.graph).find(options.select)
+    document = document._replace(graph=options.renames.rename_fields(document.graph))
+    pairing = Pairing(document.graph)
+    for steps in skip:
+        pairing.skip(like, start, steps, options.select)
+    graph = pairing.pair(like, start, paths.join(options.select))
+    filler = _Filler(document, options)
+    filler.match(pairing)
+    filler.build_whole_values()
+    filler.read_arrays()
+    resolved = Resolved()
+    resolved.objects.update(pairing.classes)
+    trusts_class = options.policy.trusts_class
+    builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, trusts_class)
+    return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
+
+
+class _Filler:
+    """Checks each slot against the file, and then gives it its value."""
+
+    def __init__(self, document: Document, options: LoadOptions) -> None:
+        self._document, self._graph, self._options = document, document.graph, options
+        self._chooser = TargetChooser(document.contents.shardings, options.arrays)
+        self._is_casting = options.arrays.dtype is not None
         self._targets: dict[tuple[Any, ...], tuple[Target, list[Slot]]] = {}
-        self.whole: list[Slot] = []
+        self._whole: list[Slot] = []  # values such as dates and sets, which are built as in `load`
 
     def match(self, pairing: Pairing) -> None:
         found = [("extra", path, "only in the file") for path in pairing.extra]
@@ -62,7 +89,7 @@ class Filler:
                 return self._match(slot)
             return "retyped", f"{_form(node)} in the file, {type(like).__name__} in the template"
         if not isinstance(node, nodes.Enum):
-            self.whole.append(slot)
+            self._whole.append(slot)
         elif gone := set(node.members) - set(type(like).__members__):
             return "retyped", f"the template's enum has no member {min(gone)}"
         else:
@@ -79,10 +106,11 @@ class Filler:
         return None
 
     def _match_array(self, slot: Slot, index: int) -> tuple[str, str] | None:
-        array, like = self._arrays[index], slot.like
+        source, like = self._document.arrays[index], slot.like
+        array = source.header
         kind = "key" if array.kind == "key" else "jax"
-        target = Target(array, kind, self._restorer.dtype_for(array))
-        stored = restore.abstract(target)
+        target = Target(source, kind, self._chooser.dtype_for(array))
+        stored = abstract(target)
         both = f"{_shown(stored)} in the file, {_shown(like)} in the template"
         if type(like) in SCALARS:
             if stored.shape or not _is_same_kind(like, stored.dtype):
@@ -101,9 +129,19 @@ class Filler:
         self._targets.setdefault((index, *target[1:]), (target, []))[1].append(slot)
         return None
 
+    def build_whole_values(self) -> None:
+        if not self._whole:
+            return
+        # They are built together, so that one error has all the names to trust.
+        holder = nodes.Dict([(slot.path, slot.stored) for slot in self._whole])
+        graph = nodes.Graph(Ref(len(self._graph.nodes)), (*self._graph.nodes, holder))
+        values = decode(self._document._replace(graph=graph), graph.root, "", self._options)
+        for slot in self._whole:
+            slot.filled.obj = values[slot.path]
+
     def read_arrays(self) -> None:
         wanted = [self._targets[key] for key in sorted(self._targets, key=lambda key: key[0])]
-        values = self._restorer.restore([target for target, _ in wanted])
+        values = restore([target for target, _ in wanted], self._options.arrays)
         for value, (_, slots) in zip(values, wanted):
             for slot in slots:
                 slot.filled.obj = value

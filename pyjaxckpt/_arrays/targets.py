@@ -1,0 +1,182 @@
+"""What a load makes of each stored array: its kind, its dtype and its sharding."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .._errors import MismatchError
+from .._format import dtypes
+from .._format.graph import paths
+from .._format.manifest import Array, Sharding
+from .._io.lazy_array import LazyArray
+from .._runtime.display import bullets
+from .._runtime.progress import Progress
+from . import jax_internals, shardings
+
+ArraysAs: TypeAlias = Literal["saved", "numpy", "jax", "abstract"]
+ShardingRule: TypeAlias = (
+    "Mesh | jax.sharding.Sharding | Callable[[str, jax.ShapeDtypeStruct], Any] | None"
+)
+
+
+class Target(NamedTuple):
+    """What to make of one stored array."""
+
+    source: LazyArray
+    kind: str  # as in the manifest
+    dtype: str
+    sharding: jax.sharding.Sharding | None = None  # None for the default device
+    committed: bool = False
+
+    @property
+    def array(self) -> Array:
+        return self.source.header
+
+    @property
+    def is_on_jax(self) -> bool:
+        return self.kind in ("jax", "key")
+
+    @property
+    def is_weak(self) -> bool:
+        array = self.source.header
+        return array.weak and self.dtype == array.dtype
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayOptions:
+    """The options of `load` that concern arrays."""
+
+    arrays: ArraysAs = "saved"
+    dtype: Any = None
+    sharding: ShardingRule = None
+    mmap: bool = False
+    progress: Progress = None
+
+    def __post_init__(self) -> None:
+        if self.arrays not in ("saved", "numpy", "jax", "abstract"):
+            raise ValueError(f"arrays is 'saved', 'numpy', 'jax' or 'abstract': {self.arrays!r}")
+        if self.dtype is not None and not dtypes.is_floating(self.float_name or ""):
+            raise ValueError(f"dtype must be a floating type, not {self.dtype!r}")
+        rule = self.sharding
+        if not (rule is None or callable(rule) or isinstance(rule, (Mesh, jax.sharding.Sharding))):
+            raise TypeError(f"sharding takes a Mesh, a Sharding or a function, not {rule!r}")
+        if rule is not None and self.arrays == "numpy":
+            raise ValueError("sharding has no meaning with arrays='numpy': drop one of them")
+
+    @property
+    def float_name(self) -> str | None:
+        return None if self.dtype is None else dtypes.name_of(np.dtype(self.dtype))
+
+
+class TargetChooser:
+    """Applies the caller's options to the arrays of one file."""
+
+    def __init__(self, saved_shardings: Sequence[Sharding], options: ArrayOptions) -> None:
+        self._records, self._options = saved_shardings, options
+        self._float_name = options.float_name
+        self._saved: dict[int, jax.sharding.Sharding | None] = {-1: None}
+
+    def target(self, source: LazyArray) -> Target:
+        array, mode, rule = source.header, self._options.arrays, self._options.sharding
+        kind, dtype = array.kind, self.dtype_for(array)
+        if kind in ("numpy", "scalar") and mode == "jax":
+            kind = "jax"
+        elif kind in ("jax", "key") and mode == "numpy":
+            kind = "numpy"
+        if kind in ("numpy", "scalar"):
+            return Target(source, kind, dtype)
+        if isinstance(rule, Mesh):
+            return Target(source, kind, dtype, self._on_mesh(array, rule), True)
+        if array.sharding not in self._saved:
+            self._saved[array.sharding] = shardings.from_record(self._records[array.sharding])
+        saved = self._saved[array.sharding]
+        target = Target(source, kind, dtype, saved, array.committed and saved is not None)
+        if callable(rule):
+            rule = rule(array.path, abstract(target))
+            if not (rule is None or isinstance(rule, jax.sharding.Sharding)):
+                raise TypeError(f"sharding({array.path!r}, ...) gave {rule!r}, not a Sharding")
+        return target if rule is None else Target(source, kind, dtype, rule, True)
+
+    def dtype_for(self, array: Array) -> str:
+        cast = self._float_name
+        return cast if cast and dtypes.is_floating(array.dtype) else array.dtype
+
+    def _on_mesh(self, array: Array, mesh: Mesh) -> NamedSharding:
+        if array.sharding < 0:
+            return NamedSharding(mesh, PartitionSpec())
+        record = self._records[array.sharding]
+        lacking = {name for group in record.spec for name in group} - set(mesh.axis_names)
+        if lacking:
+            raise MismatchError(
+                f"{paths.shown(array.path)} was sharded over the axis {min(lacking)!r}, and the"
+                f" mesh has {mesh.axis_names}. Name the axes alike, or pass"
+                " sharding=lambda path, struct: <a Sharding>.",
+                "sharding",
+            )
+        memory = shardings.memory_for(record, (mesh.local_devices or jax.local_devices())[0])
+        return NamedSharding(mesh, shardings.partition_spec(record), memory_kind=memory)
+
+
+def shape_and_dtype(target: Target) -> tuple[tuple[int, ...], Any]:
+    """The shape and dtype that JAX sees, which for keys are not those that are stored."""
+    array = target.array
+    if target.kind != "key":
+        return array.shape, dtypes.numpy_dtype(target.dtype)
+    try:
+        dtype = jax_internals.key_dtype(array.prng)
+        words = jax_internals.key_data_shape(dtype)
+        if array.shape[-len(words) :] == words:
+            return array.shape[: -len(words)], dtype
+    except ValueError:
+        pass
+    raise MismatchError(
+        f"{paths.shown(array.path)} holds keys of a kind, {array.prng!r}, that jax"
+        f" {jax.__version__} does not have. Upgrade jax, or load with arrays='numpy'.",
+        "dtype",
+    )
+
+
+def abstract(target: Target) -> jax.ShapeDtypeStruct:
+    shape, dtype = shape_and_dtype(target)
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=target.sharding, weak_type=target.is_weak)
+
+
+def check_x64(targets: Sequence[Target]) -> None:
+    """Refuse to load 64-bit arrays that JAX would narrow without a word."""
+    names = {target.dtype for target in targets if target.kind == "jax"}
+    narrowed = {n for n in names if jax.dtypes.canonicalize_dtype(dtypes.numpy_dtype(n)).name != n}
+    if narrowed:
+        wide = [t for t in targets if t.kind == "jax" and t.dtype in narrowed]
+        raise MismatchError(
+            "JAX would narrow these 64-bit arrays, because x64 is off:"
+            + bullets((f"{paths.shown(t.array.path)}: {t.dtype}" for t in wide), most=20)
+            + "\nCall jax.config.update('jax_enable_x64', True), or load with arrays='numpy',"
+            " or narrow floating arrays on purpose with dtype='float32'.",
+            "x64",
+        )
+
+
+def check_shardings(targets: Sequence[Target]) -> None:
+    """Refuse, in one error, every sharding that does not divide its array."""
+    problems = []
+    for target in targets:
+        sharding = target.sharding
+        if sharding is None:
+            continue
+        shape = shape_and_dtype(target)[0]
+        try:
+            if len(getattr(sharding, "spec", ())) > len(shape):
+                raise ValueError
+            sharding.shard_shape(shape)
+        except ValueError:
+            problems.append(f"{paths.shown(target.array.path)}: {shape} over {sharding}")
+    if problems:
+        raise MismatchError(
+            f"these arrays cannot be divided as asked:{bullets(problems)}\n"
+            "Choose for each array with sharding=lambda path, struct: <a Sharding>.",
+            "sharding",
+        )

@@ -1,0 +1,65 @@
+"""The part of a document that `--select` and `--skip` leave."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from .._errors import UnsupportedError
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Graph, Ref
+from .._io.document import Document
+from .._io.lazy_array import LazyArray
+
+
+def narrow(document: Document, select: str | None, skip: Sequence[str]) -> Document:
+    """The subtree at `select`, without what is at the `skip` paths. All start at the root.
+
+    Each array keeps the path that it had in the source, which is the one to name in an error.
+    """
+    index = traversal.Index(document.graph)
+    _, start = index.find(paths.parse(select or ""))
+    skipped = {index.find(paths.parse(path))[0] for path in skip}
+    if None in skipped:
+        raise UnsupportedError("--skip names the root, which would leave nothing to convert.")
+    old_nodes: list[Ref | None] = []  # None where something is skipped
+    arrays: list[LazyArray] = []
+    renumbered: dict[Ref, Ref] = {}
+    names: set[str] = set()
+
+    def keep(value: Any) -> Any:
+        if type(value) is not Ref or value.float:
+            return value
+        if value.name:
+            names.add(value.name)
+            return value
+        if value not in renumbered and value.node >= 0:
+            renumbered[value] = Ref(node=len(old_nodes))
+            old_nodes.append(value)
+        elif value not in renumbered:
+            renumbered[value] = Ref(array=len(arrays))
+            arrays.append(document.arrays[value.array])
+        return renumbered[value]
+
+    def leave_out() -> Ref:
+        old_nodes.append(None)
+        return Ref(node=len(old_nodes) - 1)
+
+    root, new_nodes = keep(start), []
+    for old in old_nodes:  # which grows as we go
+        node = document.graph.node_of(old) or nodes.Skipped()
+        values = [
+            leave_out() if (old, position) in skipped else keep(value)
+            for position, value in enumerate(node.values())
+        ]
+        new_nodes.append(node.refill(values))
+        names.add(node.own_name)
+    used = sorted({array.header.sharding for array in arrays} - {-1})
+    numbers = {-1: -1} | {old: new for new, old in enumerate(used)}
+    contents = structs.replace(
+        document.contents,
+        names=[name for name in document.contents.names if name in names],
+        shardings=[document.contents.shardings[old] for old in used],
+    )
+    arrays = [array.with_header(sharding=numbers[array.header.sharding]) for array in arrays]
+    return Document(contents, Graph(root, tuple(new_nodes)), arrays)

@@ -1,0 +1,170 @@
+"""An array that is read only when, and only as far as, it is asked for."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+
+from .._errors import UnsupportedError
+from .._format import boxes, dtypes, layout
+from .._format.graph import paths
+from .._format.manifest import Array, Box
+from .._runtime.progress import Advance
+from . import reader
+from .checkpoint import Checkpoint
+
+CHUNK_BYTES = 16 << 20
+
+# Gives all the elements in C order, as chunks: flat, contiguous arrays in native byte order.
+Stream: TypeAlias = Callable[[], Iterable[np.ndarray]]
+
+
+class LazyArray(msgspec.Struct, frozen=True, eq=False):
+    """An array in an open checkpoint, or one that another format gives as a stream."""
+
+    header: Array
+    origin: Checkpoint | Stream
+    problem: str = ""  # why it cannot be read, which matters only if it is wanted
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.header.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtypes.numpy_dtype(self.header.dtype)
+
+    def with_header(self, **changes: Any) -> "LazyArray":
+        """The same values, described differently."""
+        return msgspec.structs.replace(self, header=msgspec.structs.replace(self.header, **changes))
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        """One box, or else the whole array."""
+        ((values,),) = read_many([Request(self, None if box is None else [box])])
+        return values
+
+    def chunks(self, chunk_bytes: int = CHUNK_BYTES) -> Generator[np.ndarray, None, None]:
+        """The elements in C order, a chunk at a time, so that the array's size does not matter."""
+        with closing(stream_many([(self, None)], chunk_bytes)) as streams:
+            yield from next(streams)
+
+    def __getitem__(self, index: Any) -> Any:
+        box, index_in_box = _bounding_box(index, self.shape)
+        return self.read(box)[index_in_box]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.read(), dtype)
+
+
+class Request(NamedTuple):
+    array: LazyArray
+    boxes: Sequence[Box] | None = None  # None for the whole array, as one box
+
+    @property
+    def nbytes(self) -> int:
+        return reader.wanted_bytes(self.array.header, self.boxes)
+
+
+def stored_arrays(checkpoint: Checkpoint) -> list[LazyArray]:
+    return [LazyArray(array, checkpoint) for array in checkpoint.manifest.arrays]
+
+
+def read_many(
+    requests: Sequence[Request], *, mmap: bool = False, advance: Advance | None = None
+) -> Generator[list[np.ndarray], None, None]:
+    """Yield the boxes of each request in turn. Those of one checkpoint share its reads."""
+    for origin, group in itertools.groupby(requests, operator.attrgetter("array.origin")):
+        if isinstance(origin, Checkpoint):
+            wanted = [(array.header, own) for array, own in group]
+            yield from reader.read_boxes(origin, wanted, mmap=mmap, advance=advance)
+            continue
+        for request in group:
+            yield _pick_from_stream(request)
+            if advance:
+                advance(request.nbytes)
+
+
+def stream_many(
+    wanted: Sequence[tuple[LazyArray, Box | None]], chunk_bytes: int = CHUNK_BYTES
+) -> Generator[Iterator[np.ndarray], None, None]:
+    """Yield the chunks of each array, or of a box of it. Use each up before taking the next.
+
+    Reading runs ahead from one array into the next. Chunks of a checkpoint's arrays have at most
+    `chunk_bytes`, and depend only on the shape. Those of a whole stream come as it gives them.
+    """
+    plans = [_slab_requests(array, box, chunk_bytes) for array, box in wanted]
+    with closing(read_many([request for plan in plans for request in plan or ()])) as results:
+        for (array, _), plan in zip(wanted, plans):
+            if plan is None:
+                yield _stream_of(array)
+            else:
+                yield (slab.reshape(-1) for (slab,) in itertools.islice(results, len(plan)))
+
+
+def _slab_requests(array: LazyArray, box: Box | None, chunk_bytes: int) -> list[Request] | None:
+    """None for a whole stream, which is best taken as it comes."""
+    if box is None and not isinstance(array.origin, Checkpoint):
+        return None
+    box = box or layout.whole(array.header)
+    elements = max(chunk_bytes // dtypes.ITEM_BYTES[array.header.dtype], 1)
+    return [
+        Request(array, [boxes.shifted(slab, box.start)])
+        for slab in boxes.slabs(box.shape, elements)
+    ]
+
+
+def _stream_of(array: LazyArray) -> Iterator[np.ndarray]:
+    if array.problem:
+        raise UnsupportedError(f"cannot read {paths.shown(array.header.path)}: {array.problem}.")
+    assert not isinstance(array.origin, Checkpoint)
+    return iter(array.origin())
+
+
+def _pick_from_stream(request: Request) -> list[np.ndarray]:
+    array, whole = request.array, layout.whole(request.array.header)
+    wanted = [whole] if request.boxes is None else request.boxes
+    targets = [(box, np.empty(box.shape, array.dtype)) for box in wanted]
+    first = 0
+    for chunk in _stream_of(array):  # to its end, where a format may keep its checksum
+        stop = first + chunk.size
+        boxes.scatter(boxes.as_bytes(chunk), boxes.copies(whole, first, stop, targets))
+        first = stop
+    assert first == math.prod(array.shape)
+    return [values for _, values in targets]
+
+
+def _bounding_box(index: Any, shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:
+    """The smallest box that holds what a NumPy index picks, and the same index within that box."""
+    items = index if isinstance(index, tuple) else (index,)
+    if not all(map(_is_basic, items)):
+        raise TypeError(
+            f"a lazy array takes integers, slices, None and ... as indices, not {index!r:.80}."
+            " Read a slice that holds what you need, and index that."
+        )
+    np.broadcast_to(False, shape)[index]  # raises NumPy's own error for an index that is wrong
+    spanned = len(shape) - sum(item is not None and item is not ... for item in items)
+    axes = iter(shape)
+    spans: list[range] = []
+    inner: list[Any] = []
+    for item in items:
+        if item is None or item is ...:
+            spans += [range(next(axes)) for _ in range(spanned if item is ... else 0)]
+            inner.append(item)
+            continue
+        picked = range(next(axes))[item]
+        spans.append(picked if isinstance(picked, range) else range(picked, picked + 1))
+        inner.append(slice(None, None, picked.step) if isinstance(picked, range) else 0)
+    spans += map(range, axes)
+    starts = tuple(min(span[0], span[-1]) if span else 0 for span in spans)
+    lengths = tuple(abs(span[-1] - span[0]) + 1 if span else 0 for span in spans)
+    return Box(starts, lengths), tuple(inner)
+
+
+def _is_basic(item: Any) -> bool:
+    is_integer = isinstance(item, (int, np.integer)) and not isinstance(item, bool)
+    return is_integer or item is None or item is ... or isinstance(item, slice)
