@@ -7,7 +7,7 @@ import struct
 import xxhash
 
 from pyjaxckpt._format import container
-from pyjaxckpt._format.manifest import GRAPH_FEATURES, STORAGE_FEATURES
+from pyjaxckpt._format.features import GRAPH_FEATURES, STORAGE_FEATURES
 
 _NUMBERS = [0, 1, 2, 3, -1, -2, 31, 33, 64, 255, 625, 2**16, 2**31, -(2**31), 2**32, 2**53 - 1]
 _TEXTS = ["", "a", "0", "__class__", "__dict__", "[base]", "a.b", "\0", "é" * 300, "1e999999999"]

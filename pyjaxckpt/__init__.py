@@ -19,9 +19,10 @@ from ._errors import (
 from ._version import __version__
 
 if TYPE_CHECKING:
+    from ._api.info import info
     from ._api.load import load, load_into, loads
     from ._api.manager import Manager
-    from ._api.read import info, load_arrays, verify
+    from ._api.read import load_arrays, verify
     from ._api.register import register
     from ._api.save import dumps, save, save_async
     from ._inspect.info import Info
@@ -31,7 +32,7 @@ _HOMES = {
     "Info": "_inspect.info",
     "Manager": "_api.manager",
     "dumps": "_api.save",
-    "info": "_api.read",
+    "info": "_api.info",
     "load": "_api.load",
     "load_arrays": "_api.read",
     "load_into": "_api.load",

@@ -1,11 +1,10 @@
-"""`load_arrays`, `info` and `verify`, which need no classes, no trust and no JAX."""
+"""`load_arrays` and `verify`, which need no classes, no trust and no JAX."""
 
 import numpy as np
 
 from .._errors import MismatchError
 from .._format.graph import paths, traversal
 from .._format.graph.paths import TreePath
-from .._inspect.info import Info, info_of
 from .._io import checkpoint
 from .._io.lazy_array import LazyArray, Request, read_many
 from .._io.verification import check
@@ -67,14 +66,3 @@ def verify(
     >>> ckpt.verify(io.BytesIO(ckpt.dumps({"step": 3})))
     """
     checkpoint.read(locate(path, storage_options), lambda opened: check(opened, progress))
-
-
-def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
-    """Look inside a checkpoint. Reads no array, imports nothing that it names, and needs no JAX.
-
-    >>> import numpy as np, io, pyjaxckpt as ckpt
-    >>> found = ckpt.info(io.BytesIO(ckpt.dumps({"w": np.zeros((2, 3))}, metadata={"epoch": 4})))
-    >>> found.metadata, found.arrays["w"].shape
-    ({'epoch': 4}, (2, 3))
-    """
-    return checkpoint.read(locate(path, storage_options), info_of)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._objects.kinds.custom import CODECS, UserCodec
+from .._objects.kinds.custom import USER_CODECS, UserCodec
 
 T = TypeVar("T")
 
@@ -33,4 +33,4 @@ def register(
         raise TypeError("to_state and from_state must be functions")
     if type(version) is not int or not 0 <= version < 2**53:
         raise ValueError(f"version must be a whole number from 0, not {version!r}")
-    CODECS[cls] = UserCodec(to_state, from_state, version)
+    USER_CODECS[cls] = UserCodec(to_state, from_state, version)

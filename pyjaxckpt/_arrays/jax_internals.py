@@ -139,3 +139,15 @@ def typed_literal(value: Any, dtype: Any, weak: bool) -> Any:
 def has_status(error: BaseException, status: str) -> bool:
     """Whether XLA failed with this status, such as NOT_FOUND, which it gives only in the text."""
     return status in str(error)
+
+
+def is_jaxpr_class(cls: type) -> bool:
+    return cls.__name__.endswith("Jaxpr") and cls.__module__.startswith("jax.")
+
+
+def is_array_class(cls: type) -> bool:
+    return issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
+
+
+def is_pytree_node(cls: type) -> bool:
+    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]

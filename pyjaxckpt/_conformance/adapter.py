@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import CheckpointError
 from .._format import encodings
-from .._format.manifest import GRAPH_FEATURES
+from .._format.features import GRAPH_FEATURES
 from .._io import checkpoint, text_form
 from .._io.verification import check
 from .._storage.base import Place

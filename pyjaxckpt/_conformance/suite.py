@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from .._format.manifest import GRAPH_FEATURES, STORAGE_FEATURES
+from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES
 
 TEXT = "text"  # not a feature of files: a reader's claim to take the text form as input
 FEATURES = (*STORAGE_FEATURES, *GRAPH_FEATURES)

@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 else:
     DType = Literal[tuple(ITEM_BYTES)]
 
-STORAGE_FEATURES = ("parts", "planes", "shards", "zstd")
-GRAPH_FEATURES = ("codecs", "functions", "objects")
-
 
 class Block(Record, gc=False, frozen=True):
     size: Positive

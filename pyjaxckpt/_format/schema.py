@@ -16,8 +16,9 @@ from .._errors import FormatError
 from .._runtime.display import one_line
 from .._runtime.gc_pause import no_collection
 from . import strict_json
+from .features import GRAPH_FEATURES
 from .graph import nodes
-from .manifest import GRAPH_FEATURES, Manifest
+from .manifest import Manifest
 from .text_records import TextForm
 
 Schema = dict[str, Any]

@@ -10,8 +10,9 @@ from typing import Any
 from msgspec import UNSET
 
 from .._format import scalars
+from .._format.features import GRAPH_FEATURES
 from .._format.graph.nodes import Graph
-from .._format.manifest import GRAPH_FEATURES, Array, Manifest, Sharding
+from .._format.manifest import Array, Manifest, Sharding
 from .._io.checkpoint import Checkpoint
 from .._runtime.display import one_line
 from .._runtime.gc_pause import no_collection

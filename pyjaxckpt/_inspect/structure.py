@@ -19,11 +19,6 @@ MAX_DIFFERENCES = 10_000
 Kind = Literal["removed", "added", "changed", "order", "sharing", "metadata", "step", "stopped"]
 
 _ABSENT = object()
-_HOLD_VALUES = frozenset(
-    "items fields attributes base aux factory state captures defaults cells".split()  # noqa: SIM905
-)
-# For the rest, Python itself does not say when equal values are one object.
-_HAVE_IDENTITY = (nodes.List, nodes.Set, nodes.Marker, nodes.Object, *nodes.MAPPINGS)
 
 
 class Difference(NamedTuple):
@@ -153,7 +148,7 @@ class _Walk:
             if self._join(path, old, new, has_identity=True):
                 self._compare_arrays(path, before, after)
         elif (first := self.old.node(old)) and (second := self.new.node(new)):
-            has_identity = isinstance(first, _HAVE_IDENTITY) and type(first) is type(second)
+            has_identity = first.traits.has_identity and type(first) is type(second)
             if not self._join(path, old, new, has_identity):
                 return False
             if changed := _changed_members(first, second):
@@ -225,11 +220,17 @@ def _plain(value: Any) -> tuple[type, Any]:
     return type(value), value
 
 
+def _own_members(node: Node) -> list[str]:
+    """The members that hold none of the node's values, and so survive a refill."""
+    refilled = node.refill([_ABSENT] * len(node.values()))
+    return [n for n in node.__struct_fields__ if getattr(refilled, n) is getattr(node, n)]
+
+
 def _changed_members(old: Node, new: Node) -> list[str]:
-    """Apart from the values that they hold."""
+    """The members in which two nodes differ, apart from the values that they hold."""
     if type(old) is not type(new):
         return ["kind"]
-    own = [name for name in old.__struct_fields__ if name not in _HOLD_VALUES]
+    own = [name for name in _own_members(old) if name in _own_members(new)]
     if [name for name, _ in old.named()] != [name for name, _ in new.named()]:
         own = [name for name in own if name not in ("children", "keys")]  # they follow the names
     # By repr, since 1 equals true in Python.

@@ -13,9 +13,10 @@ from msgspec import UNSET
 
 from .._errors import CheckpointError, FormatError
 from .._format import container, layout, limits, strict_json
+from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES
 from .._format.graph import rules
 from .._format.graph.nodes import Graph
-from .._format.manifest import GRAPH_FEATURES, STORAGE_FEATURES, Features, Manifest
+from .._format.manifest import Features, Manifest
 from .._runtime.display import one_line
 from .._runtime.gc_pause import no_collection
 from .._storage.base import Place, Source

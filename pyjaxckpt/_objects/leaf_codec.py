@@ -1,14 +1,18 @@
-"""The record that describes a built-in codec."""
+"""The way in and the way out of one built-in codec, and the checks that codecs share."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
-class Codec(NamedTuple):
+class LeafCodec(NamedTuple):
+    """The code of a codec. `_format/graph/leaf_codecs.py` has its fields and its traits."""
+
     name: str
     handles: Callable[[type], bool]
     split: Callable[[Any], tuple[Any, ...]]  # into the fields that SPEC.md lists
     make: Callable[..., Any]  # from fields that a file chose: it must check what it is given
+    is_rehearsed: bool = True  # `save` makes the value once, and so refuses whatever `load` would
+    prefers_name: bool = False  # a value that is a function of some module is stored by its name
 
 
 def exactly(*classes: type) -> Callable[[type], bool]:
@@ -16,7 +20,10 @@ def exactly(*classes: type) -> Callable[[type], bool]:
 
 
 def expect(value: Any, *classes: type) -> Any:
-    """Check before a library does: its error would print the value, which can take for ever."""
+    """Return a value of one of these exact classes, or raise TypeError.
+
+    A library's own error would print the value, and a hostile one can take for ever to print.
+    """
     if type(value) not in classes:
         raise TypeError(f"expected {classes[0].__name__}, found {type(value).__name__}")
     return value
@@ -26,7 +33,7 @@ def expect_each(values: Any, *classes: type) -> tuple[Any, ...]:
     return tuple(expect(value, *classes) for value in expect(values, tuple, list))
 
 
-def extents(values: Any) -> tuple[int, ...]:
+def expect_shape(values: Any) -> tuple[int, ...]:
     """A shape small enough to multiply out in no time."""
     shape = expect_each(values, int)
     if len(shape) > 64 or any(extent.bit_length() > 63 for extent in shape):
@@ -41,7 +48,7 @@ def expect_labels(value: Any) -> Any:
     return value
 
 
-def modest(number: Any) -> int:
+def expect_small_int(number: Any) -> int:
     """An integer small enough to divide in no time."""
     if expect(number, int).bit_length() > 1 << 14:
         raise ValueError("an integer has more than 16,384 bits")

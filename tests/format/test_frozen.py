@@ -10,7 +10,7 @@ import pytest
 from support import frozen_values
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects.kinds.custom import CODECS
+from pyjaxckpt._objects.kinds.custom import USER_CODECS
 
 pytestmark = pytest.mark.core
 
@@ -48,7 +48,7 @@ def test_every_feature_is_there():
 
 
 def test_plain_values(monkeypatch):
-    monkeypatch.setitem(CODECS, frozen_values.Coded, None)  # so that it is removed afterwards
+    monkeypatch.setitem(USER_CODECS, frozen_values.Coded, None)  # so that it is removed afterwards
     ckpt.register(frozen_values.Coded, **frozen_values.CODEC)
     for got, expected in zip(load("plain"), frozen_values.plain(), strict=True):
         assert (type(got), got) == (type(expected), expected)

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._format import dtypes, manifest, text_records
+from pyjaxckpt._format import dtypes, features, manifest, text_records
 from pyjaxckpt._format.encodings import Coder
 from pyjaxckpt._format.graph import expressions, leaf_codecs, nodes
 from pyjaxckpt._io import checkpoint, text_form
@@ -125,8 +125,8 @@ def test_element_types():
 
 def test_features():
     assert sorted((group, name) for (group,), (name,), _ in rows("Features", "List")) == [
-        *(("graph", name) for name in sorted(manifest.GRAPH_FEATURES)),
-        *(("storage", name) for name in sorted(manifest.STORAGE_FEATURES)),
+        *(("graph", name) for name in sorted(features.GRAPH_FEATURES)),
+        *(("storage", name) for name in sorted(features.STORAGE_FEATURES)),
     ]
 
 
@@ -156,7 +156,7 @@ def test_node_kinds():
         listed[kind][1].update(name for row in rows("Graph", f"`{kind}`") for name in row[0])
     assert listed == {
         kind.__struct_config__.tag: (
-            kind.feature,
+            "".join(kind.kind_traits.features),
             {field.encode_name for field in msgspec.structs.fields(kind)},
         )
         for kind in nodes.KINDS

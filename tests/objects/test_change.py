@@ -10,7 +10,7 @@ import pytest
 from support.trips import trip
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects.kinds.custom import CODECS
+from pyjaxckpt._objects.kinds.custom import USER_CODECS
 
 pytestmark = pytest.mark.core
 
@@ -141,7 +141,7 @@ class Resource:
 
 
 def test_codecs_and_their_versions(monkeypatch):
-    monkeypatch.setitem(CODECS, Resource, None)  # so that it is removed afterwards
+    monkeypatch.setitem(USER_CODECS, Resource, None)  # so that it is removed afterwards
     ckpt.register(Resource, to_state=lambda r: {"kb": r.size}, from_state=lambda s, v: s)
     old = ckpt.dumps(Resource(jnp.asarray(2)))
 
@@ -155,7 +155,7 @@ def test_codecs_and_their_versions(monkeypatch):
     ckpt.register(Resource, to_state=vars, from_state=from_state)
     with pytest.raises(ckpt.MismatchError, match="version 1, and the file needs 2"):
         ckpt.loads(new)
-    del CODECS[Resource]
+    del USER_CODECS[Resource]
     with pytest.raises(ckpt.MismatchError, match="has none here"):
         ckpt.loads(new)
 

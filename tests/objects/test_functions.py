@@ -11,7 +11,7 @@ import pytest
 from support.trips import trip
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects.kinds.functions import source
+from pyjaxckpt._objects.reflect import source
 
 pytestmark = pytest.mark.core
 

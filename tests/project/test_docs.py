@@ -42,10 +42,10 @@ def test_links(page):
 
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    before = dict(custom.CODECS)
+    before = dict(custom.USER_CODECS)
     homes = {"pyjaxckpt", *(f"pyjaxckpt.{home}" for home in ckpt._HOMES.values())}
     results = [doctest.testmod(importlib.import_module(home)) for home in sorted(homes)]
-    for cls in custom.CODECS.keys() - before:
-        del custom.CODECS[cls]
+    for cls in custom.USER_CODECS.keys() - before:
+        del custom.USER_CODECS[cls]
     assert sum(result.attempted for result in results) > 10
     assert not any(result.failed for result in results)

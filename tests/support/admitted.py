@@ -12,9 +12,8 @@ import warnings
 from collections import defaultdict
 from pathlib import Path
 
-from pyjaxckpt._objects.kinds.functions import sites, source
 from pyjaxckpt._objects.libraries import LIBRARIES, library_of
-from pyjaxckpt._objects.reflect import lookup
+from pyjaxckpt._objects.reflect import lookup, sites, source
 from pyjaxckpt._objects.trust.policy import Policy
 
 LIST = Path(__file__).parents[1] / "objects" / "admitted.txt"

@@ -1,12 +1,30 @@
 """SPEC.md, "Expressions": the operators, and which trees are well formed."""
 
-from msgspec import UNSET
+from typing import TYPE_CHECKING, Literal
 
-from ..._errors import FormatError
-from ..._runtime.display import one_line
+from msgspec import UNSET, UnsetType
+
 from .. import limits
+from ..records import Record, Text
 from ..scalars import parse_float
-from .nodes import Expression, Lambda, Ref
+from .values import Ref, Value, graph_fault
+
+if TYPE_CHECKING:
+    from .nodes import Lambda
+
+
+class Parameter(Record, frozen=True):
+    name: Text
+    kind: Literal["positional_only", "positional", "rest", "keyword_only", "rest_keywords"]
+
+
+class Expression(Record, frozen=True):
+    op: str
+    args: "list[Expression]" = []
+    name: Text = ""
+    names: list[Text] = []
+    value: Value | UnsetType = UNSET
+
 
 UNARY = ("neg", "pos", "invert", "not")
 BINARY = (
@@ -58,23 +76,20 @@ _ONLY_INSIDE = {
 _PARAMETER_ORDER = ("positional_only", "positional", "rest", "keyword_only", "rest_keywords")
 
 
-def _fault(problem: str) -> FormatError:
-    return FormatError(one_line(problem, 200), "graph")
-
-
-def check_lambda(node: Lambda) -> None:
-    ranks = [_PARAMETER_ORDER.index(parameter.kind) for parameter in node.parameters]
-    if ranks != sorted(ranks) or ranks.count(2) > 1 or ranks.count(4) > 1:
-        raise _fault("its parameters are out of order")
+def check_lambda(node: "Lambda") -> None:
+    kinds = [parameter.kind for parameter in node.parameters]
+    ranks = list(map(_PARAMETER_ORDER.index, kinds))
+    if ranks != sorted(ranks) or kinds.count("rest") > 1 or kinds.count("rest_keywords") > 1:
+        raise graph_fault("its parameters are out of order")
     variables = [p.name for p in node.parameters] + [name for name, _ in node.captures]
     if len(set(variables)) < len(variables):
-        raise _fault("two of its variables have one name")
+        raise graph_fault("two of its variables have one name")
     defaults = {name for name, _ in node.defaults}
     if not defaults <= {p.name for p in node.parameters if not p.kind.startswith("rest")}:
-        raise _fault("it has a default for something that is not a parameter")
+        raise graph_fault("it has a default for something that is not a parameter")
     optional = [p.name in defaults for p in node.parameters if p.kind.startswith("positional")]
     if optional != sorted(optional):
-        raise _fault("a parameter without a default follows one with a default")
+        raise graph_fault("a parameter without a default follows one with a default")
     _check(node.body, (frozenset(variables),), "", 1)
 
 
@@ -83,7 +98,7 @@ def _check(tree: Expression, scopes: tuple[frozenset[str], ...], parent: str, de
         raise limits.exceeded("the nesting of an expression", limits.NESTING)
     op = tree.op
     if op not in _FORMS:
-        raise _fault(f"'{op}' is not an operator")
+        raise graph_fault(f"'{op}' is not an operator")
     least, most, member = _FORMS[op]
     present = {"value": tree.value is not UNSET, "name": tree.name, "names": tree.names}
     given = [name for name, is_there in present.items() if is_there]
@@ -93,20 +108,20 @@ def _check(tree: Expression, scopes: tuple[frozenset[str], ...], parent: str, de
         or not least <= len(tree.args) <= most
         or (op == "dict" and len(tree.args) % 2)
     ):
-        raise _fault(f"'{op}' has the wrong arguments")
+        raise graph_fault(f"'{op}' has the wrong arguments")
     if len(set(tree.names)) < len(tree.names):
-        raise _fault(f"'{op}' binds one name twice")
+        raise graph_fault(f"'{op}' binds one name twice")
     if op in _ONLY_INSIDE and parent not in _ONLY_INSIDE[op]:
-        raise _fault(f"'{op}' is out of place")
+        raise graph_fault(f"'{op}' is out of place")
     if op == "var" and not any(tree.name in scope for scope in scopes):
-        raise _fault(f"the variable '{tree.name}' is not defined")
+        raise graph_fault(f"the variable '{tree.name}' is not defined")
     if op == "attr" and tree.name.startswith("__"):
-        raise _fault(f"the attribute '{tree.name}' is not allowed")
+        raise graph_fault(f"the attribute '{tree.name}' is not allowed")
     if op == "method" and tree.name not in METHODS:
-        raise _fault(f"the method '{tree.name}' is not allowed")
+        raise graph_fault(f"the method '{tree.name}' is not allowed")
     if isinstance(tree.value, Ref):
         if not tree.value.float or tree.value != Ref(float=tree.value.float):
-            raise _fault("a constant holds a reference")
+            raise graph_fault("a constant holds a reference")
         parse_float(tree.value.float)
     binds = op in ("for", "for_each", "lambda")
     inner = (*scopes, frozenset(tree.names or [tree.name])) if binds else scopes

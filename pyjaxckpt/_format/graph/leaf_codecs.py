@@ -1,52 +1,87 @@
-"""SPEC.md, "Leaf codecs": the fields of each, in order."""
+"""SPEC.md, "Leaf codecs": the one table of codecs, with the fields and the traits of each."""
 
-FIELDS = {
-    name: tuple(fields)
-    for name, *fields in map(
-        str.split,
-        (
-            "slice start stop step",
-            "range start stop step",
-            "bytearray data",
-            "deque items maxlen",
-            "mapping_proxy mapping",
-            "path flavour text",
-            "date iso",
-            "time iso tzinfo fold",
-            "datetime iso tzinfo fold",
-            "timedelta days seconds microseconds",
-            "timezone offset name",
-            "zoneinfo key",
-            "decimal text",
-            "fraction numerator denominator",
-            "uuid hex",
-            "random state",
-            "partial func args keywords attributes",
-            "method __func__ __self__",
-            "signature parameters",
-            "generic_alias origin args typing",
-            "union args typing",
-            "dtype description",
-            "ndarray dtype shape data scalar",
-            "seed_sequence entropy spawn_key pool_size n_children_spawned",
-            "bit_generator state seed_sequence",
-            "generator bit_generator",
-            "random_state state",
-            "treedef type aux children fields",
-            "shape_dtype_struct shape dtype weak_type sharding",
-            "tree_key type key",
-            "itemgetter items",
-            "key_dtype prng",
-            "typed_literal value dtype weak_type",
-            "ref value",
-            "jit function options",
-            "device platform position",
-            "partition_spec partitions",
-            "mesh names sizes types devices",
-            "sharding where spec memory",
-            "enumeration class members _value",
-        ),
+from typing import Any, Literal, NamedTuple
+
+from .traits import Traits
+
+
+class CodecRecord(NamedTuple):
+    signature: str  # its name, and then its fields in order
+    traits: Traits
+    # What each use of it costs in memory, however much of that is shared in the file (rule Z14).
+    copies: Literal["nothing", "text", "trees"] = "nothing"
+    static: tuple[str, ...] = ()  # the fields that JAX takes for static data
+    explaining: tuple[str, ...] = ()  # static fields that say what the stored children mean
+    is_boxed_array: bool = False  # its first field can fill a plain array in a template
+
+
+def _traits(on_cycle: Any, in_template: Any, hooks: Any, *features: str) -> Traits:
+    return Traits(
+        features=("codecs", *features),
+        on_cycle=on_cycle,
+        has_identity=False,
+        role="object",
+        in_template=in_template,
+        hooks=hooks,
     )
-}
 
-MAY_BE_ON_A_CYCLE = frozenset({"partial", "method", "jit"})
+
+_VALUE = _traits("forbidden", "whole", "none")  # data, such as a date
+_HOLDER = _traits("forbidden", "opened", "none")  # a wrapper around leaves
+_STATIC = _traits("forbidden", "kept", "none")  # describes arrays or devices
+_TYPE = _traits("forbidden", "kept", "hashes")  # typing caches these by their arguments
+_CALL = _traits("allowed", "kept", "opaque")  # compares by identity
+
+_TABLE = (
+    CodecRecord("slice start stop step", _VALUE),
+    CodecRecord("range start stop step", _VALUE),
+    CodecRecord("bytearray data", _VALUE, copies="text"),
+    CodecRecord("deque items maxlen", _VALUE),
+    CodecRecord("mapping_proxy mapping", _HOLDER),
+    CodecRecord("path flavour text", _VALUE, copies="text"),
+    CodecRecord("date iso", _VALUE),
+    CodecRecord("time iso tzinfo fold", _VALUE),
+    CodecRecord("datetime iso tzinfo fold", _VALUE),
+    CodecRecord("timedelta days seconds microseconds", _VALUE),
+    CodecRecord("timezone offset name", _VALUE),
+    CodecRecord("zoneinfo key", _VALUE),
+    CodecRecord("decimal text", _VALUE),
+    CodecRecord("fraction numerator denominator", _VALUE),
+    CodecRecord("uuid hex", _VALUE),
+    CodecRecord("random state", _VALUE),
+    CodecRecord("partial func args keywords attributes", _CALL),
+    CodecRecord("method __func__ __self__", _CALL),
+    CodecRecord("signature parameters", _VALUE),
+    CodecRecord("generic_alias origin args typing", _TYPE),
+    CodecRecord("union args typing", _TYPE),
+    CodecRecord("dtype description", _STATIC),
+    CodecRecord("ndarray dtype shape data scalar", _VALUE, copies="text"),
+    CodecRecord("seed_sequence entropy spawn_key pool_size n_children_spawned", _VALUE),
+    CodecRecord("bit_generator state seed_sequence", _VALUE),
+    CodecRecord("generator bit_generator", _VALUE),
+    CodecRecord("random_state state", _VALUE),
+    CodecRecord(
+        "treedef type aux children fields",
+        _traits("forbidden", "kept", "defines_tree"),
+        copies="trees",
+    ),
+    CodecRecord("shape_dtype_struct shape dtype weak_type sharding", _VALUE),
+    CodecRecord("tree_key type key", _VALUE),
+    CodecRecord("itemgetter items", _VALUE),
+    CodecRecord("key_dtype prng", _STATIC),
+    CodecRecord("typed_literal value dtype weak_type", _VALUE, is_boxed_array=True),
+    CodecRecord("ref value", _HOLDER),
+    CodecRecord("jit function options", _traits("allowed", "kept", "hashes")),
+    CodecRecord("device platform position", _STATIC),
+    CodecRecord("partition_spec partitions", _STATIC),
+    CodecRecord("mesh names sizes types devices", _STATIC),
+    CodecRecord("sharding where spec memory", _STATIC),
+    CodecRecord(
+        "enumeration class members _value",
+        _HOLDER,
+        static=("class", "members"),
+        explaining=("members",),
+    ),
+)
+RECORDS = {record.signature.split()[0]: record for record in _TABLE}
+FIELDS = {name: tuple(record.signature.split()[1:]) for name, record in RECORDS.items()}

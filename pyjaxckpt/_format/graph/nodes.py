@@ -1,94 +1,117 @@
-"""SPEC.md, "Graph": the typed model of values and nodes.
+"""SPEC.md, "Graph": the one table of node kinds, with the members, traits and rules of each."""
 
-Every node lists its `values`, names them with `steps`, and can be copied with others in their
-place. The layers above use that to hold live objects in a node on the way in and on the way out.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_args
 
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
-from .. import limits, scalars
+from .. import scalars
 from ..records import Checksum, Count, FloatText, Positive, Record, Text
+from . import expressions, leaf_codecs
+from .expressions import Expression, Parameter
 from .paths import BASE, THROUGH, name_step
+from .traits import Traits
+from .values import Fields, KeyStep, Node, Ref, SafeInteger, Value, check_distinct, graph_fault
 
-
-class Ref(Record, frozen=True, gc=False):
-    """Exactly one member is present."""
-
-    node: Count = -1
-    array: Count = -1
-    name: Text = ""
-    float: FloatText = ""
-
-
-SafeInteger = Annotated[int, Meta(ge=-limits.SAFE_INTEGER, le=limits.SAFE_INTEGER)]
-Value: TypeAlias = bool | SafeInteger | str | Ref | None
-Fields: TypeAlias = list[tuple[str, Value]]
 Base64 = Annotated[str, Meta(pattern=f"^{scalars.BASE64}$")]
+# The name of one of an object's values, perhaps with positions in the containers under it.
 Route: TypeAlias = str | tuple[str, Annotated[list[Count], Meta(min_length=1)]]
+
 _FIRST, _SECOND = itemgetter(0), itemgetter(1)
-KeyStep = Callable[[Any], str | None]
+_SCALAR = Traits(
+    features=(),
+    on_cycle="allowed",
+    has_identity=False,
+    role="value",
+    in_template="scalar",
+    hooks="none",
+)
+_CONTAINER = Traits(
+    features=(),
+    on_cycle="mutable",
+    has_identity=True,
+    role="container",
+    in_template="opened",
+    hooks="none",
+)
+_RECORD = Traits(
+    features=("objects",),
+    on_cycle="allowed",
+    has_identity=False,
+    role="object",
+    in_template="opened",
+    hooks="none",
+)
+_INSTANCE = dataclasses.replace(_RECORD, on_cycle="mutable", has_identity=True)
+_FUNCTION = Traits(
+    features=("functions",),
+    on_cycle="mutable",
+    has_identity=False,
+    role="function",
+    in_template="kept",
+    hooks="opaque",
+)
 
 
-class Node(Record, tag_field="kind", frozen=True):
-    feature: ClassVar[str] = ""
-    groups: ClassVar[tuple[str, ...]] = ()  # the members that hold named values, in order
+class Scalar(Node, frozen=True):
+    """A number or a string that JSON has no literal for."""
 
-    @property
-    def kind(self) -> str:
-        return str(self.__struct_config__.tag)
+    kind_traits = _SCALAR
 
-    @property
-    def own_name(self) -> str:
-        """The entry of `names` that this node needs, if any."""
-        return ""
+    def value(self) -> int | complex | bytes | str:
+        raise NotImplementedError
 
-    def named(self) -> list[tuple[str, Any]]:
-        return [pair for group in self.groups for pair in getattr(self, group)]
-
-    def values(self) -> list[Any]:
-        return [value for group in self.groups for _, value in getattr(self, group)]
-
-    def steps(self, key_step: KeyStep) -> list[str]:
-        return [name_step(name) for name, _ in self.named()]
-
-    def refill(self, values: list[Any]) -> Self:
-        return structs.replace(self, **self._refill_groups(iter(values)))
-
-    def _refill_groups(self, rest: Iterator[Any]) -> dict[str, Any]:
-        return {
-            group: [(name, next(rest)) for name, _ in getattr(self, group)] for group in self.groups
-        }
+    def check(self, graph: "Graph") -> None:
+        self.value()
 
 
-class Int(Node, tag="int", frozen=True):
+class Int(Scalar, tag="int", frozen=True):
     hex: Annotated[str, Meta(pattern=f"^{scalars.INTEGER}$")]
 
+    def value(self) -> int:
+        return scalars.parse_integer(self.hex)
 
-class Complex(Node, tag="complex", frozen=True):
+
+class Complex(Scalar, tag="complex", frozen=True):
     real: FloatText
     imag: FloatText
 
+    def value(self) -> complex:
+        return complex(scalars.parse_float(self.real), scalars.parse_float(self.imag))
 
-class Bytes(Node, tag="bytes", frozen=True):
+
+class Bytes(Scalar, tag="bytes", frozen=True):
     base64: Base64
 
+    def value(self) -> bytes:
+        return scalars.parse_bytes(self.base64)
 
-class CodePoints(Node, tag="code_points", frozen=True):
+
+class CodePoints(Scalar, tag="code_points", frozen=True):
     """A string that is not Unicode text."""
 
     points: list[Annotated[int, Meta(ge=0, le=0x10FFFF)]]
+
+    def value(self) -> str:
+        return "".join(map(chr, self.points))
+
+    def check(self, graph: "Graph") -> None:
+        if scalars.is_unicode(self.value()):
+            raise graph_fault("it has no surrogate, so it must be written as a string")
 
 
 class Marker(Node, tag="marker", frozen=True):
     """A bare `object()`."""
 
+    kind_traits = dataclasses.replace(_SCALAR, has_identity=True, in_template="kept")
+
 
 class Skipped(Node, tag="skipped", frozen=True):
-    pass
+    """A value that was left out on purpose."""
+
+    kind_traits = dataclasses.replace(_SCALAR, in_template="kept")
 
 
 class Items(Node, frozen=True):
@@ -105,23 +128,31 @@ class Items(Node, frozen=True):
 
 
 class List(Items, tag="list", frozen=True):
-    pass
+    kind_traits = _CONTAINER
 
 
 class Tuple(Items, tag="tuple", frozen=True):
-    pass
+    kind_traits = dataclasses.replace(_CONTAINER, on_cycle="allowed", has_identity=False)
 
 
-class Set(Items, tag="set", frozen=True):
-    pass
+class _Members(Items, frozen=True):
+    def hashed_values(self) -> list[Any]:
+        return self.items
+
+    def check(self, graph: "Graph") -> None:
+        _check_keys(self.items)
 
 
-class FrozenSet(Items, tag="frozenset", frozen=True):
-    pass
+class Set(_Members, tag="set", frozen=True):
+    kind_traits = dataclasses.replace(_CONTAINER, in_template="whole")
+
+
+class FrozenSet(_Members, tag="frozenset", frozen=True):
+    kind_traits = dataclasses.replace(Set.kind_traits, on_cycle="forbidden", has_identity=False)
 
 
 class Keyed(Node, frozen=True):
-    """Its values are all the keys, then all that they map to."""
+    """Its values are all the keys, and then all that they map to."""
 
     items: list[tuple[Value, Value]]
 
@@ -139,17 +170,29 @@ class Keyed(Node, frozen=True):
         count = len(self.items)
         return structs.replace(self, items=list(zip(values[:count], values[count:])))
 
+    def hashed_values(self) -> list[Any]:
+        return self.keys()
+
+    def check(self, graph: "Graph") -> None:
+        _check_keys(self.keys())
+
+
+def _check_keys(keys: list[Any]) -> None:
+    if len(set(keys)) < len(keys):  # two NaNs are different keys, and so are 1 and true
+        typed = [(type(key), key) for key in keys if not (type(key) is Ref and "nan" in key.float)]
+        check_distinct(typed, "a key")
+
 
 class Dict(Keyed, tag="dict", frozen=True):
-    pass
+    kind_traits = _CONTAINER
 
 
 class OrderedDict(Keyed, tag="ordered_dict", frozen=True):
-    pass
+    kind_traits = _CONTAINER
 
 
 class _KeyedWithExtra(Keyed, frozen=True):
-    extra: ClassVar[str]
+    extra: ClassVar[str]  # the member that holds its last value
 
     def values(self) -> list[Any]:
         return [*super().values(), getattr(self, self.extra)]
@@ -160,16 +203,20 @@ class _KeyedWithExtra(Keyed, frozen=True):
     def refill(self, values: list[Any]) -> Self:
         return structs.replace(super().refill(values[:-1]), **{self.extra: values[-1]})
 
+    def static_positions(self) -> Sequence[int]:
+        return (2 * len(self.items),)
+
 
 class DefaultDict(_KeyedWithExtra, tag="default_dict", frozen=True):
-    extra = "factory"
+    kind_traits, extra = _CONTAINER, "factory"
     factory: Value
 
 
 class Pytree(_KeyedWithExtra, tag="pytree", frozen=True):
-    """Rebuilt by the class's own unflatten function."""
+    """An instance that is rebuilt by its class's own unflatten function."""
 
-    feature, extra = "objects", "aux"
+    kind_traits = dataclasses.replace(_RECORD, on_cycle="forbidden", hooks="unflattens")
+    extra = "aux"
     aux: Value
     cls: Text = field(name="class")
 
@@ -179,7 +226,6 @@ class Pytree(_KeyedWithExtra, tag="pytree", frozen=True):
 
 
 class Instance(Node, frozen=True):
-    feature = "objects"
     cls: Text = field(name="class")
 
     @property
@@ -188,13 +234,18 @@ class Instance(Node, frozen=True):
 
 
 class NamedTuple(Instance, tag="namedtuple", frozen=True):
-    groups = ("fields", "attributes")
+    kind_traits, groups = _RECORD, ("fields", "attributes")
     fields: Fields
     attributes: Fields = []
 
+    def check(self, graph: "Graph") -> None:
+        check_distinct([name for name, _ in self.named()], "a name")
+
 
 class Object(Instance, tag="object", frozen=True):
-    groups = ("fields", "attributes")
+    """An instance that is stored by the names of its attributes."""
+
+    kind_traits, groups = _INSTANCE, ("fields", "attributes")
     fields: Fields = []
     attributes: Fields = []
     unset: list[str] = []
@@ -226,15 +277,51 @@ class Object(Instance, tag="object", frozen=True):
         rest = iter(values)
         return structs.replace(self, **self._refill_groups(rest), base=next(rest, UNSET))
 
+    def names_of_children(self) -> set[str]:
+        """The names of the values in which JAX finds children."""
+        return {route if isinstance(route, str) else route[0] for route in self.children or ()}
+
+    def static_positions(self) -> set[int]:
+        if self.children is UNSET:
+            return set()
+        holders = self.names_of_children()
+        return {i for i, name in enumerate(self.value_names()) if name not in holders}
+
+    def check(self, graph: "Graph") -> None:
+        names = [name for name, _ in self.fields + self.attributes]
+        check_distinct([*names, *self.unset, BASE], "a name")
+        if self.aliased and not isinstance(graph.node_of(self.base), MAPPINGS):
+            raise graph_fault("it is aliased, and its base is not a dictionary")
+        named = dict(zip(self.value_names(), self.values()))
+        if self.keys:
+            check_distinct([name for name, _ in self.keys], "a name in `keys`")
+            if not all(name in named for name, _ in self.keys):
+                raise graph_fault("`keys` names a value that it does not have")
+        if self.through:
+            inner = graph.node_of(named.get(self.through))
+            if not isinstance(inner, (List, Tuple, Skipped, *MAPPINGS)):
+                raise graph_fault("`through` does not name a list, a tuple or a dictionary")
+        try:
+            for route in self.children or ():
+                if type(route) is not str or route not in named:
+                    graph.follow_route(named, route)
+        except LookupError:
+            raise graph_fault("one of its `children` leads nowhere") from None
+
 
 class Enum(Instance, tag="enum", frozen=True):
+    kind_traits = dataclasses.replace(_RECORD, in_template="whole")
     members: list[str]
     bits: Count = 0
+
+    def check(self, graph: "Graph") -> None:
+        check_distinct(self.members, "a member")
 
 
 class Custom(Instance, tag="custom", frozen=True):
     """The state that a user's codec made."""
 
+    kind_traits = dataclasses.replace(_RECORD, on_cycle="forbidden", in_template="whole")
     version: Count
     state: Value
 
@@ -249,34 +336,49 @@ class Custom(Instance, tag="custom", frozen=True):
 
 
 class Codec(Node, tag="codec", frozen=True):
-    feature, groups = "codecs", ("fields",)
+    """A value of a well-known type. Each codec has traits of its own."""
+
+    kind_traits, groups = leaf_codecs.RECORDS["slice"].traits, ("fields",)
     codec: str
     fields: Fields
 
+    @property
+    def record(self) -> leaf_codecs.CodecRecord:
+        return leaf_codecs.RECORDS[self.codec]
 
-class Parameter(Record, frozen=True):
-    name: Text
-    kind: Literal["positional_only", "positional", "rest", "keyword_only", "rest_keywords"]
+    @property
+    def traits(self) -> Traits:
+        return self.record.traits
 
+    def static_positions(self) -> Sequence[int]:
+        return [i for i, (name, _) in enumerate(self.fields) if name in self.record.static]
 
-class Expression(Record, frozen=True):
-    op: str
-    args: "list[Expression]" = []
-    name: Text = ""
-    names: list[Text] = []
-    value: Value | UnsetType = UNSET
+    def check(self, graph: "Graph") -> None:
+        expected = leaf_codecs.FIELDS.get(self.codec)
+        if expected is None:
+            raise graph_fault(f"'{self.codec}' is not a codec")
+        if tuple(name for name, _ in self.fields) != expected:
+            raise graph_fault(f"{self.codec} has the fields {', '.join(expected)}")
 
 
 class Lambda(Node, tag="lambda", frozen=True):
-    feature, groups = "functions", ("captures", "defaults")
+    """A small function, as an expression."""
+
+    kind_traits, groups = _FUNCTION, ("captures", "defaults")
     parameters: list[Parameter]
     body: Expression
     captures: Fields = []
     defaults: Fields = []
 
+    def check(self, graph: "Graph") -> None:
+        check_distinct([name for name, _ in self.defaults], "a default")
+        expressions.check_lambda(self)
+
 
 class Closure(Node, tag="closure", frozen=True):
-    feature, groups = "functions", ("cells", "defaults", "attributes")
+    """A nested function of installed code, with the values of its variables."""
+
+    kind_traits, groups, names_a_site = _FUNCTION, ("cells", "defaults", "attributes"), True
     site: Text
     fingerprint: Checksum = ""
     alone: bool = False
@@ -291,14 +393,23 @@ class Closure(Node, tag="closure", frozen=True):
     def own_name(self) -> str:
         return self.site
 
+    def check(self, graph: "Graph") -> None:
+        cells = [name for name, _ in self.cells] + self.unset
+        check_distinct(cells + [name for name, _ in self.imports], "a cell")
+        for group in (self.defaults, self.attributes, self.shared):
+            check_distinct([name for name, _ in group], "a name")
+        if not {name for name, _ in self.shared} <= set(cells):
+            raise graph_fault("`shared` names a cell that it does not have")
+        if not (self.fingerprint or self.alone):
+            raise graph_fault("it has no fingerprint and is not alone")
+
 
 AnyNode: TypeAlias = (
     Int | Complex | Bytes | CodePoints | Marker | Skipped
     | List | Tuple | Set | FrozenSet | Dict | OrderedDict | DefaultDict
     | NamedTuple | Object | Enum | Pytree | Custom | Codec | Lambda | Closure
 )  # fmt: skip
-KINDS = get_args(AnyNode)
-SCALARS = (Int, Complex, Bytes, CodePoints)
+KINDS: tuple[type[Node], ...] = get_args(AnyNode)
 MAPPINGS = (Dict, OrderedDict, DefaultDict)
 
 
@@ -316,14 +427,24 @@ class Graph(Record, frozen=True):
             return self
         return Graph(self.root, tuple(changed.get(i, node) for i, node in enumerate(self.nodes)))
 
+    def is_mutable(self, node: Node) -> bool:
+        """Whether the node can exist, empty, before the values that it holds."""
+        if isinstance(node, Object) and node.base is not UNSET:
+            return isinstance(self.node_of(node.base), (List, Set, *MAPPINGS))
+        return node.traits.on_cycle == "mutable"
 
-def scalar_of(node: Node) -> int | complex | bytes | str:
-    """The Python value of a node that is one of SCALARS."""
-    if isinstance(node, Int):
-        return scalars.parse_integer(node.hex)
-    if isinstance(node, Complex):
-        return complex(scalars.parse_float(node.real), scalars.parse_float(node.imag))
-    if isinstance(node, Bytes):
-        return scalars.parse_bytes(node.base64)
-    assert isinstance(node, CodePoints)
-    return "".join(map(chr, node.points))
+    def follow_route(self, named: Mapping[str, Any], route: Route) -> Any:
+        """The value that a route leads to among an object's values. LookupError if none."""
+        name, positions = (route, []) if isinstance(route, str) else route
+        value = named[name]
+        for position in positions:
+            holder = self.node_of(value)
+            if isinstance(holder, Skipped):
+                break
+            if isinstance(holder, MAPPINGS):
+                value = holder.items[position][1]
+            elif isinstance(holder, (List, Tuple)):
+                value = holder.items[position]
+            else:
+                raise LookupError(position)
+        return value

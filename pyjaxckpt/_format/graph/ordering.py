@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..._errors import FormatError
-from . import leaf_codecs, nodes
-from .nodes import Graph, Node, Ref
+from .nodes import Graph, Ref
 
 T = TypeVar("T")
 
-_MUTABLE_CONTAINERS = (nodes.List, nodes.Set, *nodes.MAPPINGS)
-
 
 def targets(values: Iterable[object]) -> list[int]:
+    """The indices of the nodes that some values refer to."""
     return [value.node for value in values if type(value) is Ref and value.node >= 0]
 
 
@@ -27,15 +25,6 @@ def with_all_holders(starts: Iterable[T], holders_of: Callable[[T], Iterable[T]]
     return found
 
 
-def is_mutable(graph: Graph, node: Node) -> bool:
-    """Whether the node can exist, empty, before the values that it holds."""
-    if isinstance(node, nodes.Object):
-        return len(node.values()) == len(node.named()) or isinstance(
-            graph.node_of(node.base), _MUTABLE_CONTAINERS
-        )
-    return isinstance(node, (*_MUTABLE_CONTAINERS, nodes.Closure, nodes.Lambda))
-
-
 def finish_order(
     starts: Iterable[int], successors: Callable[[int], Sequence[int]]
 ) -> tuple[list[int], bool]:
@@ -47,13 +36,13 @@ def finish_order(
         for child in stack[-1][1]:
             if child in finished:
                 cyclic = cyclic or not finished[child]
-            elif following := successors(child):
-                finished[child] = False
+                continue
+            following = successors(child)
+            finished[child] = not following
+            if following:
                 stack.append((child, iter(following)))
                 break
-            else:
-                finished[child] = True
-                order.append(child)
+            order.append(child)
         else:
             done = stack.pop()[0]
             finished[done] = True
@@ -95,10 +84,9 @@ def _order_cycle(
 ) -> list[int]:
     for index in members:
         node = graph.nodes[index]
-        is_codec = isinstance(node, nodes.Codec) and node.codec not in leaf_codecs.MAY_BE_ON_A_CYCLE
-        if is_codec or isinstance(node, (nodes.FrozenSet, nodes.Pytree, nodes.Custom)):
+        if node.traits.on_cycle == "forbidden":
             raise NodeFault(index, f"a {node.kind} node cannot contain itself")
-    rigid = {index for index in members if not is_mutable(graph, graph.nodes[index])}
+    rigid = {index for index in members if not graph.is_mutable(graph.nodes[index])}
     order, cyclic = finish_order(sorted(rigid), lambda i: [c for c in successors(i) if c in rigid])
     if cyclic:
         raise NodeFault(order[-1], "it contains itself with no mutable node in between")

@@ -154,20 +154,3 @@ def no_such_path(steps: Sequence[str], depth: int, offered: list[str]) -> Mismat
     parent = paths.shown(paths.join(steps[:depth]))
     holds = f"has: {', '.join(listed)}{more}" if listed else "has nothing inside it"
     return MismatchError(f"the path {paths.join(steps)} matches nothing; {parent} {holds}.", "path")
-
-
-def follow_route(graph: Graph, named: dict[str, Any], route: nodes.Route) -> Any:
-    """The value that one of an object's `children` stands for. LookupError if there is none."""
-    name, positions = (route, []) if isinstance(route, str) else route
-    value = named[name]
-    for position in positions:
-        holder = graph.node_of(value)
-        if isinstance(holder, nodes.Skipped):
-            break
-        if isinstance(holder, nodes.MAPPINGS):
-            value = holder.items[position][1]
-        elif isinstance(holder, (nodes.List, nodes.Tuple)):
-            value = holder.items[position]
-        else:
-            raise LookupError(position)
-    return value

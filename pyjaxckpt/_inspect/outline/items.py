@@ -15,7 +15,6 @@ from . import labels
 Role = Literal["array", "container", "function", "object", "value", "more"]
 
 _STEP_WIDTH = 200
-_CONTAINERS = (nodes.Items, *nodes.MAPPINGS)
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -63,7 +62,9 @@ def describe(
             if (node := graph.node_of(value)) is None:
                 item = _of_array(value.array, arrays, shardings)
             else:
-                item = Item(_role(node), labels.of_node(node), has_arrays=value.node in with_arrays)
+                item = Item(
+                    node.traits.role, labels.of_node(node), has_arrays=value.node in with_arrays
+                )
                 stack.append((item, node, [], _edges(graph, node)))
             path = paths.extend(holder.path, step) if holder else step
             item.path = path if len(path) <= _STEP_WIDTH else f"...{path[-_STEP_WIDTH:]}"
@@ -109,14 +110,6 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     return iter([(one_line(step, _STEP_WIDTH), value) for step, value in pairs])
 
 
-def _role(node: Node) -> Role:
-    if isinstance(node, _CONTAINERS):
-        return "container"
-    if isinstance(node, (nodes.Lambda, nodes.Closure)):
-        return "function"
-    return "object" if node.own_name or isinstance(node, nodes.Codec) else "value"
-
-
 def _of_array(index: int, arrays: Sequence[ArrayHeader], shardings: list[Sharding]) -> Item:
     array = arrays[index]
     text, note = labels.of_array(array), labels.of_placement(array, shardings)
@@ -148,8 +141,8 @@ def _finish(item: Item, node: Node, rows: list[Row], likenesses: dict[Any, int])
         if len(rows) <= labels.WIDTH // 3 and all(row.item.inline for row in rows):
             text = labels.inline(node, [(row.step, row.item.inline) for row in rows])
             item.inline = text if len(text) <= labels.WIDTH or not rows else ""
-    if isinstance(node, _CONTAINERS):
+    if isinstance(node, (nodes.Items, *nodes.MAPPINGS)):
         item.note = labels.counted(len(node.items), "item")
     # Numbered, so that hashing one never walks the tree beneath it.
-    own = repr(node) if isinstance(node, nodes.SCALARS) else node.own_name
+    own = repr(node) if isinstance(node, nodes.Scalar) else node.own_name
     item.likeness = likenesses.setdefault((item.text, own, contents), len(likenesses))

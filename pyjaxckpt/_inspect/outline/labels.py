@@ -70,8 +70,8 @@ def _literal(value: Any) -> str:
 
 
 def of_node(node: Node) -> str:
-    if isinstance(node, nodes.SCALARS):
-        return _literal(nodes.scalar_of(node))
+    if isinstance(node, nodes.Scalar):
+        return _literal(node.value())
     if isinstance(node, nodes.Enum):
         members = [*node.members, *([str(node.bits)] if node.bits or not node.members else [])]
         return one_line(f"{_short(node.cls)}.{'|'.join(members)}", WIDTH)

@@ -10,8 +10,8 @@ from ..._io.document import Document
 from ..._runtime.display import bullets
 from ..trust.policy import Policy
 from . import edits
-from .build import Builder, Plan
-from .compare import Comparison, versions_then_and_now
+from .build import Builder, Subgraph
+from .compare import fit_to_program, versions_then_and_now
 from .resolve import resolve
 
 
@@ -36,15 +36,14 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
 def decode(document: Document, start: Any, prefix: str, options: LoadOptions) -> Any:
     """Build the value `start`, whose path is `prefix`, and all that it holds."""
     graph, libraries, policy = document.graph, document.contents.libraries, options.policy
-    plan = Plan(graph, start)
+    subgraph = Subgraph(graph, start)
     try:
-        resolved = resolve(plan.names, plan.sites, policy, options.renames, graph, plan.order)
+        loading = resolve(subgraph, policy, options.renames)
     except UntrustedError as error:
-        _check_codecs(plan, error, options.renames)
+        _check_codecs(subgraph, error, options.renames)
         raise
-    comparison = Comparison(graph, resolved)
-    graph = comparison.check(plan.order, start, prefix, libraries)
-    wanted = sorted(plan.arrays)
+    graph = fit_to_program(subgraph, prefix, loading, libraries)
+    wanted = sorted(subgraph.arrays)
     chooser = TargetChooser(document.contents.shardings, options.arrays)
     values = restore([chooser.target(document.arrays[index]) for index in wanted], options.arrays)
 
@@ -55,16 +54,12 @@ def decode(document: Document, start: Any, prefix: str, options: LoadOptions) ->
             f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
         )
 
-    arrays = dict(zip(wanted, values))
-    builder = Builder(
-        graph, resolved, comparison.layouts, comparison.codes, arrays, policy.trusts_class
-    )
-    return builder.build(plan, explain)
+    return Builder(graph, loading, dict(zip(wanted, values))).build(subgraph, explain)
 
 
-def _check_codecs(plan: Plan, error: UntrustedError, renames: edits.Renames) -> None:
+def _check_codecs(subgraph: Subgraph, error: UntrustedError, renames: edits.Renames) -> None:
     """Ask for a codec, and not for trust, where a class was saved by one. A codec implies trust."""
-    used = (plan.graph.nodes[index] for index in plan.order)
+    used = (subgraph.graph.nodes[index] for index in subgraph.order)
     classes = {renames.apply(node.cls).name for node in used if isinstance(node, nodes.Custom)}
     lacking = sorted(classes.intersection(error.names))
     if lacking:

@@ -7,23 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import structs
 
 from ..._errors import MismatchError
-from ..._format.graph import nodes, paths, traversal
+from ..._format.graph import paths, traversal
 from ..._format.graph.nodes import Graph
+from ..kinds.kind import Given
 from ..reflect import lookup
 from ..reflect.lookup import ABSENT
 
 Rename: TypeAlias = Mapping[Any, Any] | None
 Replace: TypeAlias = Mapping[Any, Any] | None
-
-_WITH_FIELDS = (nodes.Object, nodes.NamedTuple, nodes.Closure)
-
-
-class Given:
-    """A live object of the caller's, in the place of a stored value."""
-
-    def __init__(self, obj: Any, missing: MismatchError | None = None) -> None:
-        self.obj = obj
-        self.missing = missing  # for a field that the file lacks: the error if the class does too
 
 
 class Renamed(NamedTuple):
@@ -67,7 +58,7 @@ class Renames:
             return graph
         renamed = {}
         for index, node in enumerate(graph.nodes):
-            changes = self._changes(node.own_name) if isinstance(node, _WITH_FIELDS) else None
+            changes = self._changes(node.own_name) if node.has_fields else None
             if changes:
                 renamed[index] = _with_names(node, changes)
         return graph.with_nodes(renamed)
@@ -129,8 +120,8 @@ class _Replacer:
             edge, _ = self._find(steps)
         except MismatchError as error:
             _, holder = self._find(steps[:-1])
-            has_fields = isinstance(self._graph.node_of(holder), _WITH_FIELDS)
-            if not (has_fields and steps[-1].isidentifier()):
+            node = self._graph.node_of(holder)
+            if not (node and node.has_fields and steps[-1].isidentifier()):
                 raise
             self._supplied[holder.node][steps[-1]] = Given(value, error)
             return

@@ -1,38 +1,24 @@
 """Judge every name, import, and judge again, before any array is read or object built."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from ..._errors import UntrustedError
-from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
-from ..kinds.custom import CODECS
-from ..kinds.functions import sites
+from ..kinds.custom import USER_CODECS
+from ..kinds.kind import Loading
 from ..libraries import library_of
-from ..reflect import lookup
+from ..reflect import lookup, sites
 from ..reflect.lookup import ABSENT, MAIN
 from ..trust.hook_audit import HookAudit
 from ..trust.policy import Policy
+from .build import Subgraph
 from .edits import Renamed, Renames
 
 
-class Resolved:
-    def __init__(self) -> None:
-        self.objects: dict[str, Any] = {}
-        self.sites: dict[str, sites.Site] = {}
-        self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
-
-
-def resolve(
-    names: Iterable[str],
-    site_names: Iterable[str],
-    policy: Policy,
-    renames: Renames,
-    graph: Graph,
-    order: Iterable[int],
-) -> Resolved:
-    """`order` lists the nodes of `graph` that will be built."""
+def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
+    """Find what each name stands for, or raise UntrustedError with all that lack trust."""
+    names, site_names = subgraph.names, subgraph.sites
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
     resolver = _Resolver(policy, renames)
     targets = {name: resolver.target(name) for name, _ in wanted}
@@ -54,7 +40,9 @@ def resolve(
         elif target.holder is not ABSENT or target.name not in refused:
             refused.update(resolver.look_up(name, target, is_site))
     spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
-    exposed = HookAudit(graph, resolver.result.objects, policy, spellings).exposed(order)
+    exposed = HookAudit(subgraph.graph, resolver.result.objects, policy, spellings).exposed(
+        subgraph.order
+    )
     refused.update(spellings[name] for name in exposed)
     if refused:
         raise _untrusted(sorted(refused))
@@ -64,7 +52,7 @@ def resolve(
 class _Resolver:
     def __init__(self, policy: Policy, renames: Renames) -> None:
         self._policy, self._renames = policy, renames
-        self.result = Resolved()
+        self.result = Loading(policy.trusts_class)
         for obj in renames.objects:
             policy.add(obj)
 
@@ -138,4 +126,4 @@ def _untrusted(names: list[str]) -> UntrustedError:
 
 
 def policy_for(trust: Any) -> Policy:
-    return Policy(trust, list(CODECS))
+    return Policy(trust, list(USER_CODECS))

@@ -1,79 +1,60 @@
 """One level of any object: a node that holds its live children, a name, or an array."""
 
-import enum
 import io
 import logging
-import types
 import typing
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
+from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
-from ..kinds import codecs, containers, instances, pytrees
+from ..kinds import codecs, instances, pytrees
 from ..kinds.codecs.numpy_values import NDARRAY
-from ..kinds.custom import CODECS
-from ..kinds.functions import closures, forms
-from ..kinds.names import Namer
+from ..kinds.kind import Describe, Description, Saving
+from ..kinds.table import KINDS
 from ..reflect import lookup
-from ..reflect.classes import Layouts
-
-Description: TypeAlias = nodes.Node | str | None  # None: an array for the array table
 
 _REGISTER = "Give its class a codec with pyjaxckpt.register."
 
 
 class Describer:
+    """Describes the objects of one save."""
+
     def __init__(self) -> None:
-        self.namer = Namer()
-        self.layouts = Layouts()
-        self._closures = closures.Describer()
-        self._handlers: dict[type, Callable[[Any], Description]] = {}
+        self.saving = Saving()
+        self.namer, self.layouts = self.saving.namer, self.saving.layouts
+        self._by_class: dict[type, Describe] = {}
 
     def describe(self, obj: Any) -> Description:
         cls = type(obj)
-        if cls not in self._handlers:
-            self._handlers[cls] = self._handler(cls)
-        return self._handlers[cls](obj)
+        if cls not in self._by_class:
+            self._by_class[cls] = self._describer_for(cls)
+        return self._by_class[cls](obj)
 
-    def _handler(self, cls: type) -> Callable[[Any], Description]:
-        if cls in CODECS:
-            return self._custom
-        if cls in containers.DESCRIBE:
-            return containers.DESCRIBE[cls]
+    def _describer_for(self, cls: type) -> Describe:
+        for kind in KINDS.values():
+            describe = kind.describer(cls, self.saving)
+            if describe:
+                return describe
         if cls in (np.ndarray, np.memmap) or _is_numpy_scalar(cls):
             return lambda a: None if dtypes.name_of(a.dtype) else codecs.describe(NDARRAY, a)
         if issubclass(cls, type):
             return self.namer.of_class
-        if cls is types.FunctionType:
-            return lambda function: forms.describe(function, self.namer, self._closures)
-        if issubclass(cls, enum.Enum):
-            return lambda member: instances.describe_enum(member, self.namer.of_class(cls))
         if cls is typing.TypeVar:
             return _type_variable
-        if cls is object:
-            return lambda marker: self.namer.of_singleton(marker) or nodes.Marker()
-        if codec := codecs.for_type(cls):
-            if codec.name == "jit":
-                return lambda jitted: self.namer.of(jitted) or codecs.describe(codec, jitted)
-            return lambda value: codecs.describe(codec, value)
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
-        if cls.__name__.endswith("Jaxpr") and lookup.package_of(cls.__module__) == "jax":
+        if jax_internals.is_jaxpr_class(cls):
             return _refuse_jaxpr
         if issubclass(cls, logging.Logger):
             return _refuse_logger
-        if issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray"):
+        if jax_internals.is_array_class(cls):
             return lambda array: None
         return self._instance
-
-    def _custom(self, obj: Any) -> nodes.Custom:
-        codec = CODECS[type(obj)]
-        return nodes.Custom(self.namer.of_class(type(obj)), codec.version, codec.to_state(obj))
 
     def _instance(self, obj: Any) -> Description:
         cls = type(obj)

@@ -14,9 +14,10 @@ from ..._format.scalars import is_unicode, spell_float
 from ..._runtime.display import bullets
 from ..._version import __version__
 from ..kinds import instances
+from ..kinds.kind import Description
 from ..reflect import lookup
 from . import refusals
-from .describe import Describer, Description
+from .describe import Describer
 from .live_paths import find_live_edge
 
 _PENDING: Any = object()
@@ -178,7 +179,7 @@ class Encoder:
 
     def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
         layout = self.describer.layouts[type(obj)]
-        for position in instances.doubtful_positions(node, layout):
+        for position in instances.attributes_to_check(node, layout):
             if problem := instances.objection(node, position, obj, layout):
                 children[position] = _Objection(obj, UnsupportedError(f"{problem}."))
 
@@ -241,8 +242,11 @@ class Encoder:
         if type(node) is not nodes.Object or not self.describer.layouts[type(obj)].is_node:
             return None
         failed = node.value_names()[len(frame.done)]
-        holders = [route if type(route) is str else route[0] for route in node.children or ()]
-        if failed in holders or id(obj) in self._beyond_help or id(obj) in self._skips:
+        if (
+            failed in node.names_of_children()
+            or id(obj) in self._beyond_help
+            or id(obj) in self._skips
+        ):
             return None
         try:
             return self.describer.by_hooks(obj)

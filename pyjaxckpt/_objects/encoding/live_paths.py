@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._format.graph import nodes, paths, traversal
-from .describe import Description
+from ..kinds.kind import Description
 
 _SCALARS = (int, float, str, bool, type(None))
 

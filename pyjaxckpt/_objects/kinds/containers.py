@@ -1,26 +1,28 @@
-"""Built-in scalars and containers: the way in and the way out."""
+"""Lists, tuples, sets and dictionaries."""
 
 import collections
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from ..._errors import FormatError
 from ..._format import limits, scalars
 from ..._format.graph import nodes
 from ..reflect import lookup
+from .kind import Describe, Kind, Loading
 
 _MAX_COLLISIONS = 256
 
 
 def _sorted(members: Iterable[Any]) -> list[Any]:
-    """In an order that does not depend on the hash seed."""
+    """A set's members, in an order that does not depend on the hash seed."""
     members = list(members)
     check_collisions(members)
     return sorted(members, key=lambda member: _order(member, 6))
 
 
 def _order(value: Any, depth: int) -> tuple[str, Any]:
+    """A key that sorts values of any types in the same way in every process."""
     kind = type(value)
     if kind in (str, bytes, int, bool):
         return kind.__name__, value
@@ -43,7 +45,7 @@ def _order(value: Any, depth: int) -> tuple[str, Any]:
 
 
 def check_collisions(keys: list[Any]) -> None:
-    """Numbers can be chosen to share one hash, which makes filling a table quadratic."""
+    """Refuse keys that were chosen to share one hash, which makes filling a table quadratic."""
     if len(keys) > _MAX_COLLISIONS:
         hashes = [hash(key) for key in keys if type(key) is not str]
         if len(hashes) - len(set(hashes)) > _MAX_COLLISIONS:
@@ -57,33 +59,11 @@ def _pairs(mapping: Any) -> list[Any]:
     return list(mapping.items())
 
 
-DESCRIBE: dict[type, Callable[[Any], nodes.Node]] = {
-    list: lambda value: nodes.List(value.copy()),
-    tuple: lambda value: nodes.Tuple(list(value)),
-    set: lambda value: nodes.Set(_sorted(value)),
-    frozenset: lambda value: nodes.FrozenSet(_sorted(value)),
-    dict: lambda value: nodes.Dict(_pairs(value)),
-    collections.OrderedDict: lambda value: nodes.OrderedDict(_pairs(value)),
-    collections.defaultdict: lambda value: nodes.DefaultDict(_pairs(value), value.default_factory),
-    int: lambda value: nodes.Int(hex(value)),
-    complex: lambda value: nodes.Complex(*map(scalars.spell_float, (value.real, value.imag))),
-    bytes: lambda value: nodes.Bytes(scalars.spell_bytes(value)),
-    str: lambda value: nodes.CodePoints(list(map(ord, value))),
-}
-EMPTY: dict[type, Callable[[], Any]] = {
-    nodes.List: list,
-    nodes.Set: set,
-    nodes.Dict: dict,
-    nodes.OrderedDict: collections.OrderedDict,
-    nodes.DefaultDict: collections.defaultdict,
-}
-
-
-def fill(container: Any, node: Any) -> None:
+def _fill(container: Any, node: Any, loading: Loading) -> None:
     if type(node) is nodes.List:
         container.extend(node.items)
         return
-    check_collisions(node.items if type(node) is nodes.Set else node.keys())
+    check_collisions(node.hashed_values())
     container.update(node.items)
     if len(container) < len(node.items):
         raise ValueError("two of its keys are equal")
@@ -93,16 +73,38 @@ def fill(container: Any, node: Any) -> None:
         container.default_factory = node.factory
 
 
-def _frozenset(node: nodes.FrozenSet) -> frozenset[Any]:
+def _make_frozenset(node: nodes.FrozenSet, loading: Loading) -> frozenset[Any]:
     members: set[Any] = set()
-    fill(members, nodes.Set(node.items))
+    _fill(members, node, loading)
     return frozenset(members)
 
 
-MAKE: dict[type, Callable[[Any], Any]] = {
-    nodes.Tuple: lambda node: tuple(node.items),
-    nodes.FrozenSet: _frozenset,
-    nodes.Marker: lambda node: object(),
-    nodes.Skipped: lambda node: None,
-    **dict.fromkeys(nodes.SCALARS, nodes.scalar_of),
-}
+def _kind(record: type[nodes.Node], cls: type, describe: Describe, make: Any = None) -> Kind:
+    """With no `make`, the container is made empty and then filled."""
+    return Kind(
+        record=record,
+        describer=lambda given, saving: describe if given is cls else None,
+        make=make or (lambda node, loading: cls()),
+        fill=None if make else _fill,
+    )
+
+
+KINDS = (
+    _kind(nodes.List, list, lambda items: nodes.List(items.copy())),
+    _kind(nodes.Tuple, tuple, lambda items: nodes.Tuple(list(items)), lambda n, _: tuple(n.items)),
+    _kind(nodes.Set, set, lambda items: nodes.Set(_sorted(items))),
+    _kind(
+        nodes.FrozenSet, frozenset, lambda items: nodes.FrozenSet(_sorted(items)), _make_frozenset
+    ),
+    _kind(nodes.Dict, dict, lambda mapping: nodes.Dict(_pairs(mapping))),
+    _kind(
+        nodes.OrderedDict,
+        collections.OrderedDict,
+        lambda mapping: nodes.OrderedDict(_pairs(mapping)),
+    ),
+    _kind(
+        nodes.DefaultDict,
+        collections.defaultdict,
+        lambda mapping: nodes.DefaultDict(_pairs(mapping), mapping.default_factory),
+    ),
+)

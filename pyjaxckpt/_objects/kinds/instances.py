@@ -1,10 +1,7 @@
 """Instances of classes, stored by attribute name: the way in and the way out."""
 
 import collections
-import enum
-import functools
 import inspect
-import operator
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -16,14 +13,16 @@ from ..._format.graph import nodes, paths
 from ..._format.scalars import is_unicode
 from ..libraries import adapter_for, is_own
 from ..reflect import children, lookup
-from ..reflect.classes import MUTABLE_BASES, Layout
+from ..reflect.classes import MUTABLE_BASES, ClassLayout
 from ..reflect.lookup import ABSENT, MAIN
+from .fields import compare_fields
+from .kind import Kind, Loading
 
 _FACTORY = vars(collections.defaultdict)["default_factory"]
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 
-def describe(obj: Any, layout: Layout, name: str) -> nodes.Node:
+def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Node:
     attributes = layout.attributes_of(obj)
     if layout.is_namedtuple:
         _check_attributes(obj, attributes, layout)
@@ -64,14 +63,14 @@ def describe(obj: Any, layout: Layout, name: str) -> nodes.Node:
     return nodes.Object(name, fields, others, **extras)
 
 
-def _check_attributes(obj: Any, attributes: dict[str, Any], layout: Layout) -> None:
+def _check_attributes(obj: Any, attributes: dict[str, Any], layout: ClassLayout) -> None:
     names = [*attributes, *obj] if layout.has_base and lookup.own_dict(obj) is obj else attributes
     for name in names:
         if type(name) is not str or not is_unicode(name) or name == paths.BASE:
             raise UnsupportedError(f"an object with an attribute named {name!r}.")
 
 
-def objection(node: nodes.Node, position: int, obj: Any, layout: Layout) -> str:
+def objection(node: nodes.Node, position: int, obj: Any, layout: ClassLayout) -> str:
     """Why one of an instance's attributes cannot be saved. Empty if it can."""
     name, value = node.named()[position]
     if problem := layout.objection(name):
@@ -81,8 +80,8 @@ def objection(node: nodes.Node, position: int, obj: Any, layout: Layout) -> str:
     return ""
 
 
-def doubtful_positions(node: nodes.Node, layout: Layout) -> list[int]:
-    """Where `objection` is worth asking."""
+def attributes_to_check(node: nodes.Node, layout: ClassLayout) -> list[int]:
+    """Positions of the attributes that may be unsafe to save."""
     assert isinstance(node, (nodes.Object, nodes.NamedTuple))
     named = enumerate(node.fields + node.attributes)
     first = len(node.fields) if layout.is_namedtuple else 0
@@ -112,8 +111,9 @@ def _singleton_name(obj: Any, attributes: dict[str, Any]) -> str:
     return next((k for k, v in list(vars(sys.modules[home]).items()) if v is obj), "")
 
 
-def allocate(node: nodes.Object | nodes.NamedTuple, layout: Layout) -> Any:
-    """Only an immutable instance needs the node's values to have been built."""
+def _allocate(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
+    """Make an instance with no constructor. Only an immutable one needs the node's values."""
+    layout = loading.layouts[loading.objects[node.cls]]
     native = layout.native
     if isinstance(node, nodes.NamedTuple):
         fields = dict(node.fields)
@@ -129,12 +129,14 @@ def _checked_base(node: nodes.Object, native: type) -> Any:
     return node.base
 
 
-def fill(obj: Any, node: nodes.Object | nodes.NamedTuple, layout: Layout) -> None:
+def _fill(obj: Any, node: nodes.Object | nodes.NamedTuple, loading: Loading) -> None:
+    layout = loading.layouts[type(obj)]
     pairs = node.attributes if isinstance(node, nodes.NamedTuple) else node.fields + node.attributes
     for name, value in pairs:
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             raise TypeError("its __signature__ is not a signature")
-    if inherited := getattr(node, "from_class", ()):
+    inherited = getattr(node, "from_class", ())
+    if inherited:
         pairs = [
             (n, v) for n, v in pairs if not (n in inherited and _is_same(layout.class_value(n), v))
         ]
@@ -150,7 +152,7 @@ def _is_same(default: Any, stored: Any) -> bool:
         return False
 
 
-def _fill_base(obj: Any, node: nodes.Object, layout: Layout) -> None:
+def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
     native = layout.native
     value = _checked_base(node, native)
     if native is collections.OrderedDict:
@@ -167,40 +169,29 @@ def _fill_base(obj: Any, node: nodes.Object, layout: Layout) -> None:
         object.__setattr__(obj, "__dict__", obj)
 
 
-def finish(obj: Any, node: nodes.Object, layout: Layout) -> Any:
-    """Returns the object, or the global that it is an exact copy of."""
+def _finish(obj: Any, node: nodes.Object, loading: Loading) -> Any:
+    """Return the object, or the global that it is an exact copy of."""
+    layout = loading.layouts[type(obj)]
     adapter = adapter_for(layout.cls)
     if adapter:
         adapter.finish(obj)
     if node.singleton:
         twin = lookup.own_dict(sys.modules.get(lookup.home_of(layout.cls))).get(node.singleton)
-        if type(twin) is layout.cls and _scalars(twin, layout) == _scalars(obj, layout) != None:  # noqa: E711
-            return twin
+        state = _scalar_attributes(obj, layout)
+        if type(twin) is layout.cls and state is not None:
+            return twin if _scalar_attributes(twin, layout) == state else obj
     return obj
 
 
-def _scalars(obj: Any, layout: Layout) -> dict[str, str] | None:
+def _scalar_attributes(obj: Any, layout: ClassLayout) -> dict[str, str] | None:
     attributes = layout.attributes_of(obj)
     if layout.has_base or not all(type(value) in _SCALARS for value in attributes.values()):
         return None
     return {name: hex(v) if type(v) is int else repr(v) for name, v in attributes.items()}
 
 
-def describe_enum(member: enum.Enum, name: str) -> nodes.Enum:
-    cls = type(member)
-    if member.name is not None and cls.__members__.get(member.name) is member:
-        return nodes.Enum(name, [member.name])
-    if not isinstance(member, enum.Flag) or not 0 <= member.value < 2**53:
-        raise UnsupportedError(f"{member!r}, which is not a named member of its enum.")
-    parts = [part for part in member if part.name]
-    named = functools.reduce(operator.or_, (part.value for part in parts), 0)
-    return nodes.Enum(name, [str(part.name) for part in parts], member.value & ~named)
-
-
-def make_enum(node: nodes.Enum, cls: Any) -> Any:
-    members = [cls.__members__[name] for name in node.members]
-    if len(members) == 1 and not node.bits:
-        return members[0]
-    if not issubclass(cls, enum.Flag):
-        raise TypeError("it is not a Flag, so it has no combinations")
-    return cls(functools.reduce(operator.or_, (member.value for member in members), node.bits))
+# The describer falls back on these for any class that no other kind takes.
+KINDS = (
+    Kind(record=nodes.NamedTuple, compare=compare_fields, make=_allocate, fill=_fill),
+    Kind(record=nodes.Object, compare=compare_fields, make=_allocate, fill=_fill, finish=_finish),
+)

@@ -9,13 +9,14 @@ from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths
 from ..reflect import children
-from ..reflect.classes import Layout
+from ..reflect.classes import ClassLayout
 from ..reflect.lookup import ABSENT
+from .kind import FITS, Fit, Kind, Loading
 
 _PLAIN = (str, bytes, int, float, complex, bool, type(None), set, frozenset)
 
 
-def describe(obj: Any, layout: Layout, name: str) -> nodes.Pytree:
+def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Pytree:
     try:
         keyed, aux = children.flatten(obj)
         twin = _unflatten(layout.cls, aux, [child for _, child in keyed])
@@ -45,7 +46,7 @@ def _survives(before: Any, after: Any) -> bool:
     return bool(before == after) if type(before) in _PLAIN else True
 
 
-def _labels(obj: Any, keyed: list[tuple[Any, Any]], layout: Layout) -> list[Any]:
+def _labels(obj: Any, keyed: list[tuple[Any, Any]], layout: ClassLayout) -> list[Any]:
     """For each child JAX's key, else the attribute that holds it, else its position."""
     finder, labels = children.Finder(layout.attributes_of(obj)), []
     for position, (key, child) in enumerate(keyed):
@@ -70,7 +71,16 @@ def treedef_of(cls: type, aux: Any, inner: list[Any]) -> Any:
     return make(registry, (cls, aux), inner)
 
 
-def make(node: nodes.Pytree, layout: Layout) -> Any:
+def _compare(node: nodes.Pytree, loading: Loading) -> Fit:
+    layout = loading.layouts[loading.objects[node.cls]]
+    is_built_in = layout.is_namedtuple or layout.cls.__module__ in ("builtins", "collections")
+    if layout.is_node and not is_built_in:
+        return FITS
+    return Fit(["it is not a registered pytree node here"])
+
+
+def _make(node: nodes.Pytree, loading: Loading) -> Any:
+    layout = loading.layouts[loading.objects[node.cls]]
     stored = dict(node.items)
     if len(stored) < len(node.items):
         raise ValueError("two of its children have one key")
@@ -90,3 +100,6 @@ def make(node: nodes.Pytree, layout: Layout) -> Any:
         then, now = ([paths.key_step(key) for key in keys][:20] for keys in (stored, order))
         raise ValueError(f"its children were {then} and are now {now}")
     return _unflatten(layout.cls, node.aux, [stored[key] for key in order])
+
+
+KIND = Kind(record=nodes.Pytree, compare=_compare, make=_make)

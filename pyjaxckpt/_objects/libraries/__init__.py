@@ -4,13 +4,18 @@ import functools
 
 from ..reflect import lookup
 from . import diffrax, equinox, flax, jax, jaxopt, lineax, numpy, optax, optimistix, python
-from .library import Adapter, Library
+from .library import Adapter, ClassRole, Library
 
 _KNOWN = (diffrax, equinox, flax, jax, jaxopt, lineax, numpy, optax, optimistix)
 LIBRARIES: dict[str, Library] = {file.LIBRARY.package: file.LIBRARY for file in _KNOWN}
 LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 
 STANDARD_NAMES = python.NAMES
+CODECS = [codec for file in _KNOWN for codec in file.LIBRARY.codecs]
+
+_ADAPTERS = {name: found for one in LIBRARIES.values() for name, found in one.adapters.items()}
+_ROLES = {name: found for one in LIBRARIES.values() for name, found in one.roles.items()}
+_BOXES = {name: found for one in LIBRARIES.values() for name, found in one.boxes.items()}
 
 
 def library_of(module: str) -> Library | None:
@@ -18,14 +23,21 @@ def library_of(module: str) -> Library | None:
 
 
 def is_own(module: str) -> bool:
+    """Whether a module is the program's own code. A known library never is, however installed."""
     return library_of(module) is None and lookup.is_users_own(module)
 
 
 @functools.lru_cache(maxsize=1024)
 def adapter_for(cls: type) -> Adapter | None:
     """The adapter of the nearest base class that has one."""
-    for name in lookup.base_names(cls):
-        library = library_of(name.partition(":")[0])
-        if library and name in library.adapters:
-            return library.adapters[name]
-    return None
+    return next((_ADAPTERS[name] for name in lookup.base_names(cls) if name in _ADAPTERS), None)
+
+
+def has_role(cls: type, role: ClassRole, *, inherited: bool = True) -> bool:
+    names = lookup.base_names(cls)
+    return any(_ROLES.get(name) == role for name in (names if inherited else names[:1]))
+
+
+def boxed_attribute(cls: type) -> str | None:
+    """The attribute that holds the array, if the class is a box around one."""
+    return next((_BOXES[name] for name in lookup.base_names(cls) if name in _BOXES), None)

@@ -1,6 +1,10 @@
+"""Equinox: its wrappers, `filter_jit` and enumerations."""
+
 import sys
+from collections.abc import Sequence
 from typing import Any
 
+from ..leaf_codec import LeafCodec, expect_each
 from ..reflect.lookup import base_names
 from .library import Adapter, Library, names, words
 
@@ -40,7 +44,8 @@ def _prepare_jit(wrapper: Any, attributes: dict[str, Any]) -> None:
     from ..._arrays.jax_internals import jit_options
 
     _prepare_wrapper(wrapper, attributes)
-    if (options := jit_options(attributes["_cached"])) is not None:
+    options = jit_options(attributes["_cached"])
+    if options is not None:
         own = ("static_arg", "donate_arg")  # filter_jit sets these itself
         attributes["_cached"] = {k: v for k, v in options.items() if not k.startswith(own)}
         attributes["_signature"] = None
@@ -70,31 +75,51 @@ def _finish_jit(wrapper: Any) -> None:
 
 
 def _are_leaves(values: tuple[Any, ...]) -> bool:
-    is_node = sys.modules["jax.tree_util"].default_registry.is_node
-    return not any(x is not None and (is_node(type(x)) or isinstance(x, tuple)) for x in values)
+    from ..._arrays.jax_internals import is_pytree_node
+
+    held = (value for value in values if value is not None)
+    return not any(is_pytree_node(type(value)) or isinstance(value, tuple) for value in held)
 
 
-def is_enumeration(obj: Any) -> bool:
-    return isinstance(obj, type) and "equinox:Enumeration" in base_names(obj)
-
-
-def is_enumeration_item(cls: type) -> bool:
+def _is_enumeration_item(cls: type) -> bool:
     return cls.__name__ == "EnumerationItem" and base_names(cls)[0] == "equinox:EnumerationItem"
 
 
-def enumeration_members(enumeration: Any) -> dict[str, Any]:
-    """Each name with its item, in the order of their numbers."""
-    return enumeration._name_to_item
+def _split_item(item: Any) -> tuple[Any, ...]:
+    return item._enumeration, tuple(item._enumeration._name_to_item), item._value
 
 
-def split_item(item: Any) -> tuple[Any, Any]:
-    return item._enumeration, item._value
-
-
-def make_item(enumeration: Any, value: Any) -> Any:
-    item = object.__new__(type(next(iter(enumeration_members(enumeration).values()))))
+def _make_item(enumeration: Any, members: Any, value: Any) -> Any:
+    if not (isinstance(enumeration, type) and "equinox:Enumeration" in base_names(enumeration)):
+        raise TypeError("its class is not an Enumeration")
+    items: dict[str, Any] = enumeration._name_to_item  # type: ignore[attr-defined]
+    members = expect_each(members, str)
+    if members != tuple(items)[: len(members)]:
+        value = _renumbered(value, members, list(items), enumeration.__name__)
+    item = object.__new__(type(next(iter(items.values()))))
     vars(item).update(_value=value, _enumeration=enumeration)
     return item
+
+
+def _renumbered(value: Any, then: Sequence[str], now: Sequence[str], class_name: str) -> Any:
+    """The numbers that mean the same members today. An abstract value stays as it is."""
+    import jax
+    import numpy as np
+
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic, int)):
+        return value
+    old = np.asarray(value)
+    used = np.unique(old)
+    if old.dtype.kind not in "iu" or (used.size and not 0 <= used[0] <= used[-1] < len(then)):
+        raise ValueError("its value is not one of its members")
+    numbers = {name: number for number, name in enumerate(now)}
+    gone = [then[number] for number in used if then[number] not in numbers]
+    if gone:
+        raise ValueError(f"{class_name} no longer has the member {', '.join(gone)}")
+    new = np.asarray(np.array([numbers.get(name, -1) for name in then], old.dtype)[old])
+    if isinstance(value, jax.Array):
+        return jax.device_put(new, value.sharding if value.committed else None)
+    return new if isinstance(value, np.ndarray) else type(value)(new)
 
 
 LIBRARY = Library(
@@ -120,4 +145,10 @@ LIBRARY = Library(
         "equinox:_JitWrapper": Adapter(_prepare_jit, _finish_jit),
         "equinox:Module": Adapter(_prepare_wrapper, _finish_wrapper),
     },
+    roles={
+        "equinox:BoundMethod": "bound_method",
+        "equinox:Enumeration": "enumeration",
+        "equinox:Module": "plain_hooks",
+    },
+    codecs=(LeafCodec("enumeration", _is_enumeration_item, _split_item, _make_item),),
 )

@@ -1,3 +1,5 @@
+"""Flax: the live state of linen modules, frozen dictionaries, NNX modules and variables."""
+
 import dataclasses
 import sys
 from typing import Any
@@ -38,7 +40,8 @@ def _finish_nnx(node: Any) -> None:
     if "_pytree__state" not in attributes:
         attributes["_pytree__state"] = library.PytreeState()
     if "_pytree__nodes" in attributes:
-        if type(is_data := attributes["_pytree__nodes"]) is not dict:
+        is_data = attributes["_pytree__nodes"]
+        if type(is_data) is not dict:
             raise TypeError("its _pytree__nodes is not a dict")
         is_data = is_data.copy()
         if type(node)._pytree__is_pytree:  # attributes that `rename` or `replace` brought
@@ -100,4 +103,6 @@ LIBRARY = Library(
         "flax:Pytree": Adapter(_prepare_nnx, _finish_nnx),
         "flax:Variable": Adapter(_prepare_variable, _finish_variable),
     },
+    roles={"flax:FrozenDict": "mapping"},
+    boxes={"flax:Variable": "_raw_value"},
 )

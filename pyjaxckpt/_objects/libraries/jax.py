@@ -38,4 +38,11 @@ LIBRARY = Library(
         }
     ),
     admits=_is_scalar_type,
+    roles={
+        "jax:Partial": "plain_hooks",
+        "jax:Ref": "array",
+        "jax:_IndexUpdateRef": "index_update",
+        **dict.fromkeys(("jax:ufunc", "jax:custom_jvp", "jax:custom_vjp"), "function"),
+    },
+    copies_attributes=True,
 )

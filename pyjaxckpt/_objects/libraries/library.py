@@ -1,12 +1,24 @@
 """The record that describes a library."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ..leaf_codec import LeafCodec
+
+ClassRole: TypeAlias = Literal[
+    "array",  # has the attributes and methods of an array
+    "index_update",  # what `array.at[index]` gives
+    "mapping",  # has the methods of a dictionary
+    "function",  # is code, which a stored lambda may call and may not look into
+    "bound_method",  # must be kept from a stored lambda, as Python's own are
+    "enumeration",  # its subclasses are sets of names, as enums are
+    "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
+]
 
 
 class Adapter(NamedTuple):
-    """For classes with attributes that are live state, and not data."""
+    """Special care for a class with attributes that are live state, and not data."""
 
     prepare: Callable[[Any, dict[str, Any]], None]  # edits the attributes about to be saved
     finish: Callable[[Any], None]  # undoes that on the loaded object
@@ -14,6 +26,8 @@ class Adapter(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Library:
+    """All that is known about one library. docs/security.md explains what "harmless" means."""
+
     package: str
     # Where public names are looked for, best first. The default policy imports no other module.
     public: tuple[str, ...]
@@ -23,14 +37,21 @@ class Library:
     functions: tuple[str, ...] = ()
     # Modules, with those beneath them, whose pytree nodes, NamedTuples and enums are harmless.
     classes: tuple[str, ...] = ()
-    # Further objects, by name.
+    # Further harmless objects, by name.
     listed: frozenset[str] = frozenset()
-    # Further objects, by a test.
+    # Further harmless objects, by a test.
     admits: Callable[[Any], bool] = lambda obj: False
     # Bare names that none of the above admits, nor the functions nested in them.
     refused: frozenset[str] = frozenset()
-    # By the name of a base class, as its module and qualified name give it.
-    adapters: dict[str, Adapter] = dataclasses.field(default_factory=dict)
+
+    # The tables below are keyed by the name of a base class, as `lookup.base_names` spells it.
+    adapters: Mapping[str, Adapter] = dataclasses.field(default_factory=dict)
+    roles: Mapping[str, ClassRole] = dataclasses.field(default_factory=dict)
+    # Classes that wrap one array and pass its attributes on, with the attribute that holds it.
+    boxes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    codecs: tuple[LeafCodec, ...] = ()
+    # Its wrappers copy the private attributes of what they wrap, and these are not saved.
+    copies_attributes: bool = False
 
 
 def words(text: str) -> tuple[str, ...]:
@@ -38,4 +59,5 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def names(table: dict[str, str]) -> frozenset[str]:
+    """Spell out a table that has, for each module, its names with spaces between them."""
     return frozenset(f"{module}:{name}" for module, text in table.items() for name in text.split())

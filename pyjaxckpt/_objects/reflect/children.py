@@ -16,7 +16,7 @@ _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _SEARCH_DEPTH = 4
 
 
-class Place(NamedTuple):
+class ChildPlace(NamedTuple):
     name: str
     positions: tuple[int, ...] = ()
     keys: tuple[Any, ...] = ()
@@ -46,11 +46,11 @@ class Finder:
 
     def __init__(self, attributes: dict[str, Any]) -> None:
         self._attributes = attributes
-        self._index: dict[int, dict[Any, Place]] | None = None
+        self._index: dict[int, dict[Any, ChildPlace]] | None = None
 
-    def find(self, key: Any, child: Any) -> Place | None:
+    def find(self, key: Any, child: Any) -> ChildPlace | None:
         if type(key) in (str, int) and self._attributes.get(str(key), ABSENT) is child:
-            return Place(str(key))
+            return ChildPlace(str(key))
         if self._index is None:
             self._index = {}
             for place, value in self._places():
@@ -63,8 +63,8 @@ class Finder:
         # One object may stand in several places: give each child its own where there is a choice.
         return places.pop(chosen) if len(places) > 1 else places[chosen]
 
-    def _places(self) -> Iterator[tuple[Place, Any]]:
-        level = [(Place(name), value) for name, value in self._attributes.items()]
+    def _places(self) -> Iterator[tuple[ChildPlace, Any]]:
+        level = [(ChildPlace(name), value) for name, value in self._attributes.items()]
         seen: set[int] = set()
         for _ in range(_SEARCH_DEPTH):
             yield from level
@@ -73,7 +73,9 @@ class Finder:
                 if id(holder) not in seen:
                     seen.add(id(holder))
                     for position, (key, value) in enumerate(_entries(holder)):
-                        deeper.append((Place(name, (*positions, position), (*keys, key)), value))
+                        deeper.append(
+                            (ChildPlace(name, (*positions, position), (*keys, key)), value)
+                        )
             level = deeper
 
 
@@ -106,7 +108,7 @@ def describe(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dict[st
     return {"children": [place.route for _, place in located], **_steps(located, attributes)}
 
 
-def _steps(located: list[tuple[Any, Place]], attributes: dict[str, Any]) -> dict[str, Any]:
+def _steps(located: list[tuple[Any, ChildPlace]], attributes: dict[str, Any]) -> dict[str, Any]:
     """Make paths follow JAX's keys, where that leaves each step unambiguous."""
     holders = {place.name for _, place in located}
     if len(holders) == 1 and all(len(p.keys) == 1 and p.keys[0] == k for k, p in located):

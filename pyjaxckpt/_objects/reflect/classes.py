@@ -10,8 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
+from ..._arrays.jax_internals import is_pytree_node
 from . import lookup
 from .lookup import ABSENT
 
@@ -28,15 +27,11 @@ HARMLESS_DUNDERS = frozenset(
 )
 
 
-def is_pytree_node(cls: type) -> bool:
-    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]
-
-
 def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and type(lookup.class_member(cls, "_fields")) is tuple
 
 
-class Layout:
+class ClassLayout:
     """Worked out once for each class in a save or a load."""
 
     def __init__(self, cls: type) -> None:
@@ -136,9 +131,9 @@ class Layout:
                 object.__getattribute__(obj, "__dict__")[name] = value
 
 
-class Layouts(dict[type, Layout]):
-    def __missing__(self, cls: type) -> Layout:
-        self[cls] = Layout(cls)
+class ClassLayouts(dict[type, ClassLayout]):
+    def __missing__(self, cls: type) -> ClassLayout:
+        self[cls] = ClassLayout(cls)
         return self[cls]
 
 

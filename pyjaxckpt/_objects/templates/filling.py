@@ -17,10 +17,10 @@ from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Ref
 from ..._io.document import Document
 from ..._runtime.display import bullets
-from ..decoding.build import Builder, Plan
+from ..decoding.build import Builder, Subgraph
 from ..decoding.decode import LoadOptions, decode
-from ..decoding.resolve import Resolved
-from ..kinds import instances
+from ..kinds import enums
+from ..kinds.kind import Loading
 from ..reflect.lookup import ABSENT
 from .pairing import SCALARS, Pairing, Slot, is_stored_scalar
 
@@ -39,11 +39,10 @@ def fill(
     filler.match(pairing)
     filler.build_whole_values()
     filler.read_arrays()
-    resolved = Resolved()
-    resolved.objects.update(pairing.classes)
-    trusts_class = options.policy.trusts_class
-    builder = Builder(graph, resolved, pairing.describer.layouts, {}, {}, trusts_class)
-    return builder.build(Plan(graph, graph.root), lambda _: ("the template", "Try load."))
+    loading = Loading(options.policy.trusts_class)
+    loading.objects.update(pairing.classes)
+    builder = Builder(graph, loading, {})
+    return builder.build(Subgraph(graph, graph.root), lambda _: ("the template", "Try load."))
 
 
 class _Filler:
@@ -59,7 +58,8 @@ class _Filler:
     def match(self, pairing: Pairing) -> None:
         found = [("extra", path, "only in the file") for path in pairing.extra]
         for slot in pairing.slots:
-            if problem := self._match(slot):
+            problem = self._match(slot)
+            if problem:
                 found.append((problem[0], slot.path, problem[1]))
         if found:
             lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(found))
@@ -79,21 +79,22 @@ class _Filler:
         if type(stored) is Ref and stored.array >= 0 and slot.node is None:
             return self._match_array(slot, stored.array)
         if is_stored_scalar(self._graph, stored):
-            value = nodes.scalar_of(node) if node else stored
+            value = node.value() if node else stored
             return self._match_scalar(
                 slot, scalars.parse_float(value.float) if type(value) is Ref else value
             )
         if type(node) is not type(slot.node) or _form(node) != _form(slot.node):
-            if getattr(node, "codec", "") == "typed_literal":
+            if isinstance(node, nodes.Codec) and node.record.is_boxed_array:
                 slot.stored, slot.node = node.values()[0], None
                 return self._match(slot)
             return "retyped", f"{_form(node)} in the file, {type(like).__name__} in the template"
         if not isinstance(node, nodes.Enum):
             self._whole.append(slot)
-        elif gone := set(node.members) - set(type(like).__members__):
+            return None
+        gone = set(node.members) - set(type(like).__members__)
+        if gone:
             return "retyped", f"the template's enum has no member {min(gone)}"
-        else:
-            slot.filled.obj = instances.make_enum(node, type(like))
+        slot.filled.obj = enums.member_of(node, type(like))
         return None
 
     def _match_scalar(self, slot: Slot, value: Any) -> tuple[str, str] | None:
@@ -124,8 +125,10 @@ class _Filler:
             return "retyped", both
         elif isinstance(like, (np.ndarray, np.generic)):
             target = target._replace(kind="numpy" if isinstance(like, np.ndarray) else "scalar")
-        elif (sharding := _sharding_of(like)) is not None:
-            target = target._replace(sharding=sharding, committed=getattr(like, "committed", True))
+        else:
+            sharding = _sharding_of(like)
+            committed = sharding is not None and getattr(like, "committed", True)
+            target = target._replace(sharding=sharding, committed=committed)
         self._targets.setdefault((index, *target[1:]), (target, []))[1].append(slot)
         return None
 

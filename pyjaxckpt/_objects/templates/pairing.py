@@ -1,6 +1,6 @@
 """Pair a template's leaves with a checkpoint's, by path."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +11,13 @@ from ..._errors import MismatchError, UnsupportedError
 from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.ordering import with_all_holders
-from ..decoding.edits import Given
-from ..encoding.describe import Describer, Description
+from ..encoding.describe import Describer
 from ..encoding.live_paths import find_live_edge, live_steps
+from ..kinds.kind import Description, Given
 from ..reflect.lookup import ABSENT
 
 SCALARS = (bool, int, float, complex, str, bytes)
 _ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
-_OPENED = (nodes.List, nodes.Tuple, nodes.Keyed, nodes.NamedTuple, nodes.Object)
-_OPENED_CODECS = ("enumeration", "mapping_proxy", "ref")
-_FUNCTION_CODECS = ("partial", "method", "jit")
-_STATIC_CODECS = ("device", "dtype", "key_dtype", "mesh", "partition_spec", "sharding", "treedef")
 
 
 class Slot:
@@ -123,7 +119,7 @@ class Pairing:
     ) -> Any:
         node = None if obj is None or type(obj) in SCALARS else self._describe(obj)
         is_array = isinstance(obj, _ARRAYS) and not isinstance(node, nodes.Custom)
-        if not is_array and _is_opened(node):
+        if not is_array and _treatment(node) == "opened":
             assert isinstance(node, nodes.Node)
             key = (id(obj), stored if type(stored) is Ref else None, is_data)
             if key not in self._made:
@@ -138,7 +134,7 @@ class Pairing:
             is_array = getattr(self._stored.node_of(stored), "codec", "") != "shape_dtype_struct"
             is_array = is_array and (is_data or _is_array(stored))
             node = None
-        if is_array or (is_data and (type(obj) in SCALARS or _is_taken_whole(node))):
+        if is_array or (is_data and (type(obj) in SCALARS or _treatment(node) == "whole")):
             self.slots.append(Slot(path, obj, stored, node))
             self._changed.append(holder)
             return self.slots[-1].filled
@@ -147,37 +143,37 @@ class Pairing:
 
     def _expand(self, task: _Task) -> None:
         node, stored = task.node, self._index.children(task.stored)
-        steps, is_child = live_steps(node), _child_test(node)
+        steps, static = live_steps(node), node.static_positions()
         is_opaque_function = callable(task.obj) and getattr(node, "children", ()) is UNSET
         is_data, values = task.is_data and not is_opaque_function, []
         for position, (step, child) in enumerate(zip(steps, node.values())):
             if step.startswith("[key#") or (id(task.obj), position) in self._kept:
                 values.append(Given(child))
                 continue
-            here, own = paths.extend(task.path, step), is_data and is_child(position)
+            here, own = paths.extend(task.path, step), is_data and position not in static
             if step == paths.THROUGH:
                 claimed = frozenset(steps)
                 values.append(self._value(child, task.stored, here, own, task.index_, claimed))
             else:
                 values.append(self._value(child, stored.get(step, ABSENT), here, own, task.index_))
-        if getattr(node, "codec", "") == "enumeration" and "members" in stored:
-            # The stored numbers mean what the stored names say.
-            members = getattr(self._stored.node_of(stored["members"]), "items", ())
-            values[1] = Given(tuple(members))
+        for name in node.record.explaining if isinstance(node, nodes.Codec) else ():
+            if name in stored:  # such as the names that the stored numbers stand for
+                items = getattr(self._stored.node_of(stored[name]), "items", ())
+                values[steps.index(name)] = Given(tuple(items))
         self._nodes.append(node.refill(values))
         if not stored:
             self._note_extra(task.stored, task.path, is_data)
         elif paths.THROUGH not in steps:
-            static = self._static_steps(task.stored)
+            static_steps = self._static_steps(task.stored)
             for step in stored.keys() - steps - task.claimed:
                 if not step.startswith("[key#"):
                     here = paths.extend(task.path, step)
-                    self._note_extra(stored[step], here, is_data and step not in static)
+                    self._note_extra(stored[step], here, is_data and step not in static_steps)
 
     def _static_steps(self, value: Any) -> set[str]:
         node = self._stored.node_of(value)
-        is_child = _child_test(node)
-        return {s for i, s in enumerate(traversal.steps_of(self._stored, node)) if not is_child(i)}
+        steps = traversal.steps_of(self._stored, node)
+        return {steps[position] for position in node.static_positions()}
 
     def _note_extra(self, stored: Any, path: str, with_scalars: bool) -> None:
         if stored is not ABSENT and stored is not None:
@@ -193,13 +189,15 @@ class Pairing:
                 continue
             if _is_array(value) or (counts and is_stored_scalar(self._stored, value)):
                 yield path
-            elif (_is_opened(node) or isinstance(node, nodes.Custom)) and value not in seen:
+            elif (
+                _treatment(node) == "opened" or isinstance(node, nodes.Custom)
+            ) and value not in seen:
                 seen.add(value)
-                is_child = _child_test(node)
+                static = node.static_positions()
                 for position, (step, child) in enumerate(traversal.edges(self._stored, node)):
                     if not step.startswith("[key#"):
                         pending.append(
-                            (child, paths.extend(path, step), counts and is_child(position))
+                            (child, paths.extend(path, step), counts and position not in static)
                         )
 
 
@@ -213,28 +211,10 @@ def _is_array(value: Any) -> bool:
 
 def is_stored_scalar(graph: Graph, value: Any) -> bool:
     if type(value) is Ref:
-        return bool(value.float) or isinstance(graph.node_of(value), nodes.SCALARS)
+        return bool(value.float) or isinstance(graph.node_of(value), nodes.Scalar)
     return type(value) in SCALARS
 
 
-def _is_opened(node: Any) -> bool:
-    return isinstance(node, _OPENED) or getattr(node, "codec", "") in _OPENED_CODECS
-
-
-def _is_taken_whole(node: Description) -> bool:
-    if isinstance(node, nodes.Codec):
-        return node.codec not in (*_FUNCTION_CODECS, *_STATIC_CODECS, "generic_alias", "union")
-    return isinstance(node, (nodes.Custom, nodes.Enum, nodes.Set, nodes.FrozenSet))
-
-
-def _child_test(node: Any) -> Callable[[int], bool]:
-    """Whether the value at a position is a child, and not static data."""
-    if isinstance(node, nodes.Object) and node.children is not UNSET:
-        holders = {route if isinstance(route, str) else route[0] for route in node.children}
-        names = node.value_names()
-        return lambda position: names[position] in holders
-    if isinstance(node, (nodes.Pytree, nodes.DefaultDict)):
-        return lambda position: position < 2 * len(node.items)
-    if getattr(node, "codec", "") == "enumeration":
-        return lambda position: position == 2
-    return lambda position: True
+def _treatment(node: Description) -> str:
+    """What `load_into` does with such a node of the template, as its traits say."""
+    return node.traits.in_template if isinstance(node, nodes.Node) else "kept"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..._format.graph import nodes, ordering
+from ..._arrays import jax_internals
+from ..._format.graph import ordering
 from ..._format.graph.nodes import Graph, Ref
-from ..._format.graph.rules import hashed_values
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
 from .policy import Policy
@@ -31,18 +31,18 @@ class HookAudit:
         self._found: set[str] = set()
 
     def exposed(self, order: Iterable[int]) -> set[str]:
+        """The stored names of such classes, among the nodes that will be built."""
         hashed, flattened = [], []
         wrappers = {name for name, obj in self._objects.items() if _is_wrapper_class(obj)}
         for index in order if self._doubtful else ():
             node = self._nodes[index]
-            hashed += ordering.targets(hashed_values(node))
-            codec = node.codec if type(node) is nodes.Codec else ""
-            if codec in ("generic_alias", "union", "jit"):
+            hashed += ordering.targets(node.hashed_values())
+            if node.traits.hooks == "hashes":
                 hashed.append(index)
             elif node.own_name in wrappers:
                 flattened.append(index)
-            elif type(node) is nodes.Pytree:
-                self._judge(node.cls, index)
+            elif node.traits.hooks == "unflattens":
+                self._judge(node.own_name, index)
         self._descend(hashed, is_hashed=True)
         self._descend(flattened, is_hashed=False)
         return self._found
@@ -51,14 +51,13 @@ class HookAudit:
         seen = set(queue)
         for index in queue:
             node = self._nodes[index]
-            codec = node.codec if type(node) is nodes.Codec else ""
-            if isinstance(node, (nodes.Closure, nodes.Lambda)) or codec in ("partial", "method"):
-                continue  # these are leaves, and compare by identity
+            if node.traits.hooks == "opaque":
+                continue
             cls = self._objects.get(node.own_name)
             if lookup.is_class(cls) and not _looks_inside(cls, is_hashed):
                 continue
             values = node.values()
-            if codec == "treedef" and not is_hashed and type(values[0]) is Ref:
+            if node.traits.hooks == "defines_tree" and not is_hashed and type(values[0]) is Ref:
                 self._found.update(self._doubtful & {values[0].name})  # it will be unflattened
             self._judge(node.own_name, index)
             queue += [child for child in set(ordering.targets(values)) if child not in seen]
@@ -83,22 +82,22 @@ class HookAudit:
         return False
 
     def _may_be_called(self, value: Ref) -> bool:
-        """A name that is still untrusted counts, so that one retry is enough."""
+        """Whether a value is callable. An untrusted name counts, so that one retry is enough."""
         if value.node < 0:
             return bool(value.name) and callable(self._objects.get(value.name, callable))
         node = self._nodes[value.node]
-        if isinstance(node, (nodes.Closure, nodes.Lambda)):
+        if node.traits.role == "function":
             return True
         cls: Any = self._objects.get(node.own_name, type) if node.own_name else None
         return lookup.is_class(cls) and lookup.class_member(cls, "__call__") is not ABSENT
 
 
 def _is_wrapper_class(obj: Any) -> bool:
-    """Equinox's wrappers unflatten what they wrap while they are being rebuilt."""
+    """Whether it is a wrapper, whose adapter may unflatten what it wraps to rebuild it."""
     return lookup.is_class(obj) and lookup.class_member(obj, "__wrapped__") is not ABSENT
 
 
 def _looks_inside(cls: Any, is_hashed: bool) -> bool:
-    if classes.is_pytree_node(cls) or classes.is_namedtuple(cls):
+    if jax_internals.is_pytree_node(cls) or classes.is_namedtuple(cls):
         return True
     return is_hashed and lookup.class_member(cls, "__hash__") is not object.__hash__

@@ -10,14 +10,12 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from ..libraries import STANDARD_NAMES, Library, is_own, library_of
-from ..libraries.equinox import is_enumeration
+from ..._arrays import jax_internals
+from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
 from ..reflect import classes, lookup
-from ..reflect.lookup import ABSENT, MAIN, base_names, is_within
+from ..reflect.lookup import ABSENT, MAIN, is_within
 
 _LISTED_METHODS = ("__call__",)
-# Their hooks move values about, and call none of them.
-_PLAIN_HOOKS = frozenset({"equinox:Module", "jax:Partial"})
 
 
 class Policy:
@@ -138,7 +136,7 @@ class Policy:
         """Whether an admitted class is a stranger's, with hooks that may call what it holds."""
         if name in STANDARD_NAMES or self.was_given(name, cls) or is_own(lookup.home_of(cls)):
             return False
-        return not classes.is_namedtuple(cls) and _PLAIN_HOOKS.isdisjoint(base_names(cls))
+        return not classes.is_namedtuple(cls) and not has_role(cls, "plain_hooks")
 
     def trusts_class(self, cls: type) -> bool:
         return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
@@ -172,13 +170,13 @@ class Policy:
 
 
 def is_data_class(cls: type) -> bool:
-    return classes.is_pytree_node(cls) or _is_record(cls)
+    return jax_internals.is_pytree_node(cls) or _is_record(cls)
 
 
 def _is_record(cls: type) -> bool:
     if issubclass(cls, enum.Enum):
         return bool(cls.__members__)  # calling one that has none makes a class
-    return classes.is_namedtuple(cls) or is_enumeration(cls)
+    return classes.is_namedtuple(cls) or has_role(cls, "enumeration")
 
 
 def _is_test(module: str) -> bool:

@@ -10,8 +10,8 @@ import jax
 
 from ...._arrays import jax_internals
 from ...._errors import UnsupportedError
-from ...leaf_codec import Codec, exactly, expect, expect_labels
-from ...reflect.classes import Layout
+from ...leaf_codec import LeafCodec, exactly, expect, expect_labels
+from ...reflect.classes import ClassLayout
 
 _JITTED = type(jax.jit(lambda: None))
 
@@ -25,7 +25,7 @@ def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
 
 
 def _objection(attributes: dict[str, Any]) -> str:
-    layout = Layout(functools.partial) if attributes else None
+    layout = ClassLayout(functools.partial) if attributes else None
     for name, value in attributes.items():
         if layout and (problem := layout.objection(expect(name, str))):
             return f"attribute {name} {problem}"
@@ -86,16 +86,16 @@ def _make_signature(parameters: Any) -> inspect.Signature:
 
 
 CODECS = (
-    Codec("partial", exactly(functools.partial), _split_partial, _make_partial),
-    Codec(
+    LeafCodec("partial", exactly(functools.partial), _split_partial, _make_partial),
+    LeafCodec(
         "method", exactly(types.MethodType), lambda m: (m.__func__, m.__self__), types.MethodType
     ),
-    Codec(
+    LeafCodec(
         "itemgetter",
         exactly(operator.itemgetter),
         lambda getter: (getter.__reduce__()[1],),  # the only way to read its items
         lambda items: operator.itemgetter(*expect(items, tuple)),
     ),
-    Codec("jit", exactly(_JITTED), _split_jit, _make_jit),
-    Codec("signature", exactly(inspect.Signature), _split_signature, _make_signature),
+    LeafCodec("jit", exactly(_JITTED), _split_jit, _make_jit, prefers_name=True),
+    LeafCodec("signature", exactly(inspect.Signature), _split_signature, _make_signature),
 )

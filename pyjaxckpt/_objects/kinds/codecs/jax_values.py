@@ -1,4 +1,4 @@
-"""JAX's descriptions of trees, arrays and devices, and Equinox's enumerations."""
+"""JAX's descriptions of trees, arrays and devices."""
 
 import collections
 import dataclasses
@@ -10,8 +10,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from ...._arrays import jax_internals, shardings
 from ...._errors import UnsupportedError
-from ...leaf_codec import Codec, exactly, expect, expect_each, expect_labels, extents
-from ...libraries import equinox
+from ...leaf_codec import LeafCodec, exactly, expect, expect_each, expect_labels, expect_shape
 from ...reflect import classes, lookup
 from ...reflect.lookup import base_names
 from .. import pytrees
@@ -45,7 +44,7 @@ def _make_treedef(cls: Any, aux: Any, inner: Any, fields: Any) -> Any:
         return jax.tree.structure(0)
     if not lookup.is_class(cls):
         raise TypeError(f"expected a class, found {type(cls).__name__}")
-    if not (classes.is_pytree_node(cls) or classes.is_namedtuple(cls)):
+    if not (jax_internals.is_pytree_node(cls) or classes.is_namedtuple(cls)):
         raise TypeError(f"{cls.__name__} is not a registered pytree node")
     if (fields if fields is None else expect_each(fields, str)) != _field_order(cls):
         raise ValueError(f"{cls.__name__} had the fields {fields}, and has {_field_order(cls)}")
@@ -84,7 +83,7 @@ def _make_struct(shape: Any, dtype: Any, weak_type: Any, sharding: Any) -> jax.S
         raise TypeError("its dtype is not one")
     if not (sharding is None or isinstance(sharding, jax.sharding.Sharding)):
         raise TypeError("its sharding is not one")
-    shape, weak_type = extents(shape), expect(weak_type, bool)
+    shape, weak_type = expect_shape(shape), expect(weak_type, bool)
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding, weak_type=weak_type)
 
 
@@ -148,7 +147,7 @@ def _split_mesh(mesh: Any) -> tuple[Any, ...]:
 
 
 def _make_mesh(names: Any, sizes: Any, kinds: Any, devices: Any) -> Any:
-    names, sizes = expect_labels(expect(names, tuple)), extents(sizes)
+    names, sizes = expect_labels(expect(names, tuple)), expect_shape(sizes)
     types = tuple(map(shardings.axis_type, expect_each(kinds, str)))
     if devices is None:
         return AbstractMesh(sizes, names, types)
@@ -171,74 +170,47 @@ def _make_sharding(where: Any, spec: Any, memory: Any) -> Any:
     return NamedSharding(mesh, expect(spec, PartitionSpec), memory_kind=memory)
 
 
-def _split_enumeration(item: Any) -> tuple[Any, ...]:
-    enumeration, value = equinox.split_item(item)
-    return enumeration, tuple(equinox.enumeration_members(enumeration)), value
-
-
-def _make_enumeration(enumeration: Any, members: Any, value: Any) -> Any:
-    if not equinox.is_enumeration(enumeration):
-        raise TypeError("its class is not an Enumeration")
-    now = {name: number for number, name in enumerate(equinox.enumeration_members(enumeration))}
-    members = expect_each(members, str)
-    has_values = isinstance(value, (jax.Array, np.ndarray, np.generic, int))
-    if has_values and members != tuple(now)[: len(members)]:
-        old = np.asarray(value)
-        used = np.unique(old)
-        if old.dtype.kind not in "iu" or (
-            used.size and not 0 <= used[0] <= used[-1] < len(members)
-        ):
-            raise ValueError("its value is not one of its members")
-        if gone := [members[number] for number in used if members[number] not in now]:
-            raise ValueError(f"{enumeration.__name__} no longer has the member {', '.join(gone)}")
-        new = np.asarray(np.array([now.get(name, -1) for name in members], old.dtype)[old])
-        if isinstance(value, jax.Array):
-            value = jax.device_put(new, value.sharding if value.committed else None)
-        else:
-            value = new if isinstance(value, np.ndarray) else type(value)(new)
-    return equinox.make_item(enumeration, value)
-
-
 def _make_tree_key(kind: Any, key: Any) -> Any:
     cls, allowed = _TREE_KEYS[expect(kind, str)]
     return cls(expect(key, allowed) if allowed else key)
 
 
 CODECS = (
-    Codec(
+    LeafCodec(
         "tree_key",
         exactly(*(cls for cls, _ in _TREE_KEYS.values())),
         lambda entry: (type(entry).__name__, getattr(entry, entry.__match_args__[0])),
         _make_tree_key,
     ),
-    Codec("treedef", exactly(_TREEDEF), _split_treedef, _make_treedef),
-    Codec("shape_dtype_struct", exactly(jax.ShapeDtypeStruct), _split_struct, _make_struct),
-    Codec(
+    LeafCodec("treedef", exactly(_TREEDEF), _split_treedef, _make_treedef),
+    LeafCodec("shape_dtype_struct", exactly(jax.ShapeDtypeStruct), _split_struct, _make_struct),
+    LeafCodec(
         "key_dtype",
         lambda cls: base_names(cls)[0] == "jax:KeyTy",
         _split_key_dtype,
         lambda name: jax_internals.key_dtype(expect(name, str)),
     ),
-    Codec("typed_literal", _is_literal, _split_literal, _make_literal),
-    Codec(
+    LeafCodec("typed_literal", _is_literal, _split_literal, _make_literal),
+    LeafCodec(
         "ref",
         lambda cls: base_names(cls)[0] == "jax:Ref",
         lambda ref: (ref[...],),
         _make_ref,
+        is_rehearsed=False,  # which would copy its array
     ),
-    Codec(
+    LeafCodec(
         "device",
         exactly(jax.Device),
         lambda device: (device.platform, shardings.position_of(device)),
         _make_device,
+        is_rehearsed=False,  # since the answer depends on the machine
     ),
-    Codec("partition_spec", exactly(PartitionSpec), _split_spec, _make_spec),
-    Codec("mesh", exactly(Mesh, AbstractMesh), _split_mesh, _make_mesh),
-    Codec(
+    LeafCodec("partition_spec", exactly(PartitionSpec), _split_spec, _make_spec),
+    LeafCodec("mesh", exactly(Mesh, AbstractMesh), _split_mesh, _make_mesh),
+    LeafCodec(
         "sharding",
         lambda cls: issubclass(cls, jax.sharding.Sharding),
         _split_sharding,
         _make_sharding,
     ),
-    Codec("enumeration", equinox.is_enumeration_item, _split_enumeration, _make_enumeration),
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._errors import UnsupportedError
 from ...._format import dtypes
-from ...leaf_codec import Codec, exactly, expect, expect_each, extents
+from ...leaf_codec import LeafCodec, exactly, expect, expect_each, expect_shape
 
 _BIT_GENERATORS = {
     cls.__name__: cls
@@ -51,7 +51,7 @@ def _make_dtype(description: Any) -> np.dtype[Any]:
         return np.dtype(description)
     form, first, second = expect(description, tuple)
     if expect(form, str) == "block":
-        return np.dtype((_as_dtype(first), extents(second)))
+        return np.dtype((_as_dtype(first), expect_shape(second)))
     fields = expect_each(first, tuple)
     layout: Any = {
         "names": [expect(field[0], str) for field in fields],
@@ -85,7 +85,7 @@ def _split_array(value: Any) -> tuple[Any, ...]:
 
 
 def _make_array(dtype: Any, shape: Any, data: Any, is_scalar: bool) -> Any:
-    count = math.prod(shape := extents(shape))
+    count = math.prod(shape := expect_shape(shape))
     if _as_dtype(dtype).kind in "OT":
         if len(expect(data, list)) != count:
             raise ValueError("its items do not fill its shape")
@@ -145,16 +145,16 @@ def _make_random_state(state: Any) -> np.random.RandomState:
     return generator
 
 
-NDARRAY = Codec("ndarray", lambda cls: False, _split_array, _make_array)
+NDARRAY = LeafCodec("ndarray", lambda cls: False, _split_array, _make_array)
 CODECS = (
     NDARRAY,
-    Codec(
+    LeafCodec(
         "dtype",
         lambda cls: issubclass(cls, np.dtype),
         lambda dtype: (_describe_dtype(dtype),),
         _make_dtype,
     ),
-    Codec(
+    LeafCodec(
         "seed_sequence",
         exactly(np.random.SeedSequence),
         lambda seeds: (
@@ -163,14 +163,16 @@ CODECS = (
         ),
         _make_seed_sequence,
     ),
-    Codec(
+    LeafCodec(
         "bit_generator",
         exactly(*_BIT_GENERATORS.values()),
         lambda generator: (_plain(generator.state), generator.seed_seq),
         _make_bit_generator,
     ),
-    Codec("generator", exactly(np.random.Generator), lambda g: (g.bit_generator,), _make_generator),
-    Codec(
+    LeafCodec(
+        "generator", exactly(np.random.Generator), lambda g: (g.bit_generator,), _make_generator
+    ),
+    LeafCodec(
         "random_state",
         exactly(np.random.RandomState),
         lambda generator: (_plain(generator.get_state(legacy=False)),),

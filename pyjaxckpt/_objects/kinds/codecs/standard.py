@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 from ...._errors import UnsupportedError
-from ...leaf_codec import Codec, exactly, expect, modest
+from ...leaf_codec import LeafCodec, exactly, expect, expect_small_int
 
 _PATHS: dict[type, str] = {
     pathlib.PosixPath: "native",
@@ -32,11 +32,11 @@ def _split_moment(moment: Any) -> tuple[Any, ...]:
     return moment.replace(tzinfo=None).isoformat(), moment.tzinfo, moment.fold
 
 
-def _moment(name: str, cls: Any) -> Codec:
+def _moment(name: str, cls: Any) -> LeafCodec:
     def make(iso: str, tzinfo: Any, fold: int) -> Any:
         return cls.fromisoformat(iso).replace(tzinfo=tzinfo, fold=expect(fold, int))
 
-    return Codec(name, exactly(cls), _split_moment, make)
+    return LeafCodec(name, exactly(cls), _split_moment, make)
 
 
 def _split_timezone(zone: dt.timezone) -> tuple[Any, ...]:
@@ -61,73 +61,73 @@ def _make_random(state: Any) -> random.Random:
 
 
 def _integers(make: Any) -> Any:
-    return lambda *fields: make(*map(modest, fields))
+    return lambda *fields: make(*map(expect_small_int, fields))
 
 
 CODECS = (
-    Codec("slice", exactly(slice), attrgetter("start", "stop", "step"), slice),
-    Codec("range", exactly(range), attrgetter("start", "stop", "step"), _integers(range)),
-    Codec(
+    LeafCodec("slice", exactly(slice), attrgetter("start", "stop", "step"), slice),
+    LeafCodec("range", exactly(range), attrgetter("start", "stop", "step"), _integers(range)),
+    LeafCodec(
         "bytearray",
         exactly(bytearray),
         lambda data: (bytes(data),),
         lambda data: bytearray(expect(data, bytes)),
     ),
-    Codec(
+    LeafCodec(
         "deque",
         exactly(collections.deque),
         lambda items: (list(items), items.maxlen),
         lambda items, maxlen: collections.deque(expect(items, list), maxlen),
     ),
-    Codec(
+    LeafCodec(
         "mapping_proxy",
         exactly(types.MappingProxyType),
         lambda proxy: (dict(proxy),),
         lambda mapping: types.MappingProxyType(expect(mapping, dict)),
     ),
-    Codec(
+    LeafCodec(
         "path",
         exactly(*_PATHS),
         lambda path: (_PATHS[type(path)], path.as_posix()),
         lambda flavour, text: _FLAVOURS[expect(flavour, str)](expect(text, str)),
     ),
-    Codec("date", exactly(dt.date), lambda date: (date.isoformat(),), dt.date.fromisoformat),
+    LeafCodec("date", exactly(dt.date), lambda date: (date.isoformat(),), dt.date.fromisoformat),
     _moment("time", dt.time),
     _moment("datetime", dt.datetime),
-    Codec(
+    LeafCodec(
         "timedelta",
         exactly(dt.timedelta),
         attrgetter("days", "seconds", "microseconds"),
         _integers(dt.timedelta),
     ),
-    Codec(
+    LeafCodec(
         "timezone",
         exactly(dt.timezone),
         _split_timezone,
         lambda offset, name: dt.timezone(offset) if name is None else dt.timezone(offset, name),
     ),
-    Codec(
+    LeafCodec(
         "zoneinfo",
         exactly(zoneinfo.ZoneInfo),
         _split_zone,
         lambda key: zoneinfo.ZoneInfo(_zone_key(key)),
     ),
-    Codec(
+    LeafCodec(
         "decimal",
         exactly(decimal.Decimal),
         lambda number: (str(number),),
         lambda text: decimal.Decimal(expect(text, str)),
     ),
-    Codec(
+    LeafCodec(
         "fraction",
         exactly(fractions.Fraction),
         attrgetter("numerator", "denominator"),
         _integers(fractions.Fraction),
     ),
-    Codec(
+    LeafCodec(
         "uuid", exactly(uuid.UUID), lambda u: (u.hex,), lambda text: uuid.UUID(expect(text, str))
     ),
-    Codec("random", exactly(random.Random), lambda rng: (rng.getstate(),), _make_random),
+    LeafCodec("random", exactly(random.Random), lambda rng: (rng.getstate(),), _make_random),
 )
 
 

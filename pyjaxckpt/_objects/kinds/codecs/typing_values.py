@@ -7,7 +7,7 @@ import typing
 from typing import Any
 
 from ...._errors import UnsupportedError
-from ...leaf_codec import Codec, expect
+from ...leaf_codec import LeafCodec, expect
 from ...libraries import STANDARD_NAMES
 from ...reflect import lookup
 
@@ -51,13 +51,13 @@ def _make_union(args: Any, is_typing: bool) -> Any:
 
 
 CODECS = (
-    Codec(
+    LeafCodec(
         "generic_alias",
         lambda cls: cls in (types.GenericAlias, _ALIAS, _LITERAL),
         _split_alias,
         _make_alias,
     ),
-    Codec(
+    LeafCodec(
         "union",
         lambda cls: cls in (types.UnionType, _UNION),
         lambda union: (union.__args__, type(union) is not types.UnionType),

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...._errors import UntrustedError
 from ...._format.graph import expressions
+from ...libraries import boxed_attribute, has_role
 from ...reflect import classes, lookup
-from ...reflect.lookup import ABSENT, base_names
+from ...reflect.lookup import ABSENT
 
 TrustsClass: TypeAlias = Callable[[type], bool]
 
@@ -23,7 +24,6 @@ _MACHINERY = (
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
 _SEARCH_LIMIT = 100_000
-_FUNCTION_BASES = {"jax:ufunc", "jax:custom_jvp", "jax:custom_vjp", "builtins:function"}
 
 
 def _refuse(obj: Any, name: str) -> UntrustedError:
@@ -38,16 +38,17 @@ def _is_array(obj: Any) -> bool:
 
 
 def _is_array_like(obj: Any) -> bool:
-    """An NNX variable passes what it does not have on to its array."""
-    if "flax:Variable" in base_names(type(obj)):
-        obj = classes.Layout(type(obj)).attributes_of(obj).get("_raw_value")
-    return _is_array(obj) or "jax:Ref" in base_names(type(obj))
+    """Also true of a box, which passes the attributes that it lacks on to its array."""
+    boxed = boxed_attribute(type(obj))
+    if boxed:
+        obj = classes.ClassLayout(type(obj)).attributes_of(obj).get(boxed)
+    return _is_array(obj) or has_role(type(obj), "array")
 
 
 def _is_code(obj: Any) -> bool:
-    is_function = _FUNCTION_BASES.intersection(base_names(type(obj)))
+    is_function = type(obj) is types.FunctionType or has_role(type(obj), "function")
     is_wrapper = "__wrapped__" in lookup.own_dict(obj)
-    return bool(is_function) or is_wrapper or is_machinery(obj) or lookup.is_class(obj)
+    return is_function or is_wrapper or is_machinery(obj) or lookup.is_class(obj)
 
 
 def _is_plain(value: Any) -> bool:
@@ -58,7 +59,7 @@ def _is_plain(value: Any) -> bool:
 
 def _holds(obj: Any, wanted: Any) -> bool:
     """Whether a value is among an object's data, however deep."""
-    queue, seen, layouts = [obj], {id(obj)}, classes.Layouts()
+    queue, seen, layouts = [obj], {id(obj)}, classes.ClassLayouts()
     for item in itertools.islice(queue, _SEARCH_LIMIT):
         if item is wanted:
             return True
@@ -85,9 +86,7 @@ def _forwarded(obj: Any, name: str) -> Any:
 def is_machinery(value: Any) -> bool:
     if type(value) is types.BuiltinFunctionType:
         return not (value.__self__ is None or lookup.is_module(value.__self__))
-    return (
-        issubclass(type(value), _MACHINERY) or base_names(type(value))[0] == "equinox:BoundMethod"
-    )
+    return issubclass(type(value), _MACHINERY) or has_role(type(value), "bound_method")
 
 
 def checked(value: Any, holder: Any, name: str) -> Any:
@@ -127,11 +126,13 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
 def has_listed_method(obj: Any, name: str) -> bool:
     if name in expressions.ARRAY_METHODS and _is_array_like(obj):
         return True
-    bases = base_names(type(obj))
-    if "jax:_IndexUpdateRef" in bases:
+    cls = type(obj)
+    if has_role(cls, "index_update"):
         return name in expressions.INDEX_UPDATE_METHODS
-    is_mapping = "builtins:dict" in bases and type(obj).__module__ in ("builtins", "collections")
-    return name in expressions.DICT_METHODS and (is_mapping or bases[0] == "flax:FrozenDict")
+    is_dict = issubclass(cls, dict) and cls.__module__ in ("builtins", "collections")
+    # A subclass may have put other code under these names.
+    is_mapping = is_dict or has_role(cls, "mapping", inherited=False)
+    return name in expressions.DICT_METHODS and is_mapping
 
 
 def method(obj: Any, name: str, trusts_class: TrustsClass) -> Any:

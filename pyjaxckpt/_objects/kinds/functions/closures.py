@@ -1,4 +1,4 @@
-"""Nested functions, as a site and the values of their cells: the way in and the way out."""
+"""Nested functions, as a place in installed code and the values of their variables."""
 
 import ast
 import importlib
@@ -7,59 +7,54 @@ import sys
 import types
 from typing import Any
 
+from msgspec import structs
+
 from ...._errors import UnsupportedError
 from ...._format.graph import nodes
 from ...._format.graph.rules import NAME
-from ...reflect import lookup
+from ...libraries import library_of
+from ...reflect import lookup, sites, source
 from ...reflect.classes import HARMLESS_DUNDERS
-from . import sites, source
-from .sites import Site
+from ...reflect.sites import Site
+from ..kind import FITS, Fit, Kind, Loading, Saving
 
 _LABELS = ("__name__", "__qualname__", "__module__")
 
 
-class Describer:
-    """Describes the closures of one save."""
-
-    def __init__(self) -> None:
-        self._templates: dict[tuple[int, int], tuple[Any, Site, nodes.Closure]] = {}
-        self._cell_numbers: dict[int, int] = {}
-
-    def describe(self, function: types.FunctionType) -> nodes.Closure:
-        code, key = function.__code__, (id(function.__code__), id(function.__globals__))
-        if key not in self._templates:
-            self._templates[key] = code, *_locate(function)
-        _, site, template = self._templates[key]
-        values = dict(sites.cells_of(function))
-        imports = [
-            (name, value.__name__)
-            for name, value in values.items()
-            if lookup.is_module(value) and site.imports(name, value.__name__)
-        ]
-        rebound = site.rebound_variables() if code.co_freevars else set()
-        numbers = self._cell_numbers
-        return nodes.Closure(
-            template.site,
-            template.fingerprint,
-            template.alone,
-            cells=[pair for pair in values.items() if pair[0] not in dict(imports)],
-            defaults=source.defaults_of(function),
-            attributes=_attributes(function, site),
-            unset=[name for name in code.co_freevars if name not in values],
-            imports=imports,
-            shared=[
-                (name, numbers.setdefault(id(cell), len(numbers) + 1))
-                for name, cell in zip(code.co_freevars, function.__closure__ or ())
-                if name in rebound and name not in dict(imports)
-            ],
-        )
+def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
+    code, key = function.__code__, (id(function.__code__), id(function.__globals__))
+    if key not in saving.sites:
+        saving.sites[key] = code, *_locate(function)
+    _, site, template = saving.sites[key]
+    values = dict(sites.cells_of(function))
+    imports = {
+        name: value.__name__
+        for name, value in values.items()
+        if lookup.is_module(value) and site.imports(name, value.__name__)
+    }
+    rebound = site.rebound_variables() if code.co_freevars else set()
+    numbers = saving.cell_numbers
+    return structs.replace(
+        template,
+        cells=[(name, value) for name, value in values.items() if name not in imports],
+        defaults=source.defaults_of(function),
+        attributes=_attributes(function, site),
+        unset=[name for name in code.co_freevars if name not in values],
+        imports=list(imports.items()),
+        shared=[
+            (name, numbers.setdefault(id(cell), len(numbers) + 1))
+            for name, cell in zip(code.co_freevars, function.__closure__ or ())
+            if name in rebound and name not in imports
+        ],
+    )
 
 
 def _locate(function: types.FunctionType) -> tuple[Site, nodes.Closure]:
     """Look the function up as a load would, and make sure that this finds it."""
     code, module = function.__code__, function.__globals__.get("__name__")
     site = sites.find(sys.modules.get(str(module)), sites.qualname_of(code))
-    if site is None or not NAME.fullmatch(name := f"{site.module}:{site.qualname}"):
+    name = f"{site.module}:{site.qualname}" if site else ""
+    if site is None or not NAME.fullmatch(name):
         raise UnsupportedError(
             f"the function {code.co_qualname}, which cannot be found again in {module}."
             " Define it with def at the top level of a module."
@@ -80,10 +75,13 @@ def _locate(function: types.FunctionType) -> tuple[Site, nodes.Closure]:
 def _attributes(function: types.FunctionType, site: Site) -> list[tuple[str, Any]]:
     code = function.__code__
     usual = (code.co_name, code.co_qualname, function.__globals__.get("__name__"))
-    labels = [(n, v) for n, was in zip(_LABELS, usual) if (v := getattr(function, n)) != was]
-    if lookup.package_of(site.module) == "jax":
-        return labels  # its wrappers copy the private attributes of whatever lies innermost
-    # What `functools.wraps` copied can be anything, and `fill` copies it again.
+    labels = [
+        (n, getattr(function, n)) for n, was in zip(_LABELS, usual) if getattr(function, n) != was
+    ]
+    library = library_of(site.module)
+    if library and library.copies_attributes:
+        return labels
+    # What `functools.wraps` copied can be anything, and `_fill` copies it again.
     copied = lookup.own_dict(function.__dict__.get("__wrapped__"))
     attributes = {
         name: value
@@ -101,15 +99,28 @@ def _may_set(name: str) -> bool:
     return not name.startswith("__") or name in HARMLESS_DUNDERS - {"__annotations__"}
 
 
-def choose(node: nodes.Closure, site: Site) -> types.CodeType | None:
-    """The code that was saved. None if there is any doubt."""
+def _code_of(node: nodes.Closure, loading: Loading) -> types.CodeType | None:
+    """The code that was saved, or None if there is any doubt about which it is."""
+    site, key = loading.sites[node.site], (node.site, node.fingerprint, node.alone)
     if node.alone and site.is_alone:
         return site.candidates[0]
-    matches = [c for c in site.candidates if site.fingerprint(c) == node.fingerprint != ""]
-    return matches[0] if len({code.co_freevars for code in matches}) == 1 else None
+    if key not in loading.codes:
+        matches = [c for c in site.candidates if site.fingerprint(c) == node.fingerprint]
+        is_certain = node.fingerprint and len({code.co_freevars for code in matches}) == 1
+        loading.codes[key] = matches[0] if is_certain else None
+    return loading.codes[key]
 
 
-def differences(node: nodes.Closure, site: Site, code: types.CodeType) -> list[str]:
+def _compare(node: nodes.Closure, loading: Loading) -> Fit:
+    if node.site in loading.objects:  # `rename` gave a function to use in its place
+        return FITS
+    code = _code_of(node, loading)
+    if code is None:
+        return Fit(["no function there is the one that was saved: it was edited or removed"])
+    return Fit(_differences(node, loading.sites[node.site], code))
+
+
+def _differences(node: nodes.Closure, site: Site, code: types.CodeType) -> list[str]:
     stored = [name for name, _ in node.cells + node.imports] + node.unset
     found = [f"it now also reads {n!r}" for n in code.co_freevars if n not in stored]
     found += [f"it no longer reads {n!r}" for n in stored if n not in code.co_freevars]
@@ -127,19 +138,22 @@ def _new_defaults(node: nodes.Closure, site: Site, code: types.CodeType) -> dict
     return {name: default for name, default in written.items() if name not in dict(node.defaults)}
 
 
-def allocate(
-    node: nodes.Closure, site: Site, code: types.CodeType, shared: dict[int, types.CellType]
-) -> types.FunctionType:
-    numbers = dict(node.shared)
+def _allocate(node: nodes.Closure, loading: Loading) -> Any:
+    if node.site in loading.objects:
+        return loading.objects[node.site]
+    code, numbers, shared = _code_of(node, loading), dict(node.shared), loading.shared_cells
+    assert code is not None  # the comparison has found it
     cells = tuple(
         shared.setdefault(numbers[name], types.CellType()) if name in numbers else types.CellType()
         for name in code.co_freevars
     )
-    return types.FunctionType(code, site.module_globals, closure=cells)
+    return types.FunctionType(code, loading.sites[node.site].module_globals, closure=cells)
 
 
-def fill(function: types.FunctionType, node: nodes.Closure, site: Site) -> None:
-    code = function.__code__
+def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -> None:
+    if node.site in loading.objects:
+        return
+    site, code = loading.sites[node.site], function.__code__
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
     for name, value in node.cells:
         cells[name].cell_contents = value
@@ -159,5 +173,10 @@ def fill(function: types.FunctionType, node: nodes.Closure, site: Site) -> None:
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             raise TypeError("its __signature__ is not a signature")
         setattr(function, name, value)
-    if not lookup.is_class(wrapped := function.__dict__.get("__wrapped__")):
+    wrapped = function.__dict__.get("__wrapped__")
+    if not lookup.is_class(wrapped):
         function.__dict__ = {**lookup.own_dict(wrapped), **function.__dict__}
+
+
+# The describer of lambdas chooses among all the forms of a function, and so calls `describe`.
+KIND = Kind(record=nodes.Closure, compare=_compare, make=_allocate, fill=_fill)

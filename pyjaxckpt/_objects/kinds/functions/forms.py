@@ -1,4 +1,4 @@
-"""Choose the form in which a Python function is stored."""
+"""Python functions, and the choice of the form in which each is stored."""
 
 import types
 from typing import Any
@@ -6,20 +6,21 @@ from typing import Any
 from ...._errors import UnsupportedError, warn
 from ...._format.graph import nodes
 from ...libraries import is_own
-from ...reflect import lookup
-from ..names import Namer
-from . import closures, interpret, source
+from ...reflect import lookup, source
+from ..kind import Describe, Kind, Saving
+from . import closures, interpret
 from .translate import DoesNotFit, translate
 
 
-def describe(
-    function: types.FunctionType, namer: Namer, describer: closures.Describer
-) -> nodes.Node | str:
-    if stored := interpret.stored_form(function):
+def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
+    """Choose a name, an expression or a closure, whichever is the first to fit."""
+    namer, stored = saving.namer, interpret.stored_form(function)
+    if stored:
         return stored
     if function.__code__.co_name != "<lambda>":
-        return namer.of(function) or _redefined(function) or describer.describe(function)
-    if not is_own(lookup.home_of(function)) and (name := namer.of(function)):
+        return namer.of(function) or _redefined(function) or closures.describe(function, saving)
+    name = None if is_own(lookup.home_of(function)) else namer.of(function)
+    if name:
         return name
     try:
         if function.__dict__:
@@ -27,14 +28,14 @@ def describe(
         node, doubtful = translate(function)
     except DoesNotFit as misfit:
         try:
-            return namer.of(function) or describer.describe(function)
+            return namer.of(function) or closures.describe(function, saving)
         except UnsupportedError:
             raise UnsupportedError(
                 f"a lambda that {misfit}. Define it with def at the top level of a module."
             ) from None
     if doubtful:
         try:
-            return describer.describe(function)
+            return closures.describe(function, saving)
         except UnsupportedError:
             warn(
                 f"a lambda calls .{doubtful[0]} of a value that is not known yet. After loading"
@@ -45,20 +46,32 @@ def describe(
 
 
 def _redefined(function: Any) -> str | None:
-    """After a cell is run again, the name leads to a twin. It will do if it is the same."""
+    """The name of a function whose cell has been run again, if the new one is the same."""
     name = lookup.plain_name(function)
     current = lookup.find(name)
     if type(current) is not types.FunctionType or lookup.plain_name(current) != name:
         return None
     twins = function, current
-    prints = {(_print(twin), ascii(source.defaults_of(twin))) for twin in twins}
-    return name if len(prints) == 1 and _print(function) else None
+    identities = {(_fingerprint(twin), ascii(source.defaults_of(twin))) for twin in twins}
+    return name if len(identities) == 1 and _fingerprint(function) else None
 
 
-def _print(function: types.FunctionType) -> str:
-    """Empty unless the syntax is all there is to it. A wrapper only borrows its name."""
+def _fingerprint(function: types.FunctionType) -> str:
+    """The hash of a function's syntax, or "" if it has state or only borrows its name."""
     code = function.__code__
     is_whole = not function.__dict__ and set(code.co_freevars) <= {"__class__"}
     if not is_whole or code.co_qualname != function.__qualname__:
         return ""
     return source.fingerprint(code, function.__globals__)
+
+
+def _describer(cls: type, saving: Saving) -> Describe | None:
+    return (lambda function: describe(function, saving)) if cls is types.FunctionType else None
+
+
+KIND = Kind(
+    record=nodes.Lambda,
+    describer=_describer,
+    make=lambda node, loading: interpret.allocate(loading.trusts_class),
+    fill=lambda function, node, loading: interpret.fill(function, node),
+)

@@ -10,9 +10,9 @@ from ...._format import limits, scalars
 from ...._format.graph import expressions, nodes
 from ...._format.graph.nodes import Expression, Ref
 from ...._runtime.cpython import straight_line
-from ...reflect import lookup
+from ...reflect import lookup, source
 from ...reflect.lookup import ABSENT
-from . import access, source
+from . import access
 
 _OPERATORS: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not"},

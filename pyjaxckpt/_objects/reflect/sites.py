@@ -10,8 +10,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...reflect import lookup
-from . import source
+from . import lookup, source
 
 _COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # part of a name on Python 3.11 alone
 _SEARCH_LIMIT = 200

@@ -1,0 +1,16 @@
+"""`info`, which imports neither JAX nor NumPy."""
+
+from .._inspect.info import Info, info_of
+from .._io import checkpoint
+from .._storage.locate import Location, StorageOptions, locate
+
+
+def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
+    """Look inside a checkpoint. Reads no array, imports nothing that it names, and needs no JAX.
+
+    >>> import numpy as np, io, pyjaxckpt as ckpt
+    >>> found = ckpt.info(io.BytesIO(ckpt.dumps({"w": np.zeros((2, 3))}, metadata={"epoch": 4})))
+    >>> found.metadata, found.arrays["w"].shape
+    ({'epoch': 4}, (2, 3))
+    """
+    return checkpoint.read(locate(path, storage_options), info_of)

@@ -1,0 +1,66 @@
+"""Compare the stored fields of an instance with those that its class declares today."""
+
+from typing import Any
+
+from msgspec import UNSET, structs
+
+from ..._format.graph import nodes
+from ..libraries import adapter_for
+from ..reflect.classes import ClassLayout
+from .kind import FITS, Default, Fit, Given, Loading
+
+
+def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Fit:
+    layout = loading.layouts[loading.objects[node.cls]]
+    had_base = getattr(node, "base", UNSET) is not UNSET
+    if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != had_base:
+        return Fit(["it is now another kind of class, whose instances cannot be built from this"])
+    declared = layout.defaults
+    is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
+    if is_same_kind and not node.attributes and [n for n, _ in node.fields] == list(declared):
+        return FITS
+    stored: dict[str, Any] = dict(node.fields + node.attributes)
+    if len(stored) < len(node.fields) + len(node.attributes):
+        return Fit(["two of its fields were renamed to one name"])
+    undeclared = [pair for pair in stored.items() if pair[0] not in declared]
+    problems = _removed_fields(node, layout) or _forbidden_attributes(undeclared, layout)
+    unset = () if layout.is_namedtuple else getattr(node, "unset", ())
+    new = [name for name in declared if name not in stored and name not in unset]
+    stored |= {name: Default(declared[name]) for name in new}
+    problems += [f"the field {n!r} is new, and has no default" for n in new if not declared[n]]
+    if layout.slots and not declared and not adapter_for(layout.cls):
+        lacking = [name for name in layout.slots if name not in (*stored, *unset)]
+        problems += [f"the slot {name!r} is new" for name in lacking]
+    fields = [(name, stored[name]) for name in declared if name in stored]
+    return Fit(problems, _refitted(node, layout, fields, undeclared), new)
+
+
+def _removed_fields(node: nodes.Object | nodes.NamedTuple, layout: ClassLayout) -> list[str]:
+    declared, problems = layout.defaults, []
+    for name, value in node.fields:
+        if name in declared:
+            continue
+        given: Any = value
+        if type(given) is Given and given.missing:  # `replace` named a field that the file lacks
+            if declared or not layout.mentions(name):
+                raise given.missing
+        elif declared or not layout.has_dict or not layout.mentions(name):
+            problems.append(f"the field {name!r} was removed")
+    return problems
+
+
+def _forbidden_attributes(attributes: list[tuple[str, Any]], layout: ClassLayout) -> list[str]:
+    for name, _ in attributes:
+        objection = layout.objection(name)
+        if objection:
+            return [f"the stored attribute {name!r} {objection}"]
+    return []
+
+
+def _refitted(node: Any, layout: ClassLayout, fields: Any, attributes: Any) -> nodes.Node:
+    """The node as today's class would have saved it. A NamedTuple may have become a dataclass."""
+    if layout.is_namedtuple:
+        return nodes.NamedTuple(node.cls, fields, attributes)
+    if isinstance(node, nodes.NamedTuple):
+        return nodes.Object(node.cls, fields, attributes)
+    return structs.replace(node, fields=fields, attributes=attributes)

@@ -1,0 +1,83 @@
+"""The record that says how one node kind is saved and loaded, and the state that kinds share."""
+
+import dataclasses
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ..._format.graph.nodes import Closure, Node
+from ..reflect.classes import ClassLayouts
+from ..reflect.sites import Site
+from .names import Namer
+
+# One level of an object: a node that holds its live children, a name, or None for an array.
+Description: TypeAlias = Node | str | None
+Describe: TypeAlias = Callable[[Any], Description]
+
+
+class Saving:
+    """What has been worked out so far in one save."""
+
+    def __init__(self) -> None:
+        self.namer = Namer()
+        self.layouts = ClassLayouts()
+        # By the ids of a nested function's code and globals. The code is held to keep its id.
+        self.sites: dict[tuple[int, int], tuple[types.CodeType, Site, Closure]] = {}
+        self.cell_numbers: dict[int, int] = {}
+
+
+class Loading:
+    """What the names of a file stand for in this program, and the state of one load."""
+
+    def __init__(self, trusts_class: Callable[[type], bool]) -> None:
+        self.trusts_class = trusts_class
+        self.objects: dict[str, Any] = {}
+        self.sites: dict[str, Site] = {}
+        self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
+        self.layouts = ClassLayouts()
+        self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
+        self.shared_cells: dict[int, types.CellType] = {}
+
+
+class Given:
+    """A live object of the caller's, in the place of a stored value."""
+
+    def __init__(self, obj: Any, missing: Exception | None = None) -> None:
+        self.obj = obj
+        self.missing = missing  # for a field that the file lacks: the error if the class does too
+
+
+class Default(NamedTuple):
+    """In the place of a field that the file lacks, the class's way to make one."""
+
+    make: Any
+
+
+class Fit(NamedTuple):
+    """How a stored node compares with today's code."""
+
+    problems: Sequence[str] = ()
+    node: Node | None = None  # the node to build instead, if the class has changed
+    defaulted: Sequence[str] = ()  # the fields that get their defaults
+
+
+FITS = Fit()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Kind:
+    """The way in and the way out of one kind. Its record in `nodes.py` has its traits.
+
+    `make`, `fill` and `finish` get a copy of the node that holds the built values. The exception
+    is a mutable node on a cycle: `make` gets it as it is stored, and must return it empty.
+    """
+
+    record: type[Node]
+    # Gives the function that describes instances of a class, or None if they are of another kind.
+    describer: Callable[[type, Saving], Describe | None] = lambda cls, saving: None
+    # Asked of each node that has a name, before anything is built.
+    compare: Callable[[Any, Loading], Fit] | None = None
+    make: Callable[[Any, Loading], Any]
+    fill: Callable[[Any, Any, Loading], None] | None = None
+    # Runs once all of a cycle is filled. Off a cycle, what it returns takes the object's place.
+    finish: Callable[[Any, Any, Loading], Any] | None = None
