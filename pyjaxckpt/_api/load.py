@@ -11,8 +11,8 @@ from .._io import checkpoint
 from .._io.document import Document, document_of
 from .._objects.decoding import edits
 from .._objects.decoding.decode import LoadOptions, load_tree
-from .._objects.decoding.resolve import policy_for
 from .._objects.templates.filling import fill
+from .._objects.trust.policy import Policy
 from .._runtime.progress import Progress
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
@@ -116,7 +116,7 @@ def _options(
     select: TreePath | None, trust: Iterable[Any], rename: edits.Rename, arrays: ArrayOptions
 ) -> LoadOptions:
     steps = paths.parse(() if select is None else select)
-    return LoadOptions(steps, policy_for(trust), edits.Renames(rename), arrays)
+    return LoadOptions(steps, Policy(trust), edits.Renames(rename), arrays)
 
 
 def _read(

@@ -1,36 +1,39 @@
-"""List what the default policy admits from each library.
+"""Ask the default policy about all that each known library holds.
 
-python tests/support/admitted.py            prints the list for this environment
-python tests/support/admitted.py --update   adds it to tests/objects/admitted.txt
+python tests/support/admitted.py            prints its answers in this environment, as JSON
+python tests/support/admitted.py --update   adds them to the package's admitted.txt
 """
 
 import importlib
+import json
 import pkgutil
 import sys
-import textwrap
 import warnings
-from collections import defaultdict
-from pathlib import Path
 
+from pyjaxckpt._objects.kinds.names import Namer
 from pyjaxckpt._objects.libraries import LIBRARIES, library_of
 from pyjaxckpt._objects.reflect import lookup, sites, source
+from pyjaxckpt._objects.trust import admitted
 from pyjaxckpt._objects.trust.policy import Policy
 
-LIST = Path(__file__).parents[1] / "objects" / "admitted.txt"
-HEADER = """\
-# All that the default policy admits from each library, over the releases that are tested.
-# `f>g` is the function g nested in f. To add a release, run this with it and read the diff:
-#     python tests/support/admitted.py --update
-"""
+# Public modules that the policy never imports, and that a program may.
+EXPORTING = """jax.scipy jax.scipy.stats jax.scipy.interpolate jax.scipy.spatial.transform
+    jax.scipy.optimize jax.export jax.example_libraries.optimizers jax.example_libraries.stax
+    flax.nnx.bridge numpy.linalg numpy.random numpy.ma numpy.fft""".split()  # noqa: SIM905
 
 
 def import_libraries():
-    """The public modules, and all under a listed one, which a program may have imported."""
+    """Import all that a program may have. Returns the modules that a load itself can import."""
     for library in LIBRARIES.values():
         for module in library.public:
             importlib.import_module(module)
+    importable = set(sys.modules)
+    for library in LIBRARIES.values():
         for prefix in (*library.classes, *library.functions):
             _import_beneath(prefix)
+    for name in EXPORTING:
+        importlib.import_module(name)
+    return importable
 
 
 def _import_beneath(name):
@@ -48,21 +51,17 @@ def _reachable(module):
     queue, seen = [name for name in vars(module) if type(name) is str], set()
     for qualname in queue:
         obj = lookup.follow(module, qualname)
-        if obj is lookup.ABSENT or not lookup.is_code_or_singleton(obj) or id(obj) in seen:
+        if obj is lookup.ABSENT or not lookup.is_code_or_singleton(obj) or _is_plain_value(obj):
+            continue
+        yield qualname, obj
+        if id(obj) in seen:
             continue
         seen.add(id(obj))
-        yield qualname, obj
         if lookup.is_class(obj):
             if library_of(lookup.home_of(obj)):
                 queue += [f"{qualname}.{member}" for member in vars(obj)]
         elif "__wrapped__" in lookup.own_dict(obj):
             queue.append(f"{qualname}.__wrapped__")
-
-
-def _spelling(name, obj):
-    """One spelling for all re-exports."""
-    own = lookup.plain_name(obj)
-    return own if library_of(lookup.home_of(obj)) and not own.endswith((":", ">")) else name
 
 
 def _nested(name, module, policy):
@@ -77,21 +76,38 @@ def _nested(name, module, policy):
         last = qualname.rpartition(".")[2]
         is_function = "<" in qualname and (last == "<lambda>" or "<" not in last)
         if is_function and policy.admits_site(f"{name}:{qualname}", name, qualname):
-            yield f"{name}:{qualname.replace('.<locals>.', '>')}"
+            yield f"{name}:{qualname}"
 
 
-def admitted():
-    policy, found, judged = Policy(()), set(), {}
-    for name, module in sorted(sys.modules.items()):
-        if not library_of(name) or not lookup.is_module(module):
+def answers(importable):
+    """For each admitted name, whether a process that has imported nothing admits it too."""
+    everything, fresh, namer = Policy(()), Policy((), imported=()), Namer()
+    found, judged = {}, {}
+
+    def note(name, is_admitted_when_fresh):
+        is_found = fresh.may_look_up(name) and name.partition(":")[0] in importable
+        found[name] = "default" if is_found and is_admitted_when_fresh else "import"
+
+    for module_name, module in sorted(sys.modules.items()):
+        library = library_of(module_name)
+        if not library or not lookup.is_module(module):
             continue
         for qualname, obj in _reachable(module):
-            if id(obj) in judged or _is_plain_value(obj):
+            name = f"{module_name}:{qualname}"
+            if id(obj) not in judged:
+                judged[id(obj)] = obj, everything.admits(name, obj)
+            if not judged[id(obj)][1]:
                 continue
-            judged[id(obj)] = obj
-            if policy.admits(f"{name}:{qualname}", obj):
-                found.add(_spelling(f"{name}:{qualname}", obj))
-        found.update(_nested(name, module, policy))
+            saved_as = namer.of(obj) if callable(obj) else namer.of_singleton(obj)
+            is_exported = module_name in library.public and lookup.is_public(qualname)
+            for spelling in {
+                saved_as or name,
+                *([name] if is_exported and "." not in qualname else []),
+            }:
+                if library_of(spelling.partition(":")[0]):
+                    note(spelling, fresh.admits(spelling, obj))
+        for site in _nested(module_name, module, everything):
+            note(site, True)
     return found
 
 
@@ -102,30 +118,10 @@ def _is_plain_value(obj):
     )
 
 
-def parse(text):
-    names = set()
-    for word in " ".join(line for line in text.splitlines() if line[:1] != "#").split():
-        if word.endswith(":"):
-            module = word
-        else:
-            names.add(module + word)
-    return names
-
-
-def show(names):
-    by_module = defaultdict(list)
-    for name in sorted(names):
-        module, _, qualname = name.partition(":")
-        by_module[module].append(qualname)
-    wrap = textwrap.TextWrapper(100, subsequent_indent="    ", break_long_words=False).fill
-    return "".join(f"{wrap(f'{m}: ' + ' '.join(by_module[m]))}\n" for m in sorted(by_module))
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    import_libraries()
+    now = answers(import_libraries())
     if sys.argv[1:] == ["--update"]:
-        before = parse(LIST.read_text()) if LIST.exists() else set()
-        LIST.write_text(HEADER + show(before | admitted()))
+        admitted.FILE.write_text(admitted.as_text(admitted.recorded() | now))
     else:
-        print(show(admitted()), end="")
+        print(json.dumps(now))

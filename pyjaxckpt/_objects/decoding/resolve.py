@@ -5,7 +5,6 @@ from typing import Any
 
 from ..._errors import UntrustedError
 from ..._runtime.display import bullets
-from ..kinds.custom import USER_CODECS
 from ..kinds.kind import Loading
 from ..libraries import library_of
 from ..reflect import lookup, sites
@@ -123,7 +122,3 @@ def _untrusted(names: list[str]) -> UntrustedError:
         " imported first. load_arrays reads the weights with no trust at all.",
         names,
     )
-
-
-def policy_for(trust: Any) -> Policy:
-    return Policy(trust, list(USER_CODECS))

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._arrays import jax_internals
+from ..kinds.custom import USER_CODECS
 from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT, MAIN, is_within
@@ -19,8 +20,11 @@ _LISTED_METHODS = ("__call__",)
 
 
 class Policy:
-    def __init__(self, trust: Iterable[Any] | str, codec_classes: Iterable[type] = ()) -> None:
-        self._imported_before = set(sys.modules)
+    """The names and objects that one load admits: the defaults, and the caller's `trust`."""
+
+    def __init__(self, trust: Iterable[Any] | str, imported: Iterable[str] | None = None) -> None:
+        """`imported` has the modules that count as imported before the load. By default, all."""
+        self._imported_before = set(sys.modules if imported is None else imported)
         self._modules: list[str] = []
         self._names: set[str] = set()
         self._objects: dict[int, Any] = {}
@@ -29,7 +33,7 @@ class Policy:
         if isinstance(trust, bool):
             raise TypeError("trust lists packages, names or objects; there is no 'trust all'")
         is_single = isinstance(trust, (str, type)) or not isinstance(trust, Iterable)
-        for entry in (*((trust,) if is_single else trust), *codec_classes):
+        for entry in (*((trust,) if is_single else trust), *USER_CODECS):
             self.add(entry)
 
     def add(self, entry: Any) -> None:

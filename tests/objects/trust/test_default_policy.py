@@ -1,6 +1,7 @@
 """What the default policy admits from real libraries: all that is ordinary, and nothing new."""
 
 import dataclasses
+import json
 import subprocess
 import sys
 
@@ -27,6 +28,7 @@ from support.stock import stock_objects
 import pyjaxckpt as ckpt
 from pyjaxckpt._format.graph import nodes
 from pyjaxckpt._format.graph.nodes import Expression
+from pyjaxckpt._objects.trust.admitted import as_text, recorded
 
 LOADER = """
 import sys, pyjaxckpt as ckpt
@@ -42,10 +44,10 @@ def run(*args):
 
 
 def test_nothing_is_admitted_that_is_not_on_the_list():
-    now = admitted.parse(run(admitted.__file__))
-    assert {"jax.numpy:tanh", "optax._src.transform:scale_by_adam>update_fn"} <= now
-    new = now - admitted.parse(admitted.LIST.read_text())
-    assert not new, f"read these, then refuse them or update the list:\n{admitted.show(new)}"
+    now = json.loads(run(admitted.__file__))
+    assert {"jax.numpy:tanh", "optax._src.transform:scale_by_adam.<locals>.update_fn"} <= set(now)
+    new = dict(now.items() - recorded().items())
+    assert not new, f"read these, then refuse them or update the list:\n{as_text(new)}"
 
 
 def test_stock_objects_load_in_a_process_that_has_imported_nothing(tmp_path):
