@@ -5,11 +5,12 @@ PIP_FLAGS ?=
 PYTEST_FLAGS ?=
 FUZZ_SECONDS ?= 1200
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet $(PIP_FLAGS)
 PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
 # By file, since collecting the other files would import the optional libraries.
 CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 
-.PHONY: demo test test-core test-node test-browser test-gpu lint bench fuzz
+.PHONY: demo test test-core test-libraries test-node test-browser test-gpu lint bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +20,10 @@ test: $(VENV)/.has-test
 
 test-core: $(VENV)/.has-test-core
 	$(PYTEST) $(CORE_TESTS)
+
+# Leaves out the tests that depend neither on the version of Python nor on those of the libraries.
+test-libraries: $(VENV)/.has-test
+	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py)
 
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund
@@ -45,5 +50,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,7 +1,7 @@
 """The exceptions and the warning."""
 
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 
@@ -66,7 +66,7 @@ class CheckpointWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside this package."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), CheckpointWarning, stacklevel=level)

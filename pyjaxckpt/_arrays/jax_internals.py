@@ -1,22 +1,35 @@
-"""The private parts of JAX that this package uses, each with a public way round if it has one."""
+"""Every use of a part of JAX that is private, or that differs between its versions.
 
+Each is tried on a known case first. If that fails, it takes a public route where there is one, and
+otherwise raises an error that names the cause.
+"""
+
+import dataclasses
 import functools
+import gc
 import inspect
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
-try:
-    from jax._src.core import ShapedArray, update_aval_with_sharding
-    from jax._src.lib import xla_client
+from .._runtime.probes import probed
 
-    _batched_device_put: Any = xla_client.batched_device_put
-except (ImportError, AttributeError):
-    _batched_device_put = None
+_JAX = f"jax {jax.__version__}"
+
+# The options of `jax.jit` that are plain data.
+JIT_OPTIONS = (
+    *("static_argnums", "static_argnames", "donate_argnums", "donate_argnames"),
+    *("keep_unused", "inline", "backend"),
+)
+_NOT_INLINED = (False, "auto")
+_NOT_COMPARED = ("fun_signature", "fun_sourceinfo", "inline")
 
 
+@functools.lru_cache(maxsize=256)  # caches that are keyed by a sharding then find it by identity
 def on_device(device: Any, memory: str | None = None) -> jax.sharding.Sharding:
     make = getattr(jax.sharding, "make_single_device_sharding", None)
     return (make or jax.sharding.SingleDeviceSharding)(device, memory_kind=memory)
@@ -24,38 +37,61 @@ def on_device(device: Any, memory: str | None = None) -> jax.sharding.Sharding:
 
 def is_on_one_device(sharding: jax.sharding.Sharding) -> bool:
     """True only of the plain kind, not of a mesh that has one device."""
-    if test := getattr(jax.sharding, "is_single_device_sharding", None):
+    test = getattr(jax.sharding, "is_single_device_sharding", None)
+    if test:
         return bool(test(sharding))
     return isinstance(sharding, jax.sharding.SingleDeviceSharding)
 
 
+def quick_type_getter(array: jax.Array) -> Callable[[jax.Array], Any]:
+    """A function that does what `jax.typeof` does for such arrays, several times more quickly."""
+    is_same = getattr(array, "aval", None) == jax.typeof(array)
+    return operator.attrgetter("aval") if is_same else jax.typeof
+
+
 @functools.lru_cache(maxsize=1024)
-def _abstract(shape: tuple[int, ...], dtype: Any, weak: bool, sharding: Any) -> Any:
-    return update_aval_with_sharding(ShapedArray(shape, dtype, weak_type=weak), sharding)
+def _put_function(shape: tuple[int, ...], dtype: Any, weak: bool, sharding: Any) -> Any:
+    from jax._src.core import ShapedArray, update_aval_with_sharding
+    from jax._src.lib import xla_client
+
+    abstract = update_aval_with_sharding(ShapedArray(shape, dtype, weak_type=weak), sharding)
+    return functools.partial(xla_client.batched_device_put, abstract, sharding)
+
+
+def _probe_put(put: Any) -> bool:
+    device = jax.local_devices()[0]
+    array = put((1,), on_device(device), [np.ones(1, np.int32)], [device], True, False)
+    return array.weak_type and not array.committed and np.asarray(array).tolist() == [1]
+
+
+@probed(_JAX, "place arrays quickly", _probe_put)
+def quick_put(
+    shape: tuple[int, ...], sharding: Any, shards: Any, devices: Any, weak: bool, committed: bool
+) -> jax.Array:
+    return _put_function(shape, shards[0].dtype, weak, sharding)(shards, devices, committed)
 
 
 def assemble(
     shape: tuple[int, ...],
     sharding: jax.sharding.Sharding,
-    pieces: Sequence[np.ndarray | jax.Array],
+    shards: Sequence[np.ndarray | jax.Array],
     devices: Sequence[Any],
     *,
     weak: bool,
     committed: bool,
 ) -> jax.Array:
-    """An array from one piece for each local device, with no copy on CPU.
+    """Make an array from one shard for each local device, with no copy on CPU.
 
     The public route costs several times more for each array, and compiles for a weak type.
     """
-    if _batched_device_put is not None:
-        abstract = _abstract(shape, pieces[0].dtype, weak, sharding)
-        return _batched_device_put(abstract, sharding, pieces, devices, committed)
+    if quick_put.works:
+        return quick_put(shape, sharding, shards, devices, weak, committed)
     if not committed and len(sharding.device_set) == 1:
-        array = jax.device_put(pieces[0])
+        array = jax.device_put(shards[0])
     else:
         places = [on_device(device, sharding.memory_kind) for device in devices]
         array = jax.make_array_from_single_device_arrays(
-            shape, sharding, jax.device_put(list(pieces), places)
+            shape, sharding, jax.device_put(list(shards), places)
         )
     if weak:
         convert = jax.lax.convert_element_type_p
@@ -63,49 +99,86 @@ def assemble(
     return array
 
 
+def release_finished_copies() -> None:
+    """Make JAX drop the host memory of finished transfers. It does that in a collector callback."""
+    callbacks = [c for c in gc.callbacks if getattr(c, "__module__", "").startswith("jax.")]
+    for callback in callbacks:
+        callback("stop", {})
+    if not callbacks and gc.isenabled():
+        gc.collect(0)
+
+
+@functools.lru_cache(maxsize=32)
+def key_dtype(name: str) -> Any:
+    """The dtype of the random keys of one algorithm. ValueError if JAX does not have it."""
+    return jax.eval_shape(lambda: jax.random.key(0, impl=name)).dtype
+
+
+@functools.lru_cache(maxsize=32)
 def prng_name(dtype: Any) -> str | None:
-    """The name that a key type is registered under, if it is."""
-    name = dtype._impl.name
+    """The name that a type of random keys is registered under, if it is."""
+    found: list[Any] = []
+    jax.eval_shape(
+        lambda key: found.append(jax.random.key_impl(key)), jax.ShapeDtypeStruct((), dtype)
+    )
     try:
-        return name if key_dtype(name) == dtype else None
+        return found[0] if type(found[0]) is str and key_dtype(found[0]) == dtype else None
     except ValueError:
         return None
 
 
 @functools.lru_cache(maxsize=32)
-def key_dtype(name: str) -> Any:
-    return jax.eval_shape(lambda: jax.random.key(0, impl=name)).dtype
-
-
 def key_data_shape(dtype: Any) -> tuple[int, ...]:
-    return tuple(dtype._impl.key_shape)
+    """The shape of the integers behind one key."""
+    return jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct((), dtype)).shape
 
 
+def _probe_jit_options(options_of: Any) -> bool:
+    options = options_of(jax.jit(lambda x: x, static_argnums=0))
+    return options["static_argnums"] == (0,) and options_of(jax.jit(abs, in_shardings=None)) is None
+
+
+@probed(_JAX, "save a jitted function", _probe_jit_options)
 def jit_options(jitted: Any) -> dict[str, Any] | None:
     """The arguments, other than defaults, that `jax.jit` was given. None if some are not data."""
-    info, plain = jitted._jit_info, jax.jit(lambda: None)._jit_info  # type: ignore[attr-defined]
-    fixed = ("in_shardings_leaves", "out_shardings_leaves", "in_layouts_leaves", "device")
-    if any(getattr(info, name, None) != getattr(plain, name, None) for name in fixed):
-        return None
-    options = {
-        name: getattr(info, name)
-        for name in JIT_OPTIONS
-        if getattr(info, name, None) != getattr(plain, name, None)
-    }
+    info, plain = jitted._jit_info._asdict(), jax.jit(abs)._jit_info._asdict()  # type: ignore[attr-defined]
+    options = {name: info[name] for name in JIT_OPTIONS if info.get(name) != plain.get(name)}
     if "inline" in options:
-        options["inline"] = getattr(options["inline"], "value", options["inline"]) not in _NO_INLINE
-    if info.compiler_options_kvs:
-        return None
-    return options
+        inline = options["inline"]
+        options["inline"] = getattr(inline, "value", inline) not in _NOT_INLINED
+    # Any other difference is an option that would be lost, also one that JAX adds later.
+    others = info.keys() - {*options, *_NOT_COMPARED}
+    return options if all(info[name] == plain[name] for name in others) else None
 
 
-JIT_OPTIONS = (
-    *("static_argnums", "static_argnames", "donate_argnums", "donate_argnames"),
-    *("keep_unused", "inline", "backend"),
-)
-_NO_INLINE = (False, "auto")
+@probed(_JAX, "recognise pytree nodes", lambda is_node: is_node(dict) and not is_node(int))
+def is_pytree_node(cls: type) -> bool:
+    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]
 
 
+def _probe_flatten(flatten: Any) -> bool:
+    ((key, child),), _ = flatten({"a": 1})
+    return key == jax.tree_util.DictKey("a") and child == 1
+
+
+@probed(_JAX, "flatten pytree nodes", _probe_flatten)
+def flatten_one_level(obj: Any) -> tuple[Any, Any]:
+    """A node's (key, child) pairs, and its aux data."""
+    return jax.tree_util.default_registry.flatten_one_level_with_keys(obj)  # type: ignore[return-value]
+
+
+def _probe_arity(arity_of: Any) -> bool:
+    @dataclasses.dataclass
+    class Sample:
+        data: int
+        first: int
+        second: int
+
+    jax.tree_util.register_dataclass(Sample, ["data"], ["first", "second"])
+    return arity_of(Sample) == (1, 2)
+
+
+@probed(_JAX, "check a stored tree before JAX reads it", _probe_arity)
 def dataclass_arity(cls: type) -> tuple[int, int] | None:
     """How many data and meta fields `register_dataclass` gave a class. None for other nodes."""
     from jax._src.tree_util import _registry
@@ -117,6 +190,30 @@ def dataclass_arity(cls: type) -> tuple[int, int] | None:
     return len(cells["data_fields"]), len(cells["meta_fields"])
 
 
+@probed(_JAX, "make a tree definition", lambda make: make(list, None, []).unflatten([]) == [])
+def _unchecked_treedef(cls: type, aux: Any, children: list[PyTreeDef]) -> PyTreeDef:
+    make: Any = PyTreeDef.from_node_data_and_children
+    return make(jax.tree_util.default_registry, (cls, aux), children)
+
+
+def treedef_of(cls: type, aux: Any, children: list[PyTreeDef]) -> PyTreeDef:
+    """The tree definition of one node. It is never made if it cannot be checked."""
+    # With the wrong number of either, JAX would read past the end of a list, and crash.
+    arity = None if cls.__module__ == "builtins" else dataclass_arity(cls)
+    if arity and (type(aux) is not tuple or arity != (len(children), len(aux))):
+        raise ValueError(f"{cls.__name__} has {arity[0]} data and {arity[1]} static fields now")
+    return _unchecked_treedef(cls, aux, children)
+
+
+def _probe_coordinator(get_client: Any) -> bool:
+    from jax._src.lib import _jax
+
+    get_client()
+    methods = ("key_value_set_bytes", "key_value_try_get_bytes", "blocking_key_value_get_bytes")
+    return all(hasattr(_jax.DistributedRuntimeClient, m) for m in (*methods, "key_value_delete"))
+
+
+@probed(_JAX, "talk to the other processes", _probe_coordinator)
 def coordinator() -> Any:
     """The client of `jax.distributed`'s key-value store, or None."""
     from jax._src.distributed import global_state
@@ -124,9 +221,16 @@ def coordinator() -> Any:
     return global_state.client
 
 
-def typed_literal(value: Any, dtype: Any, weak: bool) -> Any:
-    """The constants that tracing leaves in closures and solver states."""
+def _probe_literal(make: Any) -> bool:
+    dtype = np.dtype("float32")
+    return make(1.0, dtype, True).dtype == dtype and make(np.ones(1, dtype), dtype, True).weak_type
+
+
+@probed(_JAX, "rebuild the constants that tracing leaves behind", _probe_literal)
+def typed_literal(value: Any, dtype: np.dtype, weak: bool) -> Any:
+    """A number or a NumPy array that carries a JAX type."""
     from jax._src import literals
+    from jax._src.core import ShapedArray
 
     if not isinstance(dtype, np.dtype):
         raise TypeError("its dtype is not one")
@@ -136,18 +240,37 @@ def typed_literal(value: Any, dtype: Any, weak: bool) -> Any:
     return getattr(literals, f"Typed{type(value).__name__.capitalize()}")(value, dtype)
 
 
-def has_status(error: BaseException, status: str) -> bool:
-    """Whether XLA failed with this status, such as NOT_FOUND, which it gives only in the text."""
-    return status in str(error)
+# JAX does not export these classes. One that is renamed is refused at save as an unknown object.
+
+
+def _is_jax_class(cls: type, *names: str) -> bool:
+    return cls.__name__ in names and cls.__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def is_literal_class(cls: type) -> bool:
+    return cls.__module__ == "jax._src.literals" and cls.__name__.startswith("Typed")
+
+
+def is_key_dtype_class(cls: type) -> bool:
+    return _is_jax_class(cls, "KeyTy")
+
+
+def is_ref_class(cls: type) -> bool:
+    return _is_jax_class(cls, "Ref")
 
 
 def is_jaxpr_class(cls: type) -> bool:
-    return cls.__name__.endswith("Jaxpr") and cls.__module__.startswith("jax.")
+    return _is_jax_class(cls, "Jaxpr", "ClosedJaxpr")
+
+
+def is_device_array_class(cls: type) -> bool:
+    return _is_jax_class(cls, "ArrayImpl")
 
 
 def is_array_class(cls: type) -> bool:
-    return issubclass(cls, jax.Array) or cls.__name__ in ("ArrayImpl", "PRNGKeyArray")
+    return issubclass(cls, jax.Array) or _is_jax_class(cls, "ArrayImpl", "PRNGKeyArray")
 
 
-def is_pytree_node(cls: type) -> bool:
-    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]
+def has_status(error: BaseException, status: str) -> bool:
+    """Whether XLA failed with this status, such as NOT_FOUND, which it gives only in the text."""
+    return status in str(error)

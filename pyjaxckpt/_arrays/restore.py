@@ -12,7 +12,7 @@ from .._format import boxes, dtypes
 from .._format.graph import paths
 from .._format.manifest import Box
 from .._io.lazy_array import Request, read_many
-from .._runtime.progress import tracking
+from .._runtime.progress import is_reported, tracking
 from . import jax_internals, shardings, slabs, transfers
 from .casts import Casts
 from .targets import ArrayOptions, Target, abstract, check_shardings, check_x64, shape_and_dtype
@@ -31,7 +31,8 @@ def restore(targets: Sequence[Target], options: ArrayOptions) -> list[Any]:
         Request(target.source, placement.boxes if placement else None)
         for target, placement in zip(targets, placements)
     ]
-    total = sum(request.nbytes for request in requests)
+    is_counted = is_reported(options.progress) or options.dtype is not None
+    total = sum(request.nbytes for request in requests) if is_counted else 0
     uploads = transfers.Uploads() if uses_jax and transfers.has_accelerator() else None
     plans = list(map(_slabs, targets, placements)) if uploads else [[]] * len(targets)
     if any(plans):

@@ -1,5 +1,6 @@
 """The live arrays of a tree that is being saved, and their entries in the manifest."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -24,6 +25,7 @@ class ArrayTable:
         self._entries: list[Array] = []  # with no path, sharding or shards yet
         # By the id of a JAX type, which includes the mesh if there is one.
         self._entry_by_type: dict[int, tuple[Any, Array]] = {}
+        self._type_of: Callable[[jax.Array], Any] | None = None
         self._single_device_class: type | None = None  # comparing shardings is slow
 
     def add(self, value: LiveArray) -> int:
@@ -38,7 +40,7 @@ class ArrayTable:
                 " function's result instead."
             )
         sharding, committed = value.sharding, value.committed
-        abstract = value.aval  # its attributes are several times quicker than the array's
+        abstract = jax.typeof(value)  # its attributes are quicker to get than the array's
         if isinstance(abstract.dtype, np.dtype):
             entry = _entry("jax", abstract, weak=abstract.weak_type, committed=committed)
         else:
@@ -52,7 +54,9 @@ class ArrayTable:
         """A quicker `add` for the commonest leaf: an uncommitted array of a type met before."""
         if value.committed or value.is_deleted():
             return self.add(value)
-        abstract = value.aval
+        if self._type_of is None:
+            self._type_of = jax_internals.quick_type_getter(value)
+        abstract = self._type_of(value)
         known = self._entry_by_type.get(id(abstract))
         if known is not None:
             return self._append(known[1], value)

@@ -1,6 +1,5 @@
 """Copies between accelerators and the host, which run ahead of I/O by a fixed number of bytes."""
 
-import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -69,7 +68,7 @@ def to_host(arrays: Iterable[Any]) -> Iterator[np.ndarray]:
 class _Downloads:
     def __init__(self) -> None:
         self.started: deque[tuple[Any, Any]] = deque()  # an array, and its copy under way
-        self._bytes = self._uncollected_bytes = 0
+        self._bytes = self._unreleased_bytes = 0
         self._may_pin = True  # until page-locked memory runs out
 
     def is_full(self) -> bool:
@@ -91,10 +90,10 @@ class _Downloads:
     def finish(self) -> np.ndarray:
         array, copy = self.started.popleft()
         self._bytes -= array.nbytes
-        self._uncollected_bytes += array.nbytes
-        if self._uncollected_bytes >= AHEAD_BYTES:
-            gc.collect(0)  # JAX lets go of finished copies only when the collector runs
-            self._uncollected_bytes = 0
+        self._unreleased_bytes += array.nbytes
+        if self._unreleased_bytes >= AHEAD_BYTES:
+            jax_internals.release_finished_copies()
+            self._unreleased_bytes = 0
         try:
             return np.asarray(copy)
         except jax.errors.JaxRuntimeError:

@@ -15,7 +15,7 @@ from .._io.checkpoint import Checkpoint, read
 from .._io.steps import entry_name
 from .._objects.trust import forecast
 from .._runtime.display import one_line
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
 from . import output
@@ -81,7 +81,7 @@ def _outline(checkpoint: Checkpoint, found: Info, select: str) -> items.Item:
         return found._root
     graph, manifest = checkpoint.graph, checkpoint.manifest
     _, start = traversal.Index(graph).find(steps)
-    with no_collection():
+    with deferred_collection():
         return items.describe(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)
 
 

@@ -14,7 +14,7 @@ import msgspec
 
 from .._errors import FormatError
 from .._runtime.display import one_line
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from . import strict_json
 from .features import GRAPH_FEATURES
 from .graph import nodes
@@ -126,7 +126,7 @@ def _manifest_validator() -> jsonschema.Draft202012Validator:
 
 
 def check_manifest(data: bytes) -> None:
-    with no_collection():
+    with deferred_collection():
         plain = strict_json.parse(data, "the manifest")
     if error := next(_manifest_validator().iter_errors(plain), None):
         problem = f"{one_line(error.message, 200)} at {one_line(error.json_path, 200)}"

@@ -15,7 +15,7 @@ from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Manifest, Sharding
 from .._io.checkpoint import Checkpoint
 from .._runtime.display import one_line
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .outline import items, labels, lines, notebook, text
 
 
@@ -73,7 +73,7 @@ class Info:
     @functools.cached_property
     def _root(self) -> items.Item:
         graph, arrays, shardings = self._graph, self._manifest.arrays, self._manifest.shardings
-        with no_collection():
+        with deferred_collection():
             if graph is None:
                 return items.describe_arrays(arrays, shardings)
             return items.describe(graph, graph.root, "", arrays, shardings)

@@ -18,7 +18,7 @@ from .._format.graph import rules
 from .._format.graph.nodes import Graph
 from .._format.manifest import Features, Manifest
 from .._runtime.display import one_line
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Source
 from . import framing
 
@@ -36,7 +36,7 @@ class Checkpoint:
         self.source, is_directory = _open(place)
         try:
             self.manifest_bytes, self.manifest_offset = framing.read_manifest(self.source)
-            with no_collection():
+            with deferred_collection():
                 self.manifest = _decode(self.manifest_bytes)
                 layout.check(self.manifest, self.manifest_offset)
             _check_declared(layout.features_used(self.manifest), self.manifest.features.storage)
@@ -55,7 +55,7 @@ class Checkpoint:
         _check_known(
             manifest.features.graph, GRAPH_FEATURES, ", or read its arrays with load_arrays"
         )
-        with no_collection():
+        with deferred_collection():
             graph = strict_json.decode(bytes(manifest.graph), Graph, "the graph")
             rules.check(graph, manifest.names, len(manifest.arrays))
         _check_declared(rules.features_used(graph, manifest.names), manifest.features.graph)

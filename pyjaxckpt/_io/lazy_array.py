@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -24,7 +24,7 @@ CHUNK_BYTES = 16 << 20
 Stream: TypeAlias = Callable[[], Iterable[np.ndarray]]
 
 
-class LazyArray(msgspec.Struct, frozen=True, eq=False):
+class LazyArray(msgspec.Struct, frozen=True, eq=False, gc=False):
     """An array in an open checkpoint, or one that another format gives as a stream."""
 
     header: Array
@@ -61,7 +61,9 @@ class LazyArray(msgspec.Struct, frozen=True, eq=False):
         return np.asarray(self.read(), dtype)
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, frozen=True, gc=False):
+    """Some boxes of an array."""
+
     array: LazyArray
     boxes: Sequence[Box] | None = None  # None for the whole array, as one box
 
@@ -80,7 +82,7 @@ def read_many(
     """Yield the boxes of each request in turn. Those of one checkpoint share its reads."""
     for origin, group in itertools.groupby(requests, operator.attrgetter("array.origin")):
         if isinstance(origin, Checkpoint):
-            wanted = [(array.header, own) for array, own in group]
+            wanted = [(request.array.header, request.boxes) for request in group]
             yield from reader.read_boxes(origin, wanted, mmap=mmap, advance=advance)
             continue
         for request in group:

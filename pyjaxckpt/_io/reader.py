@@ -1,5 +1,6 @@
 """Read boxes of a checkpoint's arrays: in merged requests, on threads, with every block checked."""
 
+import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -78,7 +79,7 @@ class _Planner:
 
     def __init__(self, checkpoint: Checkpoint, requests: Sequence[Wanted], mmap: bool) -> None:
         self._checkpoint, self._requests, self._mmap = checkpoint, requests, mmap
-        self._allocator = Allocator(sum(wanted_bytes(*request) for request in requests))
+        self._allocator = Allocator(sum(itertools.starmap(wanted_bytes, requests)))
 
     def batches(self) -> Iterator[_Batch]:
         batch, tuning = _Batch(), self._checkpoint.place.tuning

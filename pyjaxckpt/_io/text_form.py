@@ -18,7 +18,7 @@ from .._format.manifest import Array, ArrayHeader, Contents
 from .._format.text_records import TextArray, TextForm
 from .._format.text_values import exact_values, pack_values
 from .._runtime.display import one_line
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Write
 from .checkpoint import Checkpoint
 from .document import Document, document_of, write_document
@@ -93,7 +93,7 @@ def from_text(data: bytes, place: Place, level: int | None = None) -> None:
 
 def read_text(data: bytes) -> Document:
     """Parse and check a text form. Its arrays are held in memory."""
-    with no_collection():
+    with deferred_collection():
         text = _decode(data)
     # The writer checks these too, but would blame a tree and not a file.
     rules.check(text.graph, text.names, len(text.arrays))

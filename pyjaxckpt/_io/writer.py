@@ -26,6 +26,7 @@ from .._format.manifest import (
     Shard,
     total_bytes,
 )
+from .._runtime.gc_pause import deferred_collection
 from .._runtime.progress import Advance
 from .._runtime.threads import cores, ordered_map
 from .._storage.base import Buffer, Place, Write
@@ -56,11 +57,12 @@ class WrittenBlobs(msgspec.Struct, array_like=True):
 def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest:
     """Make a manifest that lacks only its shards, or refuse whatever a reader would refuse."""
     try:
-        rules.check(graph, contents.names, len(arrays))
-        array_paths = traversal.array_paths(graph, graph.root)
-        arrays = [structs.replace(array, path=array_paths[i]) for i, array in enumerate(arrays)]
-        layout.check_contents(contents, arrays)
-        encoded = msgspec.Raw(msgspec.json.encode(graph))
+        with deferred_collection():
+            rules.check(graph, contents.names, len(arrays))
+            found = traversal.array_paths(graph, graph.root)
+            arrays = [structs.replace(array, path=found[i]) for i, array in enumerate(arrays)]
+            layout.check_contents(contents, arrays)
+            encoded = msgspec.Raw(msgspec.json.encode(graph))
         _check_manifest_size(len(encoded))
     except ordering.NodeFault as fault:
         where = paths.shown(traversal.path_of(graph, fault.index))
@@ -73,6 +75,7 @@ def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest
     return Manifest(**contents.content_fields(), features=features, arrays=arrays, graph=encoded)
 
 
+@deferred_collection()
 def completed(draft: Manifest, files: Sequence[WrittenBlobs], save_id: str = "") -> Manifest:
     """The draft with its shards. With a `save_id`, the files are the parts of a directory."""
     shards: list[list[Shard]] = [[] for _ in draft.arrays]

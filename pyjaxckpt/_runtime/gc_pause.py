@@ -1,39 +1,27 @@
-"""Python's cycle collector, held off while many small objects are made.
+"""Python's cycle collector, held off while a manifest is decoded, checked or encoded.
 
-Left on, it rescans the whole heap again and again, which doubles the time for a large tree.
+Those steps make many small objects and no garbage, and the collector would scan them again and
+again. They do no I/O, import nothing and run none of the user's code.
 """
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LONG_BYTES = 64 << 20
-_thread = threading.local()
+# An odd number, by which a pause can tell whether anyone has set a threshold of their own since.
+_PAUSED_THRESHOLD = 1_000_003
 
 
 @contextmanager
-def no_collection() -> Iterator[None]:
-    if not gc.isenabled():
+def deferred_collection() -> Iterator[None]:
+    """Raise the threshold of the youngest generation. `gc.isenabled` is the program's alone."""
+    before = gc.get_threshold()[0]
+    if not 0 < before < _PAUSED_THRESHOLD:
         yield
         return
-    gc.disable()
-    _thread.has_paused = True
+    gc.set_threshold(_PAUSED_THRESHOLD)
     try:
         yield
     finally:
-        _thread.has_paused = False
-        gc.enable()
-
-
-@contextmanager
-def collection_while(moving_bytes: int, may_wait: bool) -> Iterator[None]:
-    """Lift this thread's pause for a long transfer, during which other threads make garbage."""
-    is_lifted = getattr(_thread, "has_paused", False) and (may_wait or moving_bytes > _LONG_BYTES)
-    if is_lifted:
-        gc.enable()
-    try:
-        yield
-    finally:
-        if is_lifted:
-            gc.disable()
+        if gc.get_threshold()[0] == _PAUSED_THRESHOLD:
+            gc.set_threshold(before)

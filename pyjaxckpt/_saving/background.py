@@ -1,6 +1,5 @@
 """The one thread on which background saves run, in the order of their calls."""
 
-import atexit
 import concurrent.futures.thread  # its exit hook must be registered first, so that it runs last
 import os
 import sys
@@ -11,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from .._runtime.cpython.objects import call_before_threads_stop
 from .._runtime.display import printable
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -134,6 +134,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queue.reset)
 try:
     # Before `atexit`, while thread pools, fsspec's event loop and jax.distributed still work.
-    getattr(threading, "_register_atexit", atexit.register)(_queue.finish)
+    call_before_threads_stop(_queue.finish)
 except RuntimeError:  # first imported by an exit handler
     _queue.is_exiting = True

@@ -10,7 +10,7 @@ from .._errors import MismatchError, UnsupportedError
 from .._format import limits
 from .._format.manifest import Manifest
 from .._io import writer
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place
 from . import agreement, directories
 from .payload import Payload
@@ -67,7 +67,7 @@ def merge(draft: Manifest, messages: list[bytes], save_id: str) -> Manifest:
             " tree as several checkpoints.",
             "limit",
         )
-    with no_collection():
+    with deferred_collection():
         parts = [msgspec.json.decode(message, type=writer.WrittenBlobs) for message in messages]
         return writer.completed(draft, parts, save_id)
 

@@ -12,7 +12,7 @@ from .._format import container, layout
 from .._format.manifest import Manifest
 from .._io import writer
 from .._io.checkpoint import Checkpoint
-from .._runtime.gc_pause import no_collection
+from .._runtime.gc_pause import deferred_collection
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
 from .payload import Payload
@@ -51,7 +51,7 @@ def check(directory: Place, manifest: Manifest) -> None:
             "part",
         )
     try:
-        with no_collection():
+        with deferred_collection():
             layout.check(manifest, len(container.PREAMBLE))
     except FormatError as error:
         raise CheckpointError(f"the parts do not make one checkpoint: {error}", "part") from None

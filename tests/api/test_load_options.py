@@ -1,5 +1,4 @@
 import enum
-import gc
 import io
 
 import jax
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._runtime import gc_pause, progress
+from pyjaxckpt._runtime import progress
 
 pytestmark = pytest.mark.core
 
@@ -147,13 +146,3 @@ def test_a_bar_needs_a_terminal_and_slow_work(path, monkeypatch, capsys):
     assert output(progress=False) == ""
     monkeypatch.setattr(progress, "BAR_DELAY_SECONDS", 1e9)
     assert output() == ""
-
-
-def test_the_collector_runs_during_a_long_transfer_and_is_left_as_it_was(path, tree, monkeypatch):
-    monkeypatch.setattr(gc_pause, "_LONG_BYTES", 1 << 20)
-    for switch, expected in ((gc.disable, False), (gc.enable, True)):
-        switch()
-        seen = []
-        ckpt.save(path, tree, progress=lambda *_, seen=seen: seen.append(gc.isenabled()))
-        ckpt.load(path, progress=lambda *_, seen=seen: seen.append(gc.isenabled()))
-        assert {*seen, gc.isenabled()} == {expected}

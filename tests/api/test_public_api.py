@@ -1,7 +1,9 @@
 """Programs written against a release keep working: what is here may grow, and never shrink."""
 
 import inspect
+import os
 
+import jax
 import numpy as np
 import pytest
 
@@ -53,20 +55,29 @@ def test_signatures(name):
 
 
 def test_what_info_offers(tmp_path):
-    ckpt.save(tmp_path / "f", {"w": np.ones(2)})
-    info = ckpt.info(tmp_path / "f")
-    for name in [
-        "path",
-        "metadata",
-        "arrays",
-        "names",
-        "libraries",
-        "step",
-        "metrics",
-        "features",
-        "stored_bytes",
-        "nbytes",
-    ]:
-        assert hasattr(info, name)
-    for name in ("shape", "dtype", "kind", "nbytes", "sharding"):
-        assert hasattr(info.arrays["w"], name)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], "x"), jax.P("x"))
+    tree = {"w": jax.device_put(np.ones((2, 3), "float16"), sharding), "f": abs}
+    with ckpt.Manager(tmp_path) as manager:
+        manager.save(7, tree, metrics={"loss": 0.5}, metadata={"by": "me"})
+    path = manager.path(7)
+    info = ckpt.info(path)
+
+    def members(record):
+        return {name: getattr(record, name) for name in dir(record) if name[0] != "_"}
+
+    assert info.libraries["pyjaxckpt"] == ckpt.__version__
+    assert members(info) == {
+        **{"path": path, "metadata": {"by": "me"}, "step": 7, "metrics": {"loss": 0.5}},
+        **{"names": ("builtins:abs",), "features": ("objects",), "libraries": info.libraries},
+        **{"arrays": {"w": info.arrays["w"]}, "nbytes": 12, "stored_bytes": os.path.getsize(path)},
+    }
+    array = info.arrays["w"]
+    assert members(array) == {
+        **{"shape": (2, 3), "size": 6, "dtype": "float16", "kind": "jax", "prng": None},
+        **{"nbytes": 12, "stored_bytes": 12, "weak_type": False, "committed": True},
+        "sharding": array.sharding,
+    }
+    assert members(array.sharding) == {
+        **{"platform": jax.default_backend(), "devices": (0,), "memory": None},
+        **{"mesh": (("x", 1),), "spec": (("x",),)},
+    }

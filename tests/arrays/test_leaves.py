@@ -83,7 +83,7 @@ def test_weak_types_promote_as_before(is_private_route_gone, monkeypatch):
 
 
 def test_the_fast_private_route_into_jax_exists():
-    assert jax_internals._batched_device_put is not None
+    assert jax_internals.quick_put.works
 
 
 def test_a_jax_array_in_column_major_order():

@@ -12,7 +12,7 @@ from support.bits import JAX_DTYPES, assert_same, patterns
 from support.trips import trip
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._arrays import host_values, transfers
+from pyjaxckpt._arrays import host_values, jax_internals, transfers
 
 pytestmark = pytest.mark.core
 
@@ -114,7 +114,7 @@ def test_slabs_of_any_shape_among_other_leaves(slab_counts, shape, compress):
 @pytest.mark.parametrize("private_route", [True, False])
 def test_slabs_keep_weak_types_keys_and_commitment(slab_counts, monkeypatch, private_route):
     if not private_route:
-        monkeypatch.setattr("pyjaxckpt._arrays.jax_internals._batched_device_put", None)
+        monkeypatch.setattr(jax_internals.quick_put, "works", False)
     keys = jax.random.split(jax.random.key(1), 2000)
     tree = [jnp.full(3000, 0.5), jax.device_put(jnp.arange(3000), jax.devices()[0]), keys]
     for got, expected in zip(trip(tree), tree, strict=True):

@@ -10,7 +10,6 @@ import pytest
 from support import frozen_values
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects.kinds.custom import USER_CODECS
 
 pytestmark = pytest.mark.core
 
@@ -47,8 +46,7 @@ def test_every_feature_is_there():
     assert used == {"codecs", "functions", "objects", "parts", "planes", "shards", "zstd"}
 
 
-def test_plain_values(monkeypatch):
-    monkeypatch.setitem(USER_CODECS, frozen_values.Coded, None)  # so that it is removed afterwards
+def test_plain_values():
     ckpt.register(frozen_values.Coded, **frozen_values.CODEC)
     for got, expected in zip(load("plain"), frozen_values.plain(), strict=True):
         assert (type(got), got) == (type(expected), expected)

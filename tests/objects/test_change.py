@@ -140,8 +140,7 @@ class Resource:
         self.size, self.lock = size, threading.Lock()
 
 
-def test_codecs_and_their_versions(monkeypatch):
-    monkeypatch.setitem(USER_CODECS, Resource, None)  # so that it is removed afterwards
+def test_codecs_and_their_versions():
     ckpt.register(Resource, to_state=lambda r: {"kb": r.size}, from_state=lambda s, v: s)
     old = ckpt.dumps(Resource(jnp.asarray(2)))
 

@@ -9,7 +9,6 @@ import pytest
 from support import scenarios
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._objects.kinds import custom
 
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,10 +41,7 @@ def test_links(page):
 
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    before = dict(custom.USER_CODECS)
     homes = {"pyjaxckpt", *(f"pyjaxckpt.{home}" for home in ckpt._HOMES.values())}
     results = [doctest.testmod(importlib.import_module(home)) for home in sorted(homes)]
-    for cls in custom.USER_CODECS.keys() - before:
-        del custom.USER_CODECS[cls]
     assert sum(result.attempted for result in results) > 10
     assert not any(result.failed for result in results)

@@ -11,6 +11,8 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "pyjaxckpt"
 FILES = sorted(PACKAGE.rglob("*.py"))
 WITHOUT_JAX = ("_runtime", "_storage", "_format", "_io", "_inspect", "_convert", "_cli")
+PRIVATE_IN_JAX = {"_impl", "_jit_info", "aval", "default_registry", "from_node_data_and_children"}
+PRIVATE_IN_CPYTHON = {"__basicsize__", "__flags__", "_getframe", "_register_atexit"}
 
 
 def documented_layers(heading):
@@ -62,7 +64,13 @@ def test_a_module_uses_only_what_it_may(file):
         assert top not in ("pickle", "cloudpickle", "dill", "marshal", "shelve")
         assert top != "jax" or not module.startswith(WITHOUT_JAX)
         assert not name.startswith("jax._src") or file.name == "jax_internals.py"
+        assert top != "dis" or file.parent.name == "cpython"
         if top == "pyjaxckpt":
             assert rank(rest) <= rank(module), name
     used = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
     assert not used & {"eval", "exec", "__import__"}
+    attributes = {
+        n.attr for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Attribute)
+    }
+    assert not attributes & PRIVATE_IN_JAX or file.name == "jax_internals.py"
+    assert not attributes & PRIVATE_IN_CPYTHON or file.parent.name == "cpython"

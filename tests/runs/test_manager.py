@@ -53,7 +53,7 @@ def test_a_run(tmp_path, collective):
 counts = st.none() | st.integers(1, 3)
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     last=counts,
     best=counts,

@@ -250,7 +250,7 @@ def test_a_reader_starts_again_if_its_parts_are_deleted(tmp_path, monkeypatch):
 
 def test_threads_leave_the_garbage_collector_on(monkeypatch):
     """One thread's pause ends just after another thread has seen it."""
-    first, is_enabled = checkpoint.no_collection(), gc.isenabled
+    first, is_enabled = checkpoint.deferred_collection(), gc.isenabled
     first.__enter__()
 
     def look_and_lose_the_race():
@@ -262,7 +262,7 @@ def test_threads_leave_the_garbage_collector_on(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(gc, "isenabled", look_and_lose_the_race)
-        with checkpoint.no_collection():
+        with checkpoint.deferred_collection():
             pass
     assert gc.isenabled()
 

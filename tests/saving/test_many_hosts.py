@@ -1,6 +1,8 @@
 """Saved by 2 processes, loaded by 1, 2 and 4. The file is also its own worker script."""
 
+import functools
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -156,6 +158,7 @@ def storage_must_be_shared(folder):
 
 
 def a_file_is_not_replaced(folder):
+    (folder / "alone").touch()
     with pytest.raises(NotADirectoryError, match="remove the file"):
         ckpt.save(folder / "alone", version(0))
 
@@ -201,8 +204,29 @@ def a_writer_dies(folder):
 def the_leader_dies(folder):
     manager = ckpt.Manager(folder / "leader", keep_last=1, timeout=60)
     manager.save(1, version(1)).result()
-    with mock.patch.object(writer, "_append_manifest", die):
+    with (
+        mock.patch.object(writer, "_append_manifest", die),
+        pytest.raises((TimeoutError, jax.errors.JaxRuntimeError), match="commit|UNAVAILABLE"),
+    ):
         manager.save(1, version(2), overwrite=True).result()
+
+
+def overwriting_version_one(scenario):
+    """For a scenario whose saves must all fail, and leave the old checkpoint as it was."""
+
+    @functools.wraps(scenario)
+    def run(folder):
+        ckpt.save(folder / "state", version(1))
+        scenario(folder)
+
+    return run
+
+
+def two_processes_save_for_others(folder):
+    ckpt.save(folder / "state", version(1))
+    with ckpt.Manager(folder / "run") as manager:
+        manager.save(1, version(1))
+        manager.save(3, version(7))
 
 
 ON_TWO = [
@@ -210,65 +234,87 @@ ON_TWO = [
     background_saves_overwrite_in_order,
     a_manager_is_collective,
     one_process_can_save_alone,
-    a_failed_write_raises_everywhere,
+    overwriting_version_one(a_failed_write_raises_everywhere),
     a_tree_that_one_cannot_save_raises_everywhere,
     a_manager_stays_in_step_after_a_failure,
-    trees_that_differ_are_refused,
+    overwriting_version_one(trees_that_differ_are_refused),
     equal_local_arrays_may_be_laid_out_differently,
     storage_must_be_shared,
     a_file_is_not_replaced,
-    a_late_process_cannot_commit_alone,
-    a_writer_dies,  # last, since it ends process 1
+    overwriting_version_one(a_late_process_cannot_commit_alone),
 ]
 ON_FOUR = [four_processes_load_it, each_reads_only_its_own_blocks]
-LISTS = {"two": ON_TWO, "four": ON_FOUR, "leader": [the_leader_dies]}
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in (
+        *ON_TWO,
+        *ON_FOUR,
+        two_processes_save_for_others,
+        a_writer_dies,
+        the_leader_dies,
+    )
+}
+
+
+def on_cluster(count, folder, *chosen):
+    """Each scenario gets a folder of its own, under `folder` and with its name."""
+    names = [scenario.__name__ for scenario in chosen]
+    return scenarios.finish(cluster.launch(__file__, count, folder, *names, devices=4 // count))
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("hosts")
+def two(request, tmp_path_factory):
+    """A cluster is slow to start, so one runs all the scenarios that this session has selected."""
+    selected = [
+        item.callspec.params["scenario"]
+        for item in request.session.items
+        if getattr(item, "function", None) is test_on_two_processes
+    ]
+    return on_cluster(2, tmp_path_factory.mktemp("hosts"), *selected)
 
 
 @pytest.fixture(scope="module")
-def two(folder):
-    return scenarios.finish(cluster.launch(__file__, 2, "two", folder, devices=2))
+def saved_by_two(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    for outcome in on_cluster(2, folder, two_processes_save_for_others):
+        outcome.check("two_processes_save_for_others")
+    return folder / "two_processes_save_for_others"
 
 
-@pytest.fixture(scope="module")
-def four(folder, two):
-    return scenarios.finish(cluster.launch(__file__, 4, "four", folder))
-
-
-@pytest.mark.parametrize("scenario", ON_TWO[:-1])
+@pytest.mark.parametrize("scenario", ON_TWO)
 def test_on_two_processes(two, scenario):
     for outcome in two:
         outcome.check(scenario.__name__)
 
 
-@pytest.mark.parametrize("scenario", ON_FOUR)
-def test_on_four_processes(four, scenario):
-    for outcome in four:
-        outcome.check(scenario.__name__)
+def test_on_four_processes(saved_by_two, tmp_path):
+    shutil.copytree(saved_by_two, tmp_path / "four_processes_load_it")
+    for outcome in on_cluster(4, tmp_path, *ON_FOUR):
+        for scenario in ON_FOUR:
+            outcome.check(scenario.__name__)
 
 
-def test_on_one_process(folder, two):
-    ckpt.verify(folder / "state")
-    assert_state(ckpt.load(folder / "state"), 1)
-    assert_state(ckpt.Manager(folder / "run").load(1), 1)
+def test_on_one_process(saved_by_two):
+    ckpt.verify(saved_by_two / "state")
+    assert_state(ckpt.load(saved_by_two / "state"), 1)
+    assert_state(ckpt.Manager(saved_by_two / "run").load(1), 1)
 
 
-def test_a_killed_writer_leaves_the_old_version(folder, two):
+def test_a_killed_writer_leaves_the_old_version(tmp_path):
+    two = on_cluster(2, tmp_path, a_writer_dies)
     two[0].check("a_writer_dies")
     assert two[1].status == -signal.SIGKILL
-    assert_state(ckpt.load(folder / "writer"), 1)
+    assert_state(ckpt.load(tmp_path / "a_writer_dies" / "writer"), 1)
 
 
-def test_a_leader_killed_in_the_commit_leaves_the_old_version(folder):
-    leader, other = scenarios.finish(cluster.launch(__file__, 2, "leader", folder))
+def test_a_leader_killed_in_the_commit_leaves_the_old_version(tmp_path):
+    leader, other = on_cluster(2, tmp_path, the_leader_dies)
     assert leader.status == -signal.SIGKILL, leader.output
-    with pytest.raises(AssertionError):  # it raised, or JAX ended it
+    if "the_leader_dies" in other.failures:
         other.check("the_leader_dies")
-    manager = ckpt.Manager(folder / "leader")
+    else:  # JAX ends a process that has lost its coordinator
+        assert other.status != 0 and "JAX distributed service" in other.output, other.output
+    manager = ckpt.Manager(tmp_path / "the_leader_dies" / "leader")
     assert len([name for name in os.listdir(manager.path(1)) if name[-2] == "-"]) == 4
     assert_state(manager.load(), 1)
     manager.save(1, "again", overwrite=True)
@@ -276,7 +322,9 @@ def test_a_leader_killed_in_the_commit_leaves_the_old_version(folder):
 
 
 if __name__ == "__main__":
-    name, path = cluster.join(*sys.argv[1:])
-    scenarios.run(LISTS[name], Path(path))
-    if name != "four":
+    root, *names = cluster.join(*sys.argv[1:])
+    for name in names:
+        Path(root, name).mkdir(exist_ok=True)
+        scenarios.run([SCENARIOS[name]], Path(root, name))
+    if names[-1].endswith("_dies"):
         os._exit(0)  # JAX's shutdown would wait for the dead

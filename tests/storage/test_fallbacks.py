@@ -65,21 +65,26 @@ def test_a_file_system_with_no_nameless_files(tmp_path, monkeypatch, number):
 
 @pytest.mark.parametrize("number", [errno.EPERM, errno.EXDEV])
 def test_a_file_system_with_no_links(tmp_path, monkeypatch, number):
-    System(failing(number, "link")).install(monkeypatch)
+    system = System(failing(number, "link")).install(monkeypatch)
     round_trip(tmp_path)
+    assert "link" in system.calls
 
 
 @pytest.mark.parametrize("refused", ["open", "fsync"])
 def test_a_folder_that_cannot_be_synced(tmp_path, monkeypatch, refused):
     def hook(name, function, arguments):
         if name == refused == "open" and arguments[1] == os.O_RDONLY | os.O_DIRECTORY:
+            faults.append(name)
             raise OSError(errno.EACCES, "it cannot be listed")
         if name == refused == "fsync" and os.path.isdir(arguments[0]):
+            faults.append(name)
             raise OSError(errno.EINVAL, "it cannot be synced")
         return function(*arguments)
 
+    faults = []
     System(hook).install(monkeypatch)
     round_trip(tmp_path)
+    assert set(faults) == {refused}
 
 
 @pytest.mark.parametrize("is_supported", [True, False])

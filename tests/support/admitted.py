@@ -8,6 +8,7 @@ import importlib
 import json
 import pkgutil
 import sys
+import typing
 import warnings
 
 from pyjaxckpt._objects.kinds.names import Namer
@@ -15,6 +16,7 @@ from pyjaxckpt._objects.libraries import LIBRARIES, library_of
 from pyjaxckpt._objects.reflect import lookup, sites, source
 from pyjaxckpt._objects.trust import admitted
 from pyjaxckpt._objects.trust.policy import Policy
+from pyjaxckpt._runtime.cpython import bytecode
 
 # Public modules that the policy never imports, and that a program may.
 EXPORTING = """jax.scipy jax.scipy.stats jax.scipy.interpolate jax.scipy.spatial.transform
@@ -24,10 +26,13 @@ EXPORTING = """jax.scipy jax.scipy.stats jax.scipy.interpolate jax.scipy.spatial
 
 def import_libraries():
     """Import all that a program may have. Returns the modules that a load itself can import."""
-    for library in LIBRARIES.values():
-        for module in library.public:
+    importable = set()
+    # A library imports more of those that it builds on than they do themselves.
+    for package in dict.fromkeys(["numpy", "jax", "equinox", "lineax", "optimistix", *LIBRARIES]):
+        for module in sorted(LIBRARIES[package].public):
+            is_first = module not in importable
             importlib.import_module(module)
-    importable = set(sys.modules)
+            importable.update(n for n in sys.modules if is_first and lookup.is_within(n, module))
     for library in LIBRARIES.values():
         for prefix in (*library.classes, *library.functions):
             _import_beneath(prefix)
@@ -71,7 +76,7 @@ def _nested(name, module, policy):
         return
     whole = source.module_code(vars(module))
     for qualname in (
-        {sites.qualname_of(code) for code in source.nested_codes(whole)} if whole else ()
+        {sites.qualname_of(code) for code in bytecode.nested_codes(whole)} if whole else ()
     ):
         last = qualname.rpartition(".")[2]
         is_function = "<" in qualname and (last == "<lambda>" or "<" not in last)
@@ -99,6 +104,8 @@ def answers(importable):
             if not judged[id(obj)][1]:
                 continue
             saved_as = namer.of(obj) if callable(obj) else namer.of_singleton(obj)
+            if type(obj) is typing.TypeVar:
+                saved_as = f"{obj.__module__}:{obj.__name__}"
             is_exported = module_name in library.public and lookup.is_public(qualname)
             for spelling in {
                 saved_as or name,
@@ -112,9 +119,11 @@ def answers(importable):
 
 
 def _is_plain_value(obj):
-    """Bare markers, type variables, and the standard library's classes."""
-    return lookup.package_of(lookup.home_of(obj)) in sys.stdlib_module_names and (
-        lookup.is_class(obj) or not callable(obj)
+    """Bare markers, and the standard library's classes."""
+    return (
+        type(obj) is not typing.TypeVar
+        and lookup.package_of(lookup.home_of(obj)) in sys.stdlib_module_names
+        and (lookup.is_class(obj) or not callable(obj))
     )
 
 

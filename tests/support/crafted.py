@@ -76,7 +76,7 @@ def call(function, *args):
     return Expression("call", [function, *args])
 
 
-class Modules:
+class MarkedModules:
     """Writes modules, as the user's own or as an installed package's, and forgets them after."""
 
     def __init__(self, folder):

@@ -42,9 +42,9 @@ class Outcome:
         assert self.failures[name] is None, self.failures[name]
 
 
-def finish(processes):
+def finish(processes, timeout=300):
     try:
-        return [Outcome(p.communicate(timeout=300)[0], p.returncode) for p in processes]
+        return [Outcome(p.communicate(timeout=timeout)[0], p.returncode) for p in processes]
     finally:
         for process in processes:
             process.kill()

@@ -6,7 +6,9 @@
 Files in other folders come from other versions or devices, so results in use need only be close.
 """
 
+import functools
 import json
+import os
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -53,13 +55,18 @@ def read(folder, name):
     return ckpt.load(folder / f"{name}.jaxckpt", trust=[CASES[name].module, "zoo_core"])
 
 
+@functools.cache
+def built(name):
+    return CASES[name].build()
+
+
 def check(name, obj, expected, is_same_version):
     import compare
     import jax
 
     if expected["leaves"] is not None:
         assert compare.exact_leaves(obj) == expected["leaves"]
-    fresh = CASES[name].build()
+    fresh = built(name)
     if name not in INCOMPARABLE:
         difference = compare.structure_diff(jax.tree.structure(obj), jax.tree.structure(fresh))
         assert difference is None, difference
@@ -93,4 +100,7 @@ def load(*folders):
 
 
 if __name__ == "__main__":
+    # Most of the time goes to compiling, and the load compiles what the save has compiled already.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{sys.argv[2]}-compiled"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     {"save": save, "load": load}[sys.argv[1]](*map(Path, sys.argv[2:]))

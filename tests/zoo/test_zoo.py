@@ -1,10 +1,10 @@
 """Real objects of many libraries, from one process to another with another hash seed.
 
-The same process also opens the frozen files of each released format. With ZOO_EXCHANGE set to a
-folder, it opens what runs on other Pythons have left there, and leaves its own.
+The same process also opens the frozen files of each released format, whichever versions of the
+libraries are installed. With ZOO_EXCHANGE set to a folder, it opens what runs on other Pythons
+have left there, and leaves its own.
 """
 
-import importlib.metadata
 import os
 import shutil
 import sys
@@ -24,20 +24,14 @@ OURS = f"python-{sys.version_info.minor}"
 OTHERS = [f for f in Path(EXCHANGE).glob("python-*") if f.name != OURS] if EXCHANGE else []
 
 
-def has_pinned_libraries():
-    pins = (STAGES.parents[2] / ".ci" / "pinned.txt").read_text().splitlines()
-    wanted = dict(line.split("==") for line in pins if "==" in line)
-    return all(importlib.metadata.version(name) == version for name, version in wanted.items())
-
-
-FOREIGN = [*OTHERS, *([FROZEN] if FROZEN.exists() and has_pinned_libraries() else [])]
+FOREIGN = [*OTHERS, FROZEN]
 
 
 def stage(seed, *arguments):
     process = scenarios.start(STAGES, *arguments, environment={"PYTHONHASHSEED": str(seed)})
-    output = process.communicate()[0]
-    assert process.returncode == 0, output
-    return scenarios.Outcome(output, 0)
+    (finished,) = scenarios.finish([process], timeout=900)
+    assert finished.status == 0, finished.output
+    return finished
 
 
 @pytest.fixture(scope="module")

@@ -258,7 +258,7 @@ class Object(Instance, tag="object", frozen=True):
     aliased: bool = False
 
     def value_names(self) -> list[str]:
-        names = [name for name, _ in self.fields + self.attributes]
+        names = list(map(_FIRST, self.fields + self.attributes))
         return names if self.base is UNSET else [*names, BASE]
 
     def values(self) -> list[Any]:
@@ -267,15 +267,20 @@ class Object(Instance, tag="object", frozen=True):
 
     def steps(self, key_step: KeyStep) -> list[str]:
         if not self.keys and not self.through and self.base is UNSET:
-            return [name_step(name) for name, _ in self.fields + self.attributes]
+            return list(map(name_step, map(_FIRST, self.fields + self.attributes)))
         special = {BASE: BASE} | {name: key_step(key) or "" for name, key in self.keys}
         if self.through:
             special[self.through] = THROUGH
         return [special[n] if n in special else name_step(n) for n in self.value_names()]
 
     def refill(self, values: list[Any]) -> Self:
-        rest = iter(values)
-        return structs.replace(self, **self._refill_groups(rest), base=next(rest, UNSET))
+        rest = iter(values)  # `zip` takes from it only as many as there are names
+        return structs.replace(
+            self,
+            fields=list(zip(map(_FIRST, self.fields), rest)),
+            attributes=self.attributes and list(zip(map(_FIRST, self.attributes), rest)),
+            base=next(rest, UNSET),
+        )
 
     def names_of_children(self) -> set[str]:
         """The names of the values in which JAX finds children."""
@@ -288,11 +293,13 @@ class Object(Instance, tag="object", frozen=True):
         return {i for i, name in enumerate(self.value_names()) if name not in holders}
 
     def check(self, graph: "Graph") -> None:
-        names = [name for name, _ in self.fields + self.attributes]
-        check_distinct([*names, *self.unset, BASE], "a name")
+        named = dict(self.fields + self.attributes)
+        if self.unset or BASE in named or len(named) < len(self.fields) + len(self.attributes):
+            check_distinct([*(name for name, _ in self.named()), *self.unset, BASE], "a name")
         if self.aliased and not isinstance(graph.node_of(self.base), MAPPINGS):
             raise graph_fault("it is aliased, and its base is not a dictionary")
-        named = dict(zip(self.value_names(), self.values()))
+        if self.base is not UNSET:
+            named[BASE] = self.base
         if self.keys:
             check_distinct([name for name, _ in self.keys], "a name in `keys`")
             if not all(name in named for name, _ in self.keys):

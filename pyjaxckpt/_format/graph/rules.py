@@ -98,14 +98,15 @@ def _check_size(
     for index in order:
         node, children = graph.nodes[index], successors[index]
         weight = len(node.hex) // 16 if type(node) is nodes.Int else widths[index]
-        size[index] = weight + sum([size[child] for child in children])
-        depth[index] = 1 + max([depth[child] for child in children], default=0)
+        size[index] = weight + sum(map(size.__getitem__, children)) if children else weight
+        depth[index] = 1 + max(map(depth.__getitem__, children)) if children else 1
         if depth[index] > limits.DEPTH:
             raise limits.exceeded("the depth of the tree", limits.DEPTH)
         if size[index] > limits.UNFOLDED_VALUES:
             what = "the number of values, with shared ones counted at each use,"
             raise limits.exceeded(what, limits.UNFOLDED_VALUES)
-    hashed = sum(size[i] for node in graph.nodes for i in ordering.targets(node.hashed_values()))
+    keys = [key for node in graph.nodes for key in node.hashed_values()]
+    hashed = sum(map(size.__getitem__, ordering.targets(keys)))
     if hashed > limits.UNFOLDED_KEYS:
         raise limits.exceeded("the number of values inside keys", limits.UNFOLDED_KEYS)
     copied = (

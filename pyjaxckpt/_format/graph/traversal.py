@@ -50,11 +50,14 @@ def edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
 
 
 def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
-    """Keys that are all text refer to nothing, and each has a step of its own."""
+    """`edges`, with short cuts for the commonest nodes, whose steps cannot repeat."""
     if type(node) is nodes.Dict and set(map(type, keys := node.keys())) == {str}:
         steps = list(map(paths.key_step, keys))
         if all(steps):
             return zip(cast(list[str], steps), map(itemgetter(1), node.items))
+    if type(node) is nodes.Object and not node.keys and not node.through and node.base is UNSET:
+        named = node.fields + node.attributes
+        return ((paths.name_step(name), value) for name, value in named if type(value) is Ref)
     return edges(graph, node)
 
 

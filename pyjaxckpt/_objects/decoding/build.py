@@ -13,6 +13,8 @@ from ..._runtime.display import one_line
 from ..kinds.kind import Default, Given, Loading
 from ..kinds.table import KINDS
 
+_LITERALS = frozenset({str, int, bool, type(None)})
+
 
 class Subgraph:
     """The nodes, arrays and names under one value, and the order to build the nodes in."""
@@ -92,7 +94,7 @@ class Builder:
     def _with_built_values(self, index: int) -> Node:
         self._current = index
         node = self._graph.nodes[index]
-        return node.refill([self._value(value) for value in node.values()])
+        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in node.values()])
 
     def _build_whole(self, index: int) -> Any:
         node, loading = self._with_built_values(index), self._loading

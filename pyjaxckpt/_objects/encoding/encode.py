@@ -3,8 +3,10 @@
 import platform
 import sys
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+from ..._arrays import jax_internals
 from ..._arrays.table import ArrayTable
 from ..._errors import FormatError, UnsupportedError, warn
 from ..._format import limits
@@ -45,9 +47,9 @@ def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     return Encoded(graph, names, _versions(names), encoder.table)
 
 
-def _names_in(graph: Graph, seen: dict[int, tuple[Any, Ref]]) -> set[str]:
+def _names_in(graph: Graph, seen: dict[int, Ref]) -> set[str]:
     names = {node.own_name for node in graph.nodes}
-    return (names | {ref.name for _, ref in seen.values()}) - {""}
+    return (names | {ref.name for ref in seen.values()}) - {""}
 
 
 def _versions(names: list[str]) -> dict[str, str]:
@@ -83,7 +85,9 @@ class Encoder:
         self.table = ArrayTable()
         self._nodes: list[Any] = []
         self._stack: list[Any] = []
-        self.seen: dict[int, tuple[Any, Ref]] = {}  # keeps each object alive, and so its id
+        self.seen: dict[int, Ref] = {}  # by the id of each object
+        self._alive: list[Any] = []  # so that none of those ids is used again
+        self._to_check: dict[tuple[Any, ...], list[int]] = {}  # by a class and attribute names
         self._described: dict[int, tuple[Any, Description]] = {}
         self._skips: dict[int, dict[int, Any]] = {}  # by holder and position, what goes there
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
@@ -128,12 +132,14 @@ class Encoder:
                 done.append(Ref(float=spell_float(child)))
                 continue
             if id(child) in seen:
-                value = seen[id(child)][1]
+                value = seen[id(child)]
             elif kind is self._device_array:
                 value = Ref(-1, self.table.add_device_array(child))
-                seen[id(child)] = child, value
-            elif (value := self._begin(child)) is _PENDING:
-                return
+                seen[id(child)] = value  # the table keeps it alive
+            else:
+                value = self._begin(child)
+                if value is _PENDING:
+                    return
             done.append(value)
         if frame.node is not None:
             self._nodes[frame.index] = frame.node.refill(done)
@@ -147,8 +153,9 @@ class Encoder:
         description = self._describe(obj)
         if not isinstance(description, nodes.Node):
             value = Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
-            self.seen[id(obj)] = obj, value
-            if description is None and type(obj).__name__ == "ArrayImpl":
+            self.seen[id(obj)] = value
+            self._alive.append(obj)
+            if description is None and jax_internals.is_device_array_class(type(obj)):
                 self._device_array = type(obj)
             return value
         if len(self._stack) > limits.DEPTH:
@@ -156,7 +163,8 @@ class Encoder:
         index = len(self._nodes)
         self._nodes.append(description)
         if not _is_constant(obj):
-            self.seen[id(obj)] = obj, Ref(index)
+            self.seen[id(obj)] = Ref(index)
+            self._alive.append(obj)
         frame = _Frame(obj, index, (len(self.seen), len(self.table.values)))
         self._stack.append(frame)
         self._start(frame, description)
@@ -179,8 +187,12 @@ class Encoder:
 
     def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
         layout = self.describer.layouts[type(obj)]
-        for position in instances.attributes_to_check(node, layout):
-            if problem := instances.objection(node, position, obj, layout):
+        shape = (type(obj), *map(itemgetter(0), node.fields + node.attributes))
+        if shape not in self._to_check:
+            self._to_check[shape] = instances.attributes_to_check(node, layout)
+        for position in self._to_check[shape]:
+            problem = instances.objection(node, position, obj, layout)
+            if problem:
                 children[position] = _Objection(obj, UnsupportedError(f"{problem}."))
 
     def _describe_once(self, obj: Any) -> Description:

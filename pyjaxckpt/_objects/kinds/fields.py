@@ -17,7 +17,7 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
         return Fit(["it is now another kind of class, whose instances cannot be built from this"])
     declared = layout.defaults
     is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
-    if is_same_kind and not node.attributes and [n for n, _ in node.fields] == list(declared):
+    if is_same_kind and not node.attributes and [n for n, _ in node.fields] == layout.field_names:
         return FITS
     stored: dict[str, Any] = dict(node.fields + node.attributes)
     if len(stored) < len(node.fields) + len(node.attributes):

@@ -19,6 +19,7 @@ from .fields import compare_fields
 from .kind import Kind, Loading
 
 _FACTORY = vars(collections.defaultdict)["default_factory"]
+_NOTHING: list[Any] = []  # shared, since a new list for each node would keep the collector busy
 _SCALARS = (str, bytes, int, float, bool, type(None))
 
 
@@ -36,12 +37,18 @@ def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Node:
         dropped = before.difference(attributes)
     elif "__wrapped__" in attributes and not layout.is_node:
         attributes.pop("__annotations__", None)  # a copy of the function's, which can hold anything
-    _check_attributes(obj, attributes, layout)
     declared = layout.defaults
+    has_only_its_fields = list(attributes) == layout.field_names
+    if has_only_its_fields and layout.is_node and not layout.has_base and not layout.slots:
+        # The commonest case by far, as for any module that is a dataclass.
+        structure = children.describe(obj, attributes, dropped)
+        return nodes.Object(
+            name, list(attributes.items()), _NOTHING, _NOTHING, _NOTHING, **structure
+        )
+    _check_attributes(obj, attributes, layout)
     extras: dict[str, Any] = {}
-    if inherited := [
-        f for f in declared if f not in attributes and layout.class_value(f) is not ABSENT
-    ]:
+    inherited = [f for f in declared if f not in attributes and layout.class_value(f) is not ABSENT]
+    if inherited:
         # Saved all the same, or editing the default would change the model.
         attributes |= {field: layout.class_value(field) for field in inherited}
         extras["from_class"] = inherited
@@ -73,7 +80,8 @@ def _check_attributes(obj: Any, attributes: dict[str, Any], layout: ClassLayout)
 def objection(node: nodes.Node, position: int, obj: Any, layout: ClassLayout) -> str:
     """Why one of an instance's attributes cannot be saved. Empty if it can."""
     name, value = node.named()[position]
-    if problem := layout.objection(name):
+    problem = layout.objection(name)
+    if problem:
         return f"an attribute that {problem}"
     if "hash" in name and type(value) is int and isinstance(obj, Hashable) and hash(obj) == value:
         return "a cached hash, which would be wrong in another process"
@@ -164,7 +172,8 @@ def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
         _FACTORY.__set__(obj, value.default_factory)
     if node.aliased:
         for key in value:
-            if type(key) is str and (problem := layout.objection(key)):
+            problem = layout.objection(key) if type(key) is str else ""
+            if problem:
                 raise TypeError(f"its key {key!r} {problem}")
         object.__setattr__(obj, "__dict__", obj)
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths
+from ..._runtime.probes import InternalsChangedError
 from ..reflect import children
 from ..reflect.classes import ClassLayout
 from ..reflect.lookup import ABSENT
@@ -20,6 +21,8 @@ def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Pytree:
     try:
         keyed, aux = children.flatten(obj)
         twin = _unflatten(layout.cls, aux, [child for _, child in keyed])
+    except InternalsChangedError:
+        raise
     except Exception as error:
         raise UnsupportedError(f"a pytree node whose own hooks fail ({error}).") from error
     rebuilt = layout.attributes_of(twin) if type(twin) is layout.cls else {}
@@ -59,16 +62,8 @@ def _labels(obj: Any, keyed: list[tuple[Any, Any]], layout: ClassLayout) -> list
 
 
 def _unflatten(cls: type, aux: Any, values: list[Any]) -> Any:
-    return treedef_of(cls, aux, [jax.tree.structure(0)] * len(values)).unflatten(values)
-
-
-def treedef_of(cls: type, aux: Any, inner: list[Any]) -> Any:
-    arity = jax_internals.dataclass_arity(cls)  # JAX would read past the end of either, and crash
-    if arity and (type(aux) is not tuple or arity != (len(inner), len(aux))):
-        raise ValueError(f"{cls.__name__} has {arity[0]} data and {arity[1]} static fields now")
-    registry = jax.tree_util.default_registry
-    make: Any = jax.tree_util.PyTreeDef.from_node_data_and_children
-    return make(registry, (cls, aux), inner)
+    leaves = [jax.tree.structure(0)] * len(values)
+    return jax_internals.treedef_of(cls, aux, leaves).unflatten(values)
 
 
 def _compare(node: nodes.Pytree, loading: Loading) -> Fit:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import jax
 from jax.tree_util import DictKey, GetAttrKey, SequenceKey
 
+from ..._arrays import jax_internals
 from ..._format import limits
 from ..._format.graph import paths
 from ..._format.graph.nodes import Route
+from ..._runtime.probes import InternalsChangedError
 from .lookup import ABSENT
 
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -28,14 +30,14 @@ class ChildPlace(NamedTuple):
 
 def flatten(obj: Any) -> tuple[list[tuple[Any, Any]], Any]:
     """One level: (key, child) pairs, with ABSENT where JAX has no real key, and the aux data."""
-    keyed, aux = jax.tree_util.default_registry.flatten_one_level_with_keys(obj)  # type: ignore[misc]
-    return [(_plain(key), child) for key, child in keyed], aux
+    keyed, aux = jax_internals.flatten_one_level(obj)
+    return [
+        (key.name if type(key) is GetAttrKey else _plain(key), child) for key, child in keyed
+    ], aux
 
 
 def _plain(key: Any) -> Any:
     kind = type(key)
-    if kind is GetAttrKey:
-        return key.name
     if kind is DictKey or kind is SequenceKey:
         return key.key if kind is DictKey else key.idx
     return key if kind in (str, int) else ABSENT
@@ -89,7 +91,9 @@ def describe(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dict[st
     """The `children`, `keys` and `through` of an object node. Empty if they are computed."""
     try:
         keyed = flatten(obj)[0]
-    except Exception:  # as for an Equinox State that has been used; its attributes still save
+    except InternalsChangedError:
+        raise
+    except Exception:  # as for a state that has been used up; its attributes still save
         return {}
     if all(type(key) is str and attributes.get(key, ABSENT) is child for key, child in keyed):
         return {"children": [key for key, _ in keyed]}

@@ -5,12 +5,13 @@ import dataclasses
 import enum
 import functools
 import inspect
-import struct
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
 from ..._arrays.jax_internals import is_pytree_node
+from ..._runtime.cpython.objects import is_larger_than_its_attributes, is_written_in_python
 from . import lookup
 from .lookup import ABSENT
 
@@ -18,8 +19,6 @@ MUTABLE_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, s
 IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float)
 _NATIVE = (*MUTABLE_BASES, *IMMUTABLE_BASES, types.SimpleNamespace, object)
 _METHODS = (classmethod, functools.partialmethod, functools.singledispatchmethod)
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_POINTER = struct.calcsize("P")
 HARMLESS_DUNDERS = frozenset(
     f"__{name}__"
     for name in """annotations doc module name orig_class qualname signature type_params
@@ -32,7 +31,7 @@ def is_namedtuple(cls: type) -> bool:
 
 
 class ClassLayout:
-    """Worked out once for each class in a save or a load."""
+    """Where the instances of one class keep their data. Made once in a save or a load."""
 
     def __init__(self, cls: type) -> None:
         self.cls = cls
@@ -49,6 +48,7 @@ class ClassLayout:
         self.is_node = is_pytree_node(cls)
         self.is_namedtuple = is_namedtuple(cls)
         self.defaults = _declared_fields(cls)
+        self.field_names = list(self.defaults)
         self.is_plain = self._is_plain()
         self._objections: dict[str, str] = {}
 
@@ -58,13 +58,9 @@ class ClassLayout:
         if issubclass(cls, enum.Enum) or (cls in _NATIVE and cls is not types.SimpleNamespace):
             return False
         for base in cls.__mro__:
-            is_python = base.__flags__ & _HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE
-            has_native_new = type(base.__dict__.get("__new__")) is types.BuiltinFunctionType
-            is_generic = base.__module__ == "typing" and base.__name__ == "Generic"
-            if base not in _NATIVE and not is_generic and (has_native_new or not is_python):
+            if base not in (*_NATIVE, typing.Generic) and not is_written_in_python(base):
                 return False
-        pointers = len(self.slots) + (cls.__dictoffset__ != 0) + (cls.__weakrefoffset__ > 0)
-        return bool(cls.__basicsize__ <= self.native.__basicsize__ + pointers * _POINTER)
+        return not is_larger_than_its_attributes(cls, self.native, len(self.slots))
 
     def attributes_of(self, obj: Any) -> dict[str, Any]:
         attributes = {}
@@ -73,7 +69,8 @@ class ClassLayout:
                 attributes[name] = slot.__get__(obj)
             except AttributeError:
                 continue
-        if self.has_dict and (own := lookup.own_dict(obj)) is not obj:
+        own = lookup.own_dict(obj) if self.has_dict else {}
+        if own is not obj:
             # An entry under a slot's name can never be read.
             attributes |= (
                 {k: v for k, v in own.items() if k not in self.slots} if self.slots else own
@@ -148,7 +145,8 @@ def _declared_fields(cls: Any) -> dict[str, Callable[[], Any] | None]:
         return {n: _constant(defaults[n]) if n in defaults else None for n in cls._fields}
     if dataclasses.is_dataclass(cls):
         return {field.name: _dataclass_default(field) for field in dataclasses.fields(cls)}
-    if (attrs := lookup.class_member(cls, "__attrs_attrs__")) is not ABSENT:
+    attrs = lookup.class_member(cls, "__attrs_attrs__")
+    if attrs is not ABSENT:
         return {field.name: _attrs_default(field) for field in attrs}
     return {}
 

@@ -1,15 +1,12 @@
 """Where a nested function sits in the installed code."""
 
-import dis
-import functools
-import importlib.util
 import inspect
-import itertools
 import re
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..._runtime.cpython import bytecode
 from . import lookup, source
 
 _COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # part of a name on Python 3.11 alone
@@ -36,49 +33,15 @@ class Site(NamedTuple):
     def is_alone(self) -> bool:
         return len(self.candidates) == 1 and self.candidates[0].co_name != "<lambda>"
 
-    def rebound_variables(self) -> set[str]:
-        """Those that an inner function assigns to, so that it matters who shares them."""
-        return _rebound(self.outer)
+    def rebound_variables(self) -> frozenset[str]:
+        """The variables that an inner function assigns to, so that their sharing matters."""
+        return bytecode.rebound_variables(self.outer)
 
     def imports(self, variable: str, module: str) -> bool:
         """Whether the enclosing code binds the variable by importing exactly this module."""
         package = self.module_globals.get("__package__")
-        codes = (self.outer, *source.nested_codes(self.outer))
-        return any((variable, module) in _imported_cells(code, package) for code in codes)
-
-
-def _imported_cells(code: types.CodeType, package: str | None) -> Iterator[tuple[str, str]]:
-    """Each cell that an import statement fills, with the dotted name of what it gets."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for index, step in enumerate(steps):
-        if step.opname != "IMPORT_NAME":
-            continue
-        level, is_from = steps[index - 2].argval, steps[index - 1].argval is not None
-        if level and not package:
-            continue
-        base = importlib.util.resolve_name("." * level + step.argval, package)
-        bound = lookup.package_of(base)
-        for later in itertools.takewhile(_is_part_of_import, steps[index + 1 :]):
-            if later.opname == "IMPORT_FROM":
-                bound = f"{base if is_from else bound}.{later.argval}"
-            elif later.opname == "STORE_DEREF":
-                yield later.argval, bound
-
-
-def _is_part_of_import(step: dis.Instruction) -> bool:
-    is_store = step.opname in ("STORE_DEREF", "STORE_FAST", "STORE_GLOBAL")
-    return is_store or step.opname in ("IMPORT_FROM", "SWAP", "POP_TOP")
-
-
-@functools.lru_cache(maxsize=256)
-def _rebound(outer: types.CodeType) -> set[str]:
-    return {
-        instruction.argval
-        for code in source.nested_codes(outer)
-        for instruction in dis.get_instructions(code)
-        if instruction.opname in ("STORE_DEREF", "DELETE_DEREF")
-        and instruction.argval in code.co_freevars
-    }
+        codes = (self.outer, *bytecode.nested_codes(self.outer))
+        return any((variable, module) in bytecode.imported_cells(code, package) for code in codes)
 
 
 def qualname_of(code: types.CodeType) -> str:
@@ -86,7 +49,7 @@ def qualname_of(code: types.CodeType) -> str:
 
 
 def find(holder: Any, qualname: str) -> Site | None:
-    """`holder` is the module, or the class or function that `qualname` is relative to."""
+    """Find a nested function's site, by a name that is relative to a module, class or function."""
     owner_name, nested, rest = f".{qualname}".partition(".<locals>.")
     owner = lookup.follow(holder, owner_name[1:]) if owner_name else holder
     for function in _functions_behind(owner) if nested else ():
@@ -97,16 +60,17 @@ def find(holder: Any, qualname: str) -> Site | None:
                 return site
     if lookup.is_class(holder):
         qualname, holder = f"{holder.__qualname__}.{qualname}", inspect.getmodule(holder)
-    if lookup.is_module(holder) and (whole := source.module_code(lookup.own_dict(holder))):
-        site = _site(qualname, lookup.own_dict(holder), whole)
-        return site if site.candidates else None
-    return None
+    whole = source.module_code(lookup.own_dict(holder)) if lookup.is_module(holder) else None
+    if whole is None:
+        return None
+    site = _site(qualname, lookup.own_dict(holder), whole)
+    return site if site.candidates else None
 
 
 def _site(qualname: str, module_globals: dict[str, Any], outer: types.CodeType) -> Site:
     candidates = [
         code
-        for code in source.nested_codes(outer)
+        for code in bytecode.nested_codes(outer)
         if qualname_of(code) == qualname and _is_function(code)
     ]
     return Site(qualname, module_globals, candidates if "<" in qualname else [], outer)

@@ -3,30 +3,29 @@
 import __future__
 
 import ast
-import dis
 import functools
 import inspect
 import linecache
+import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType
 from typing import Any, TypeAlias
 
 import xxhash
 
+from ..._runtime.cpython.bytecode import nested_codes, span_of_definition
+
 Definition: TypeAlias = ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
 
+_FILENAME = "<pyjaxckpt source>"
+# The import has shown the warnings of a source already.
+_IGNORE_OURS = ("ignore", None, Warning, re.compile(re.escape(_FILENAME)), 0)
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _NOT_BEHAVIOUR = frozenset(
     """annotation ctx decorator_list kind returns type_comment type_params""".split()  # noqa: SIM905
 )
-
-
-def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from nested_codes(constant)
 
 
 class _Source:
@@ -43,29 +42,29 @@ class _Source:
         }
 
     def _translate(self, source: Any, flags: int = 0) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the import has shown them already
-            return compile(source, "<source>", "exec", self._flags | flags, dont_inherit=True)
+        # `catch_warnings` would swap the filters of every thread. This entry matches only us.
+        filters: Any = warnings.filters
+        filters.insert(0, _IGNORE_OURS)
+        try:
+            return compile(source, _FILENAME, "exec", self._flags | flags, dont_inherit=True)
+        finally:
+            with suppress(ValueError):  # another thread has reset the filters
+                filters.remove(_IGNORE_OURS)
 
     def definition_of(self, code: CodeType) -> Definition | None:
-        if found := self._search(self.code, code):
-            return found
+        found = self._search(self.code, code)
         # IPython compiles each statement alone, which changes how imported names are called.
-        for statement in self._tree.body:
+        for statement in () if found else self._tree.body:
             first = min(n.lineno for n in (statement, *getattr(statement, "decorator_list", ())))
-            if first <= code.co_firstlineno <= statement.end_lineno and (
-                found := self._search(self._translate(ast.Module([statement], [])), code)
-            ):
-                return found
-        return None
+            if not found and first <= code.co_firstlineno <= statement.end_lineno:
+                found = self._search(self._translate(ast.Module([statement], [])), code)
+        return found
 
     def _search(self, top: CodeType, code: CodeType) -> Definition | None:
         for parent in (top, *nested_codes(top)):
             for twin in parent.co_consts:
                 if isinstance(twin, CodeType) and twin == code:
-                    # The instruction that loads a function's code spans its definition.
-                    spans = {i.positions for i in dis.get_instructions(parent) if i.argval is twin}
-                    return self._definitions.get(spans.pop()) if len(spans) == 1 else None  # type: ignore[arg-type]
+                    return self._definitions.get(span_of_definition(parent, twin))
         return None
 
 
@@ -85,17 +84,19 @@ def _versions(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
 
 
 def definition_of(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
-    """None if there is no source, or if the source is no longer what this code came from."""
+    """A function's syntax tree. None if it has no source, or the source has changed since."""
     for text in _versions(code.co_filename, module_globals):
         source = _parse(text, code.co_flags & _FUTURE_FLAGS)
-        if source and (found := source.definition_of(code)):
+        found = source.definition_of(code) if source else None
+        if found:
             return found
     return None
 
 
 def module_code(module_globals: dict[str, Any]) -> CodeType | None:
-    """For functions that no global leads to, such as a lambda in a table."""
-    if not isinstance(filename := module_globals.get("__file__"), str):
+    """A whole module's code, for functions that no global leads to, such as lambdas in a table."""
+    filename = module_globals.get("__file__")
+    if not isinstance(filename, str):
         return None
     linecache.checkcache(filename)
     source = _parse("".join(linecache.getlines(filename, module_globals)), 0)
@@ -108,8 +109,9 @@ def _relocated(code: CodeType, filename: str) -> CodeType:
 
 
 def fingerprint(code: CodeType, module_globals: dict[str, Any]) -> str:
-    """The same on every Python, and wherever the function sits. Empty without source."""
-    if (definition := definition_of(code, module_globals)) is None:
+    """A hash of the syntax that is the same on every Python. Empty if there is no source."""
+    definition = definition_of(code, module_globals)
+    if definition is None:
         return ""
     # Defaults are stored as values, so how they were computed does not matter.
     parts = [parameters_of(code), _canonical(_without_docstring(definition.body))]
@@ -123,7 +125,7 @@ def _without_docstring(body: Any) -> Any:
 
 
 def _canonical(node: Any) -> Any:
-    """Newer Pythons add empty fields, and split the text of f-strings differently."""
+    """The syntax without what differs between Pythons: empty fields, and the split of f-strings."""
     if isinstance(node, list):
         return [_canonical(item) for item in node]
     if isinstance(node, ast.Constant):

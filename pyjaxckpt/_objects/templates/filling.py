@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding
+from msgspec import structs
 
 from ..._arrays import jax_internals
 from ..._arrays.restore import restore
@@ -116,7 +117,7 @@ class _Filler:
         if type(like) in SCALARS:
             if stored.shape or not _is_same_kind(like, stored.dtype):
                 return "reshaped" if stored.shape else "retyped", both
-            target = target._replace(kind=array.kind)
+            target = structs.replace(target, kind=array.kind)
         elif stored.shape != like.shape:
             return "reshaped", both
         elif stored.dtype.name != like.dtype.name and not (
@@ -124,12 +125,16 @@ class _Filler:
         ):
             return "retyped", both
         elif isinstance(like, (np.ndarray, np.generic)):
-            target = target._replace(kind="numpy" if isinstance(like, np.ndarray) else "scalar")
+            target = structs.replace(
+                target, kind="numpy" if isinstance(like, np.ndarray) else "scalar"
+            )
         else:
             sharding = _sharding_of(like)
             committed = sharding is not None and getattr(like, "committed", True)
-            target = target._replace(sharding=sharding, committed=committed)
-        self._targets.setdefault((index, *target[1:]), (target, []))[1].append(slot)
+            target = structs.replace(target, sharding=sharding, committed=committed)
+        self._targets.setdefault((index, *structs.astuple(target)[1:]), (target, []))[1].append(
+            slot
+        )
         return None
 
     def build_whole_values(self) -> None:

@@ -1,1 +1,5 @@
 """Every use of something that CPython does not promise to keep."""
+
+import platform
+
+PYTHON = f"Python {platform.python_version()}"

@@ -8,7 +8,7 @@ import pytest
 from support.crafted import (
     EVENTS,
     MARKER,
-    Modules,
+    MarkedModules,
     call,
     codec,
     craft,
@@ -79,7 +79,7 @@ def free():
 
 @pytest.fixture
 def modules(tmp_path):
-    with Modules(tmp_path) as made:
+    with MarkedModules(tmp_path) as made:
         made.write("marker", MARKER)
         yield made
 

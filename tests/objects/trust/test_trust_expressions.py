@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.crafted import EVENTS, MARKER, Modules, attr, call, craft, expression, var
+from support.crafted import EVENTS, MARKER, MarkedModules, attr, call, craft, expression, var
 from support.written_graphs import edit_manifest
 
 import pyjaxckpt as ckpt
@@ -47,7 +47,7 @@ class Stranger:
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    with Modules(tmp_path_factory.mktemp("modules")) as modules:
+    with MarkedModules(tmp_path_factory.mktemp("modules")) as modules:
         yield modules.load("holders", HOLDERS), modules.load("marker", MARKER)
 
 

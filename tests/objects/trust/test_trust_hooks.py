@@ -17,7 +17,7 @@ import uuid
 import jax
 import numpy as np
 import pytest
-from support.crafted import EVENTS, Modules, codec, craft, instance, name, partial, tuple_of
+from support.crafted import EVENTS, MarkedModules, codec, craft, instance, name, partial, tuple_of
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._format.graph import leaf_codecs, nodes
@@ -62,7 +62,7 @@ EXPOSED = {
 
 @pytest.fixture
 def modules(tmp_path):
-    with Modules(tmp_path) as made:
+    with MarkedModules(tmp_path) as made:
         made.load("theirs", NODES, installed=True)
         made.load("mine", MINE)
         yield made

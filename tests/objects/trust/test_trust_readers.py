@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
-from support.crafted import MARKER, Modules
+from support.crafted import MARKER, MarkedModules
 
 import pyjaxckpt as ckpt
 
@@ -38,7 +38,7 @@ import marker  # it was within reach all along
 
 def test_load_arrays_info_verify_and_the_command_line(tmp_path):
     path = tmp_path / "state.jaxckpt"
-    with Modules(tmp_path) as modules:
+    with MarkedModules(tmp_path) as modules:
         marker = modules.load("marker", MARKER)
         tree = {
             "weights": jnp.arange(3, dtype=jnp.bfloat16),

@@ -10,6 +10,7 @@ import jax
 
 from ...._arrays import jax_internals
 from ...._errors import UnsupportedError
+from ...._runtime.cpython.objects import partial_sharing_keywords
 from ...leaf_codec import LeafCodec, exactly, expect, expect_labels
 from ...reflect.classes import ClassLayout
 
@@ -19,7 +20,8 @@ _JITTED = type(jax.jit(lambda: None))
 def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
     # Annotations can be any object at all, and a call does not need them.
     attributes = {k: v for k, v in vars(partial).items() if k != "__annotations__"}
-    if problem := _objection(attributes):
+    problem = _objection(attributes)
+    if problem:
         raise UnsupportedError(f"a partial whose {problem}.")
     return partial.func, partial.args, partial.keywords, tuple(attributes.items())
 
@@ -27,7 +29,8 @@ def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
 def _objection(attributes: dict[str, Any]) -> str:
     layout = ClassLayout(functools.partial) if attributes else None
     for name, value in attributes.items():
-        if layout and (problem := layout.objection(expect(name, str))):
+        problem = layout.objection(expect(name, str)) if layout else ""
+        if problem:
             return f"attribute {name} {problem}"
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             return "__signature__ is not a signature"
@@ -36,16 +39,15 @@ def _objection(attributes: dict[str, Any]) -> str:
 
 def _make_partial(func: Any, args: Any, keywords: Any, pairs: Any) -> Any:
     attributes = dict(expect(pair, tuple) for pair in expect(pairs, tuple))
-    if problem := _objection(attributes):
+    problem = _objection(attributes)
+    if problem:
         raise TypeError(f"its {problem}")
-    partial: Any = functools.partial(bool)
-    # This keeps the very dictionary, which on a cycle has not been filled yet.
-    partial.__setstate__((func, expect(args, tuple), expect(keywords, dict), attributes))
-    return partial
+    return partial_sharing_keywords(func, expect(args, tuple), expect(keywords, dict), attributes)
 
 
 def _split_jit(jitted: Any) -> tuple[Any, ...]:
-    if (options := jax_internals.jit_options(jitted)) is None:
+    options = jax_internals.jit_options(jitted)
+    if options is None:
         raise UnsupportedError(
             "a function jitted with shardings, a device or compiler options."
             " Save the plain function, and jit it after loading."

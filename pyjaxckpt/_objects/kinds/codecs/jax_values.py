@@ -12,8 +12,6 @@ from ...._arrays import jax_internals, shardings
 from ...._errors import UnsupportedError
 from ...leaf_codec import LeafCodec, exactly, expect, expect_each, expect_labels, expect_shape
 from ...reflect import classes, lookup
-from ...reflect.lookup import base_names
-from .. import pytrees
 
 _TREEDEF: Any = jax.tree_util.PyTreeDef
 _TREE_KEYS: dict[str, tuple[Any, type | None]] = {
@@ -58,7 +56,7 @@ def _make_treedef(cls: Any, aux: Any, inner: Any, fields: Any) -> Any:
         )
     if count not in (None, len(inner)) or sum(t.num_nodes for t in inner) > _MAX_TREEDEF_NODES:
         raise ValueError("it has the wrong number of children")
-    return pytrees.treedef_of(cls, aux, inner)
+    return jax_internals.treedef_of(cls, aux, inner)
 
 
 def _split_struct(struct: Any) -> tuple[Any, ...]:
@@ -79,7 +77,7 @@ def _differs_in_defaults_only(struct: Any) -> bool:
 
 
 def _make_struct(shape: Any, dtype: Any, weak_type: Any, sharding: Any) -> jax.ShapeDtypeStruct:
-    if not isinstance(dtype, np.dtype) and "jax:KeyTy" not in base_names(type(dtype)):
+    if not isinstance(dtype, np.dtype) and not jax_internals.is_key_dtype_class(type(dtype)):
         raise TypeError("its dtype is not one")
     if not (sharding is None or isinstance(sharding, jax.sharding.Sharding)):
         raise TypeError("its sharding is not one")
@@ -88,7 +86,8 @@ def _make_struct(shape: Any, dtype: Any, weak_type: Any, sharding: Any) -> jax.S
 
 
 def _split_key_dtype(dtype: Any) -> tuple[str]:
-    if name := jax_internals.prng_name(dtype):
+    name = jax_internals.prng_name(dtype)
+    if name:
         return (name,)
     raise UnsupportedError(f"the unregistered key type {dtype}.")
 
@@ -98,10 +97,6 @@ def _split_literal(literal: Any) -> tuple[Any, ...]:
         return np.array(literal), literal.dtype, literal.weak_type  # type: ignore[attr-defined]
     base = next(kind for kind in (int, float, complex) if isinstance(literal, kind))
     return base(literal), literal.dtype, True
-
-
-def _is_literal(cls: type) -> bool:
-    return cls.__module__ == "jax._src.literals" and cls.__name__.startswith("Typed")
 
 
 def _make_literal(value: Any, dtype: Any, weak_type: Any) -> Any:
@@ -122,7 +117,8 @@ def _make_ref(value: Any) -> Any:
 
 def _make_device(platform: Any, position: Any) -> Any:
     platform = expect(platform, str)
-    if expect(position, int) >= 0 and (found := shardings.find_devices(platform, [position])):
+    found = shardings.find_devices(platform, [position]) if expect(position, int) >= 0 else None
+    if found:
         return found[0]
     raise ValueError(f"this program has no {platform} device number {position}")
 
@@ -186,14 +182,14 @@ CODECS = (
     LeafCodec("shape_dtype_struct", exactly(jax.ShapeDtypeStruct), _split_struct, _make_struct),
     LeafCodec(
         "key_dtype",
-        lambda cls: base_names(cls)[0] == "jax:KeyTy",
+        jax_internals.is_key_dtype_class,
         _split_key_dtype,
         lambda name: jax_internals.key_dtype(expect(name, str)),
     ),
-    LeafCodec("typed_literal", _is_literal, _split_literal, _make_literal),
+    LeafCodec("typed_literal", jax_internals.is_literal_class, _split_literal, _make_literal),
     LeafCodec(
         "ref",
-        lambda cls: base_names(cls)[0] == "jax:Ref",
+        jax_internals.is_ref_class,
         lambda ref: (ref[...],),
         _make_ref,
         is_rehearsed=False,  # which would copy its array

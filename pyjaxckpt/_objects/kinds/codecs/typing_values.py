@@ -7,6 +7,7 @@ import typing
 from typing import Any
 
 from ...._errors import UnsupportedError
+from ...._runtime.cpython.objects import written_origin
 from ...leaf_codec import LeafCodec, expect
 from ...libraries import STANDARD_NAMES
 from ...reflect import lookup
@@ -16,9 +17,8 @@ _LITERAL, _UNION = type(typing.Literal[0]), type(typing.Union[int, str])  # noqa
 
 
 def _split_alias(alias: Any) -> tuple[Any, ...]:
-    origin, is_typing = alias.__origin__, type(alias) is not types.GenericAlias
-    if is_typing and alias._name:
-        origin = getattr(typing, alias._name)
+    is_typing = type(alias) is not types.GenericAlias
+    origin = written_origin(alias) if is_typing else alias.__origin__
     if is_typing and not _may_subscript(origin):
         raise UnsupportedError(f"the type annotation {alias}.")
     return origin, alias.__args__, is_typing

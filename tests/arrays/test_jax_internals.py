@@ -1,0 +1,120 @@
+"""When JAX or CPython changes a private part, there is a way round or a clear error."""
+
+import dataclasses
+import gc
+
+import jax
+import jax.numpy as jnp
+import pytest
+from support.bits import assert_same
+from support.trips import trip
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._arrays import jax_internals
+from pyjaxckpt._runtime.cpython import bytecode, objects
+from pyjaxckpt._runtime.probes import Probed
+
+pytestmark = pytest.mark.core
+
+PROBED = {
+    name: value
+    for module in (jax_internals, bytecode, objects)
+    for name, value in vars(module).items()
+    if isinstance(value, Probed)
+}
+
+
+@pytest.fixture
+def change(monkeypatch):
+    """Patches a private name, and has the probes look again."""
+
+    def forget():
+        jax_internals._put_function.cache_clear()
+        for probed in PROBED.values():
+            vars(probed).pop("works", None)
+
+    yield lambda *arguments: (monkeypatch.setattr(*arguments), forget())
+    monkeypatch.undo()
+    forget()
+
+
+@pytest.mark.parametrize("name", PROBED)
+def test_each_works_on_the_versions_that_are_tested(name):
+    assert PROBED[name].works
+
+
+@pytest.mark.parametrize("how", ["gone", "another signature", "another meaning"])
+def test_arrays_take_the_public_route(change, how):
+    from jax._src.lib import xla_client
+
+    real = xla_client.batched_device_put
+
+    class Changed:
+        if how == "another signature":
+            batched_device_put = staticmethod(lambda abstract, sharding: None)
+        if how == "another meaning":
+            batched_device_put = staticmethod(lambda *given: real(*given[:-1], not given[-1]))
+
+    tree = [jnp.full(3, 0.5), jax.device_put(jnp.arange(3), jax.devices()[0])]
+    change("jax._src.lib.xla_client", Changed)
+    assert not jax_internals.quick_put.works
+    for got, expected in zip(trip(tree), tree, strict=True):
+        assert_same(got, expected)
+        assert got.committed == expected.committed
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Pair:
+    first: int
+    second: int
+
+
+def test_the_guard_against_a_crash_fails_closed(change):
+    class Forgetful(dict):
+        def get(self, cls):
+            return None
+
+    data = ckpt.dumps(jax.tree.structure(Pair(1, 2)))
+    change("jax._src.tree_util._registry", Forgetful(jax._src.tree_util._registry))
+    with pytest.raises(ckpt.MismatchError, match=f"jax {jax.__version__} has changed a private"):
+        ckpt.loads(data)
+    assert trip(Pair(1, 2)) == Pair(1, 2)  # which needs no tree definition
+
+
+def test_an_unknown_option_of_jit_is_not_lost():
+    jitted = jax.jit(jnp.sin, compiler_options={"xla_embed_ir_in_executable": True})
+    with pytest.raises(ckpt.UnsupportedError, match="jitted with"):
+        ckpt.dumps(jitted)
+
+
+def test_a_renamed_instruction_is_an_error(change):
+    def counter():
+        count = 0
+
+        def step():
+            nonlocal count
+            count += 1
+
+        return step
+
+    real = bytecode.dis.get_instructions
+
+    def renamed(code):
+        return [step._replace(opname=step.opname.replace("DEREF", "CELL")) for step in real(code)]
+
+    bytecode.rebound_variables._function.cache_clear()
+    change(bytecode.dis, "get_instructions", renamed)
+    try:
+        with pytest.raises(ckpt.CheckpointError, match="Python 3.* has changed a private part"):
+            ckpt.dumps(counter())
+    finally:
+        bytecode.rebound_variables._function.cache_clear()
+
+
+def test_finished_copies_are_released_without_the_collector(monkeypatch):
+    calls = []
+    monkeypatch.setattr("jax._src.lib._jax.collect_garbage", lambda: calls.append("release"))
+    monkeypatch.setattr(gc, "collect", lambda *_: calls.append("collect"))
+    jax_internals.release_finished_copies()
+    assert set(calls) == {"release"}
