@@ -1,13 +1,18 @@
 """Resident memory, with each figure from a process of its own. Linux only."""
 
 import ctypes
+import gc
 import json
+import math
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
+
+from pyjaxckpt._runtime import allocator
 
 from . import timing, workloads
 from .contenders import MAKERS, OURS, Contender
@@ -54,6 +59,15 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     return from_fresh_process(__name__, name, folder)
 
 
+def _fresh_load_seconds(contender: Contender, path: Path, like: Any) -> float:
+    seconds = []
+    for _ in range(5):
+        gc.collect()
+        _trim_heap()
+        seconds.append(timing.timed(contender.load, path, like)[0])
+    return statistics.median(seconds)
+
+
 def _in_this_process(name: str, folder: Path) -> dict[str, float]:
     contender, path = MAKERS[name](), folder / "memory.bin"
     warm_up(contender, path)
@@ -63,12 +77,10 @@ def _in_this_process(name: str, folder: Path) -> dict[str, float]:
         "save": peak_growth(contender.save, path, tree) / size,
         "load": peak_growth(contender.load, path, like) / size,
     }
-    seconds = []
-    for _ in range(5):
-        _trim_heap()
-        seconds.append(timing.timed(contender.load, path, like)[0])
-    result["seconds to load into fresh memory"] = statistics.median(seconds)
+    result["seconds to load into fresh memory"] = _fresh_load_seconds(contender, path, like)
     if name == OURS:
+        with mock.patch.object(allocator, "PAGED_FROM_BYTES", math.inf):
+            result["the same, with no huge pages"] = _fresh_load_seconds(contender, path, like)
         tree = workloads.random_arrays(16, 4 * MIB) | {"small": workloads.random_arrays(500, 256)}
         sizes = []
         for _ in range(55):

@@ -53,7 +53,9 @@ def _from_host(shards: Sequence[LiveShard]) -> Iterator[Blob]:
 def _streams(shards: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
     """For each shard, chunks that follow each other in C order."""
     plans = [
-        slabs.plan(shard.shape, shard.dtype, shard.sharding) if isinstance(shard, jax.Array) else []
+        slabs.slabs_of(shard.shape, shard.dtype, shard.sharding)
+        if isinstance(shard, jax.Array)
+        else []
         for shard in shards
     ]
 

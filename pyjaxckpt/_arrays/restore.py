@@ -103,7 +103,7 @@ def _slabs(target: Target, placement: _Placement | None) -> list[Box]:
     if not target.is_on_jax or placement is None or not placement.devices:
         return []
     dtype = dtypes.numpy_dtype(target.dtype)
-    return slabs.plan(_shard_shape(target, placement), dtype, placement.sharding)
+    return slabs.slabs_of(_shard_shape(target, placement), dtype, placement.sharding)
 
 
 def _by_slab(request: Request, plan: list[Box]) -> list[Request]:

@@ -19,7 +19,7 @@ def _positions(platform: str) -> dict[Any, int]:
 
 
 def position_of(device: Any) -> int:
-    """Device ids depend on how the devices are split over processes. Positions do not."""
+    """A device's index among those of its platform. Ids would depend on the number of processes."""
     if device not in _positions(device.platform):  # the backend was restarted
         _positions.cache_clear()
     return _positions(device.platform)[device]
@@ -43,14 +43,15 @@ def default_device() -> Any:
 
 
 def to_record(sharding: jax.sharding.Sharding) -> Sharding | None:
-    """None for a kind of sharding that the format cannot describe."""
+    """Describe a sharding for the manifest, or return None if the format cannot."""
     device: Any = next(iter(sharding.device_set))
     memory = sharding.memory_kind or ""
     memory = "" if memory == "device" else memory
     if jax_internals.is_on_one_device(sharding):
         return Sharding(device.platform, (position_of(device),), memory)
-    if not isinstance(sharding, NamedSharding) or not isinstance(mesh := sharding.mesh, Mesh):
+    if not isinstance(sharding, NamedSharding) or not isinstance(sharding.mesh, Mesh):
         return None
+    mesh = sharding.mesh
     if not all(type(name) is str for name in mesh.axis_names):
         return None
     axes = tuple(
@@ -78,7 +79,7 @@ def memory_for(record: Sharding, device: Any) -> str | None:
 
 
 def from_record(record: Sharding) -> jax.sharding.Sharding | None:
-    """None if this process does not have such devices."""
+    """Rebuild a saved sharding, or return None if this process does not have such devices."""
     devices = find_devices(record.platform, record.devices) or []
     local = [device for device in devices if device.process_index == jax.process_index()]
     if not local:

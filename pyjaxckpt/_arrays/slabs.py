@@ -17,7 +17,7 @@ from . import transfers
 SLAB_BYTES = 32 << 20
 
 
-def plan(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Box]:
+def slabs_of(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Box]:
     """The slabs of one shard, or none if it moves whole."""
     is_large = math.prod(shape) * dtype.itemsize > transfers.WHOLE_BYTES
     if not (is_large and transfers.is_in_accelerator_memory(sharding)):
@@ -64,7 +64,7 @@ def _indices(slab: Box) -> Sequence[np.int64]:
 
 
 def _carrier(dtype: Any) -> Any:
-    """XLA may widen a narrow float on the way, which changes NaNs. So those go as integers."""
+    """The dtype to move values as. XLA may widen a narrow float, which would change its NaNs."""
     is_narrow_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
     return np.dtype(f"u{dtype.itemsize}") if is_narrow_float else dtype
 

@@ -58,12 +58,15 @@ class ArrayTable:
             self._type_of = jax_internals.quick_type_getter(value)
         abstract = self._type_of(value)
         known = self._entry_by_type.get(id(abstract))
-        if known is not None:
-            return self._append(known[1], value)
-        index = self.add(value)
-        if self.shardings[index] is None:
-            self._entry_by_type[id(abstract)] = abstract, self._entries[index]
-        return index
+        if known is None:
+            index = self.add(value)
+            if self.shardings[index] is None:
+                self._entry_by_type[id(abstract)] = abstract, self._entries[index]
+            return index
+        self._entries.append(known[1])
+        self.values.append(value)
+        self.shardings.append(None)
+        return len(self.values) - 1
 
     def _append(self, entry: Array, value: Any, sharding: Any = None) -> int:
         self._entries.append(entry)

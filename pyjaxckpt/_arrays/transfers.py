@@ -35,7 +35,10 @@ def allow_transfers() -> AbstractContextManager[None]:
 
 @contextmanager
 def plainly_on(device: Any) -> Iterator[None]:
-    """Whatever mesh, trace or debugging mode the caller is in. x64 keeps values and indices."""
+    """Compute on one device, apart from the caller's mesh, trace and debugging modes.
+
+    x64 is on, so that neither values nor indices are narrowed.
+    """
     with (
         jax.core.eval_context(),
         jax.set_mesh(None),
@@ -111,7 +114,7 @@ def _is_worth_pinning(array: jax.Array) -> bool:
 
 
 def _pinned(array: jax.Array) -> jax.Array:
-    """A GPU fills page-locked memory many times faster, and NumPy can view it."""
+    """Copy to page-locked memory, which a GPU fills many times faster and NumPy can view."""
     (device,) = array.devices()
     with plainly_on(device):
         return jax.device_put(array, jax_internals.on_device(device, "pinned_host"))

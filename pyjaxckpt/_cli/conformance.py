@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import CheckpointError
 from .._runtime.display import one_line
+from .output import UsageError
 
 if TYPE_CHECKING:
     from .._conformance.checks import Check
@@ -48,13 +48,13 @@ def run(args: argparse.Namespace) -> int:
         print(suite.cases_directory())
         return 0
     if not args.command:
-        raise _mistake("name the adapter: pyjaxckpt conformance -- COMMAND")
+        raise UsageError("name the adapter: pyjaxckpt conformance -- COMMAND")
     if not 0 < args.timeout < 1e6:
-        raise _mistake("--timeout must be a positive number of seconds, below a million.")
+        raise UsageError("--timeout must be a positive number of seconds, below a million.")
     outputs = ((args.json, reports.as_json), (args.junit, reports.as_junit))
     for path, _ in outputs:
         if path and not path.parent.is_dir():
-            raise _mistake(f"cannot write {path}: its directory does not exist.")
+            raise UsageError(f"cannot write {path}: its directory does not exist.")
     if args.objects:
         objects.require_libraries()
     if args.keep:
@@ -74,11 +74,12 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
     from .._conformance.suite import load_suite
 
     suite, known = load_suite(), _known_failures(args.known_failures)
-    with process.Adapter(args.command, args.timeout) as adapter:
+    with process.AdapterProcess(args.command, args.timeout) as adapter:
         claims = checks.greet(adapter.ask)
         owed = list(checks.checks_for(suite, claims))
-        if unknown := sorted(known - {check.id for check in owed}):
-            raise _mistake(
+        unknown = sorted(known - {check.id for check in owed})
+        if unknown:
+            raise UsageError(
                 f"{args.known_failures} lists {one_line(unknown[0], 200)}, which is not a test of"
                 " this adapter. Take it off the list."
             )
@@ -89,7 +90,7 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
         ]
         for pattern in args.only or ():
             if not any(_matches(check, pattern) for check in chosen):
-                raise _mistake(f"--only {pattern} matches no test. Try A8, or 'read/valid/*'.")
+                raise UsageError(f"--only {pattern} matches no test. Try A8, or 'read/valid/*'.")
         results = []
         for check in chosen:
             if not args.only or any(_matches(check, pattern) for pattern in args.only):
@@ -107,7 +108,3 @@ def _matches(check: "Check", pattern: str) -> bool:
 def _known_failures(path: Path | None) -> set[str]:
     lines = path.read_text("utf-8-sig", "replace").splitlines() if path else []
     return {line.partition("#")[0].strip() for line in lines} - {""}
-
-
-def _mistake(message: str) -> CheckpointError:
-    return CheckpointError(message, "usage")

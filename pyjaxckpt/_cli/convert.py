@@ -85,7 +85,8 @@ def _level(text: str) -> int:
 
 def _size(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([kmg]i?|)b?", text.lower())
-    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
+    size = int(float(match[1]) * _UNITS[match[2]]) if match else 0
+    if size < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
     return size
 

@@ -40,7 +40,8 @@ Exits with 0 if they hold the same, and 1 if they differ.
 
 def _tolerance(given: str) -> float:
     try:
-        if 0 <= (number := float(given)) < math.inf:
+        number = float(given)
+        if 0 <= number < math.inf:
             return number
     except ValueError:
         pass

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from .._errors import CheckpointError, CheckpointWarning, FormatError
 from .._runtime.display import printable
 from .._version import __version__
-from .output import FAILED, MISTAKE, UsageError, describe
+from .output import FAILED, MISTAKE, UsageError, error_text
 
 # Each module has `add_arguments(parser)` and `run(args) -> int`.
 _COMMANDS = {
@@ -77,7 +77,7 @@ def main(argv: Sequence[str]) -> int:
     except Exception as error:
         if not _is_expected(error):
             raise
-        print(f"pyjaxckpt: {describe(error)}", file=sys.stderr)
+        print(f"pyjaxckpt: {error_text(error)}", file=sys.stderr)
         return MISTAKE if _is_mistake(error) else FAILED
 
 
@@ -104,7 +104,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _is_expected(error: Exception) -> bool:
-    """Anything else is a bug here, and keeps its traceback."""
+    """Whether an error is the user's or the system's. Any other is a bug of ours."""
     is_from_a_storage_client = type(error).__module__.partition(".")[0] in (
         *("aiohttp", "botocore", "fsspec", "gcsfs", "google", "huggingface_hub", "s3fs"),
     )

@@ -27,7 +27,7 @@ class UsageError(Exception):
     """The arguments cannot be right."""
 
 
-def describe(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror and error.filename:
         return one_line(f"{error.filename}: {error.strerror}")
     if isinstance(error, FileNotFoundError) and " " not in str(error):  # fsspec gives only a path
@@ -68,5 +68,5 @@ def write_json(value: Any) -> None:
 
 
 def json_number(number: float) -> float | str:
-    """JSON has no "nan" or "inf", so those are strings."""
+    """The number, or the string "nan" or "inf", which JSON has no numbers for."""
     return number if math.isfinite(number) else str(number)

@@ -21,13 +21,15 @@ def place_of(path: str) -> Place:
 
 
 def steps_in(place: Place) -> dict[int, Place]:
-    """Empty unless this is a manager's directory."""
+    """The steps of a manager's directory, and none for any other place."""
     is_run = place.kind() == "directory" and place.child(MANIFEST_NAME).kind() is None
     return list_steps(place) if is_run else {}
 
 
 def one_checkpoint(path: str) -> Place:
-    if steps := steps_in(place := place_of(path)):
+    place = place_of(path)
+    steps = steps_in(place)
+    if steps:
         latest = steps[max(steps)].name
         raise UsageError(f"{path} is a run of steps. Give one of them, such as {latest}")
     return place

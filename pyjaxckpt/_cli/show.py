@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import CheckpointError
-from .._format.graph import paths, traversal
-from .._inspect.info import Info, heading, info_of, metrics_text
-from .._inspect.outline import items, labels, lines, text
+from .._inspect.info import Info, heading, info_of, metrics_text, outline_of
+from .._inspect.outline import labels, lines, text
 from .._inspect.outline.text import StyledText
 from .._io.checkpoint import Checkpoint, read
 from .._io.steps import entry_name
 from .._objects.trust import forecast
 from .._runtime.display import one_line
-from .._runtime.gc_pause import deferred_collection
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
 from . import output
@@ -54,15 +52,16 @@ def run(args: argparse.Namespace) -> int:
         return _write_page(args)
     if args.output:
         raise UsageError("-o goes with --html. Redirect other output with >.")
-    if not args.select and (steps := steps_in(place := place_of(args.path))):
+    place = one_checkpoint(args.path) if args.select else place_of(args.path)
+    steps = {} if args.select else steps_in(place)
+    if steps:
         return _show_steps(place, steps, args.json)
-    place = one_checkpoint(args.path) if args.select else place
     return read(place, lambda checkpoint: _show(checkpoint, args))
 
 
 def _show(checkpoint: Checkpoint, args: argparse.Namespace) -> int:
     found = info_of(checkpoint)
-    root, verdicts = _outline(checkpoint, found, args.select), _verdicts(checkpoint)
+    root, verdicts = outline_of(checkpoint, args.select), _verdicts(checkpoint)
     if args.json:
         shown = [line.array for line in lines.lines(root, brief=False) if line.array >= 0]
         arrays = [checkpoint.manifest.arrays[index].path for index in shown]
@@ -74,15 +73,6 @@ def _show(checkpoint: Checkpoint, args: argparse.Namespace) -> int:
     output.write(text.with_guides(tree, ascii_only=not output.can_draw_lines()))
     output.write(_name_lines(verdicts, args.all))
     return output.FINE
-
-
-def _outline(checkpoint: Checkpoint, found: Info, select: str) -> items.Item:
-    if not (steps := paths.parse(select)):
-        return found._root
-    graph, manifest = checkpoint.graph, checkpoint.manifest
-    _, start = traversal.Index(graph).find(steps)
-    with deferred_collection():
-        return items.describe(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)
 
 
 def _verdicts(checkpoint: Checkpoint) -> dict[str, forecast.Verdict]:
@@ -113,7 +103,8 @@ def _summary(found: Info) -> dict[str, Any]:
 
 def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterator[list[StyledText]]:
     for verdict, advice in forecast.ADVICE.items():
-        if not (group := [name for name in verdicts if verdicts[name] == verdict]):
+        group = [name for name in verdicts if verdicts[name] == verdict]
+        if not group:
             continue
         yield []
         if verdict == "default" and not in_full:
@@ -130,7 +121,11 @@ def _show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
             found = read(steps[number], info_of)
         except (CheckpointError, OSError) as error:
             gone = isinstance(error, FileNotFoundError)  # a running manager deleted it
-            failure = {"path": steps[number].name, "step": number, "error": output.describe(error)}
+            failure = {
+                "path": steps[number].name,
+                "step": number,
+                "error": output.error_text(error),
+            }
             return {} if gone else failure
         return _summary(found) | {"step": number, "error": None}
 
@@ -158,7 +153,7 @@ def _write_page(args: argparse.Namespace) -> int:
 
     def make(checkpoint: Checkpoint) -> tuple[bytes, list[str]]:
         found = info_of(checkpoint)
-        root = _outline(checkpoint, found, args.select)
+        root = outline_of(checkpoint, args.select)
         return render(checkpoint, found, root, _verdicts(checkpoint))
 
     place, target = one_checkpoint(args.path), args.output and place_of(args.output)

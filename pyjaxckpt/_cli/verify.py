@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> int:
     results = []
     for given in [place_of(path) for path in args.paths]:
         for place in steps_in(given).values() or [given]:
-            results.append(result := _result_of(place))
+            result = _result_of(place)
+            results.append(result)
             if not args.json:
                 _print(result)
     if args.json:
@@ -44,7 +45,7 @@ def _result_of(place: Place) -> dict[str, Any]:
         read(place, lambda checkpoint: check(checkpoint, progress=None))
     except (CheckpointError, OSError) as error:
         code = "missing" if isinstance(error, FileNotFoundError) else getattr(error, "code", "io")
-        return result | {"ok": False, "code": code, "message": output.describe(error)}
+        return result | {"ok": False, "code": code, "message": output.error_text(error)}
     return result
 
 

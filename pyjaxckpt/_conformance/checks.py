@@ -31,7 +31,8 @@ def greet(ask: Ask) -> Claims:
     if claims.read is None and claims.write is None:
         raise AdapterError("the adapter neither reads nor writes. Declare [] for the core.")
     for declared, known in ((claims.read, (*FEATURES, TEXT)), (claims.write, FEATURES)):
-        if unknown := sorted(set(declared or ()) - set(known)):
+        unknown = sorted(set(declared or ()) - set(known))
+        if unknown:
             raise AdapterError(f"'{unknown[0]}' is not one of the features {', '.join(known)}.")
     return claims
 
@@ -88,7 +89,8 @@ def _write(case: Case, declared: list[str], ask: Ask, path: Path) -> str | None:
     for array in value["arrays"]:
         del array["path"]  # for the writer to work out
     reply = ask({"op": "write", "value": value, "path": str(path)})
-    if missing := [feature for feature in case.value_features if feature not in declared]:
+    missing = [feature for feature in case.value_features if feature not in declared]
+    if missing:
         found = _refusal(reply, ["feature"], f", as {missing[0]} is not declared")
         return found or ("it refused, and left a file behind" if path.exists() else None)
     if reply.get("ok") is not True or "error" in reply:
@@ -99,7 +101,8 @@ def _write(case: Case, declared: list[str], ask: Ask, path: Path) -> str | None:
         return f"the file is invalid ({error.code}): {str(error).removeprefix(f'{path}: ')}"
     except OSError as error:
         return f"it answered ok, and the file cannot be read: {error.strerror}"
-    if undeclared := [feature for feature in features if feature not in declared]:
+    undeclared = [feature for feature in features if feature not in declared]
+    if undeclared:
         return f"the file lists {undeclared[0]}, which the writer does not declare"
     # A writer may name itself in `libraries`.
     return meaning.difference(case.value() | {"libraries": {}}, written | {"libraries": {}})

@@ -49,7 +49,8 @@ USES: dict[str, Callable[[Any], tuple[Any, Any]]] = {
 
 
 def require_libraries() -> None:
-    if missing := [name for name in LIBRARIES if importlib.util.find_spec(name) is None]:
+    missing = [name for name in LIBRARIES if importlib.util.find_spec(name) is None]
+    if missing:
         raise ImportError(f"the object level needs more: pip install {' '.join(missing)}")
 
 

@@ -24,7 +24,7 @@ class AdapterError(CheckpointError):
     code = "adapter"
 
 
-class Adapter:
+class AdapterProcess:
     def __init__(self, command: Sequence[str], timeout: float) -> None:
         self._command, self._timeout = command, timeout
         self._process: subprocess.Popen[bytes] | None = None
@@ -41,7 +41,8 @@ class Adapter:
         if not line:
             raise self._broken("stopped", _GRACE_SECONDS)
         with suppress(ValueError, RecursionError):
-            if isinstance(reply := json.loads(line), dict):
+            reply = json.loads(line)
+            if isinstance(reply, dict):
                 return reply
         shown = one_line(line.decode(errors="replace").strip(), 100)
         raise self._broken(f"wrote a line that is not a JSON object: '{shown}'", 0)
@@ -106,7 +107,7 @@ class Adapter:
                     self._process.stdin.close()
             self._stop(grace)
 
-    def __enter__(self) -> "Adapter":
+    def __enter__(self) -> "AdapterProcess":
         return self
 
     def __exit__(self, kind: type | None, *details: Any) -> None:

@@ -57,7 +57,8 @@ def summary(report: Report, everything: bool) -> Iterator[str]:
         for result in shown:
             yield f"  FAIL {result.check.id} [{' '.join(result.check.case.rules)}]"
             yield f"       {result.message}"
-        if hidden := len(by_rule[rule]) - len(shown):
+        hidden = len(by_rule[rule]) - len(shown)
+        if hidden:
             yield f"  and {hidden} more (--verbose lists them)"
         yield ""
     yield one_line(report.claims.name, 100)

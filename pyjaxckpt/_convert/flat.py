@@ -23,7 +23,7 @@ _ROOT_NAME = "array"
 def flatten(
     document: Document, target: str, held: Collection[str]
 ) -> tuple[dict[str, LazyArray], list[Loss]]:
-    """`held` are the dtypes that the target has."""
+    """Name each array, for a format that has only the dtypes in `held`, and list what is lost."""
     if not document.arrays:
         raise UnsupportedError(f"there are no arrays to convert, and {target} holds nothing else.")
     found = traversal.array_paths(document.graph, document.graph.root)
@@ -32,7 +32,8 @@ def flatten(
     for (number, path), name in zip(found.items(), _names(list(found.values()))):
         arrays[name] = array = document.arrays[number]
         header = array.header
-        if header.dtype not in held and (wider := _wider(header.dtype)):
+        wider = _wider(header.dtype)
+        if header.dtype not in held and wider:
             arrays[name] = _widened(array, wider)
             lost[f"the dtype {header.dtype} (written as {wider}, with equal values)"].append(path)
         elif header.dtype not in held:

@@ -69,12 +69,14 @@ class _Parser:
         return _joined(items) if _CHUNKED in items else items
 
     def _key(self) -> Any:
-        if not isinstance(key := self.value(), (str, bytes, int, float, type(None))):
+        key = self.value()
+        if not isinstance(key, (str, bytes, int, float, type(None))):
             raise TypeError("a key is not a plain value")
         return key
 
     def _number(self, width: int) -> int:
-        if len(data := self.file.read(width)) < width:
+        data = self.file.read(width)
+        if len(data) < width:
             raise EOFError
         return int.from_bytes(data)
 
@@ -86,7 +88,8 @@ class _Parser:
 
     def _extension(self, size: int) -> Any:
         code = self._number(1)
-        if (end := self.file.tell() + size) > self._source.size:
+        end = self.file.tell() + size
+        if end > self._source.size:
             raise EOFError
         if code == _COMPLEX:
             value: Any = complex(*self._unpack("unpack"))
@@ -119,7 +122,7 @@ def _shape(extents: Any) -> list[int]:
 
 
 def _joined(parts: dict[str, Any]) -> LazyArray:
-    """Flax cuts an array of more than 1 GiB into flat chunks."""
+    """Join the flat chunks into which Flax cuts an array of more than 1 GiB."""
     shape, chunks = (
         [parts[name][str(index)] for index in range(len(parts[name]))]
         for name in ("shape", "chunks")

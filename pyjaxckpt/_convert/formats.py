@@ -37,7 +37,7 @@ def content_of(source: Source) -> str | None:
 
 
 def of_file(source: Source) -> str:
-    """What is not recognised goes to our own reader, which explains pickles and the like."""
+    """The format of a file. An unknown one counts as ours, whose reader explains what it is."""
     if framing.read_head(source).startswith(container.MAGIC):
         return "jaxckpt"
     content, named = content_of(source), _by_suffix(source.name)

@@ -41,7 +41,7 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
-    """`raw_dtype` is the type of arrays that NumPy wrote as bare bytes, as it does bfloat16."""
+    """List the arrays. Those that NumPy wrote with no dtype, such as bfloat16, get `raw_dtype`."""
     with _reading("the archive"):
         archive = zipfile.ZipFile(as_file(source))
     members = [member for member in archive.infolist() if not member.is_dir()]
@@ -53,7 +53,8 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
         )
     arrays = {}
     for member in members:
-        if (name := member.filename.removesuffix(".npy")) in arrays:
+        name = member.filename.removesuffix(".npy")
+        if name in arrays:
             raise damaged(f"the archive holds '{name}' twice")
         if name == member.filename:
             arrays[name] = unreadable("not an .npy file")
@@ -66,7 +67,8 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
 def _lazy_array(
     archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes], raw_dtype: str | None
 ) -> LazyArray:
-    if (read_header := _HEADER_READERS.get(npy.read_magic(file))) is None:
+    read_header = _HEADER_READERS.get(npy.read_magic(file))
+    if read_header is None:
         return unreadable("an array of records, or a newer .npy version")
     try:
         shape, is_fortran, dtype = read_header(file)
@@ -83,7 +85,8 @@ def _lazy_array(
                 " name it, as in --raw-dtype bfloat16"
             )
         dtype = dtypes.numpy_dtype(raw_dtype)
-    if (name := dtypes.name_of(dtype)) is None:
+    name = dtypes.name_of(dtype)
+    if name is None:
         return unreadable(f"an array of {dtype}, which is not a standard number type")
     start = file.tell()
     if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != member.file_size:
@@ -100,7 +103,8 @@ def _chunks(
     with _reading(f"'{member.filename}'"), archive.open(member) as file:
         file.read(start)  # a seek would turn the checksum off
         for offset in range(start, member.file_size, CHUNK_BYTES):
-            if len(data := file.read(CHUNK_BYTES)) != min(CHUNK_BYTES, member.file_size - offset):
+            data = file.read(CHUNK_BYTES)
+            if len(data) != min(CHUNK_BYTES, member.file_size - offset):
                 raise EOFError
             chunk = np.frombuffer(data, dtype)
             yield chunk if dtype.isnative else chunk.byteswap().view(dtype.newbyteorder())
@@ -108,7 +112,8 @@ def _chunks(
 
 def _transposed(chunks: Iterator[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     """An array in Fortran order has to be held whole."""
-    if parts := list(chunks):
+    parts = list(chunks)
+    if parts:
         whole = np.concatenate(parts).reshape(shape, order="F")
         parts.clear()
         step = CHUNK_BYTES // whole.itemsize

@@ -121,9 +121,8 @@ class _Item:
         self._strings = self._optional("_strings.json", dict[str, str])
         self._prngs = self._read_prngs()
         custom = self._described.custom_metadata or {}
-        if clashes := [
-            key for key in custom if metadata.setdefault(key, custom[key]) != custom[key]
-        ]:
+        clashes = [key for key in custom if metadata.setdefault(key, custom[key]) != custom[key]]
+        if clashes:
             losses.append(Loss("an item's metadata that contradicts the step's", clashes))
         shardings = self._optional("_sharding", dict[str, str]).values()
         if any("NamedSharding" in text for text in shardings):
@@ -137,7 +136,8 @@ class _Item:
         for name in folder.list():
             for entries in _decode(folder, name, dict[str, list[dict[str, _ArrayNote]]]).values():
                 for note in (note for entry in entries for note in entry.values()):
-                    if prng := (note.ext_metadata or {}).get("random_key_impl"):
+                    prng = (note.ext_metadata or {}).get("random_key_impl")
+                    if prng:
                         prngs[note.param_name] = str(prng)
         return prngs
 
@@ -214,5 +214,6 @@ def _chunks(store: Any, name: str) -> Iterator[np.ndarray]:
         index = tuple(slice(first, first + n) for first, n in zip(slab.start, slab.shape))
         with _reading(name):
             values = store[index].read().result().reshape(-1).view(dtype)
-        for first in range(0, values.size, step := CHUNK_BYTES // dtype.itemsize):
+        step = CHUNK_BYTES // dtype.itemsize
+        for first in range(0, values.size, step):
             yield values[first : first + step]

@@ -89,7 +89,8 @@ def read_file(source: Source) -> tuple[dict[str, LazyArray], dict[str, Any]]:
 
 
 def _lazy_array(source: Source, start: int, name: str, entry: _Entry) -> LazyArray:
-    if (dtype := _DTYPES.get(entry.dtype)) is None:
+    dtype = _DTYPES.get(entry.dtype)
+    if dtype is None:
         return unreadable(f"the packed or unknown dtype {entry.dtype}")
     first, stop = entry.data_offsets
     if math.prod(entry.shape) * ITEM_BYTES[dtype] != stop - first:
@@ -121,13 +122,14 @@ def read_index(
         except FormatError as error:
             raise FormatError(f"in {shown}, {error}", error.code) from None
         arrays |= {name: held[name] for name in held if index.weight_map.get(name) == file}
-        if unlisted := [name for name in held if index.weight_map.get(name) != file]:
+        unlisted = [name for name in held if index.weight_map.get(name) != file]
+        if unlisted:
             losses.append(Loss(f"arrays in {file} that the index does not place there", unlisted))
-        if differing := [
-            key for key in notes if metadata.setdefault(key, notes[key]) != notes[key]
-        ]:
+        differing = [key for key in notes if metadata.setdefault(key, notes[key]) != notes[key]]
+        if differing:
             losses.append(Loss(f"metadata of {file} that contradicts an earlier file's", differing))
-    if missing := [name for name in index.weight_map if name not in arrays]:
+    missing = [name for name in index.weight_map if name not in arrays]
+    if missing:
         raise damaged(
             f"the index puts '{missing[0]}' in {index.weight_map[missing[0]]}, which lacks it"
         )

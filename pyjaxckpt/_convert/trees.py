@@ -71,7 +71,7 @@ def nested(flat: Mapping[str, Any]) -> Any:
 
 
 def insert(tree: dict[Any, Any], keys: Sequence[Any], value: Any) -> bool:
-    """False if something else is in the way."""
+    """Put a value at the end of some keys. Returns False if something else is in the way."""
     for key in keys[:-1]:
         tree = tree.setdefault(key, {})
         if type(tree) is not dict:

@@ -47,6 +47,6 @@ def numpy_dtype(name: str) -> "np.dtype[Any]":
 
 @functools.lru_cache(maxsize=256)
 def name_of(dtype: "np.dtype[Any]") -> str | None:
-    """None for what is not a number of a stored type. Byte order is ignored."""
+    """The format's name for a dtype in either byte order, or None if it has none."""
     name = dtype.name
     return name if ITEM_BYTES.get(name) == dtype.itemsize else None

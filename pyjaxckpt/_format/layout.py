@@ -4,6 +4,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from msgspec import UNSET
 
@@ -30,10 +31,10 @@ def whole(array: ArrayHeader) -> Box:
 
 
 def features_used(manifest: Manifest) -> list[str]:
-    shards = [shard for array in manifest.arrays for shard in array.shards]
-    used: set[str] = {block.encoding for shard in shards for block in shard.blocks}
-    used.discard("raw")
-    if len(shards) > sum(1 for array in manifest.arrays if array.shards):
+    shards = list(map(operator.attrgetter("shards"), manifest.arrays))
+    blocks = map(operator.attrgetter("blocks"), chain.from_iterable(shards))
+    used = set(map(operator.attrgetter("encoding"), chain.from_iterable(blocks))) - {"raw"}
+    if max(map(len, shards), default=0) > 1:
         used.add("shards")
     if manifest.parts is not UNSET:
         used.add("parts")
@@ -120,7 +121,8 @@ def check(manifest: Manifest, manifest_offset: int) -> None:
                 raise _fault(array, "its blocks do not add up to its shape")
             blobs[shard.part].append((shard.offset, length))
             decoded, stored = decoded + size, stored + length
-    if decoded > (allowed := limits.FREE_DECODED_BYTES + limits.DECODED_RATIO * stored):
+    allowed = limits.FREE_DECODED_BYTES + limits.DECODED_RATIO * stored
+    if decoded > allowed:
         raise limits.exceeded("the decoded size, for a file this small,", allowed)
     for part, end in ends.items():
         _check_placement(blobs[part], end)
@@ -161,7 +163,8 @@ def _check_grid(array: Array) -> None:
 def _check_placement(blobs: list[tuple[int, int]], end: int) -> None:
     reached = len(PREAMBLE)
     for offset, length in sorted(blobs):
-        if offset != (expected := reached + -reached % ALIGNMENT):
+        expected = reached + -reached % ALIGNMENT
+        if offset != expected:
             raise FormatError(
                 f"a blob starts at byte {offset:,} and not {expected:,}: blobs overlap, leave a"
                 " gap or are not aligned.",

@@ -61,7 +61,7 @@ def parse_bytes(text: str) -> bytes:
 
 
 def is_unicode(text: str) -> bool:
-    """False for a Python string with surrogates, which JSON cannot hold."""
+    """Whether JSON can hold a string, which it cannot if the string has surrogates."""
     if text.isascii():
         return True
     try:

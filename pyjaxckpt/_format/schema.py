@@ -114,7 +114,8 @@ def _inline(schema: Any, definitions: Schema, within: tuple[str, ...] = ()) -> A
         return [_inline(item, definitions, within) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    if "$ref" in schema and (name := schema["$ref"].rpartition("/")[2]) not in within:
+    name = schema.get("$ref", "").rpartition("/")[2]
+    if name and name not in within:
         return _inline(definitions[name], definitions, (*within, name))
     return {key: _inline(value, definitions, within) for key, value in schema.items()}
 
@@ -128,7 +129,8 @@ def _manifest_validator() -> jsonschema.Draft202012Validator:
 def check_manifest(data: bytes) -> None:
     with deferred_collection():
         plain = strict_json.parse(data, "the manifest")
-    if error := next(_manifest_validator().iter_errors(plain), None):
+    error = next(_manifest_validator().iter_errors(plain), None)
+    if error:
         problem = f"{one_line(error.message, 200)} at {one_line(error.json_path, 200)}"
         raise FormatError(f"the manifest does not follow the schema: {problem}.", "schema")
 

@@ -23,7 +23,7 @@ class Diff(NamedTuple):
 
 
 def diff(old: Checkpoint, new: Checkpoint, atol: float | None, rtol: float | None) -> Diff:
-    """With neither tolerance, elements must have the same bits."""
+    """Find every difference. With neither tolerance, elements must have the same bits."""
     differences, pairs = structure.compare(old, new)
     differing = []
     with tracking(None, sum(pair.old.nbytes for pair in pairs), "Comparing") as advance:

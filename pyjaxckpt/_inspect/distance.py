@@ -46,12 +46,13 @@ class Distance:
         self.differing += int(np.count_nonzero(differs))
         self.not_finite += int(np.count_nonzero(differs & ~is_finite))
         position = int(gaps.argmax())
-        if (gap := gaps[position].item()) > self.largest:
+        gap = gaps[position].item()
+        if gap > self.largest:
             self.largest, self.largest_at = gap, self.elements + position
 
 
 def _integer_gaps(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Exact, where float64 would round and int64 would overflow."""
+    """The exact distances between integers, where float64 would round and int64 overflow."""
     if old.dtype != np.uint64:
         old, new = old.astype(np.int64), new.astype(np.int64)
     return np.maximum(old, new).view(np.uint64) - np.minimum(old, new).view(np.uint64)

@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from .._format import scalars
 from .._format.features import GRAPH_FEATURES
+from .._format.graph import paths, traversal
 from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Manifest, Sharding
 from .._io.checkpoint import Checkpoint
@@ -51,17 +52,29 @@ class ArrayInfo:
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Info:
-    """What a checkpoint holds. Prints as a tree, which a notebook can collapse."""
+    """What a checkpoint holds. It prints as a tree, which a notebook can collapse.
+
+    Attributes:
+        path: Where it was read from.
+        metadata: What was given to `save` as `metadata`.
+        arrays: Each array by its tree path. A shared array is under its first path.
+        names: Every class, function and singleton that the file refers to.
+        libraries: The versions that wrote it.
+        step: The step's number, if a `Manager` saved it.
+        metrics: The step's metrics, if a `Manager` saved it.
+        features: The features of the format that it uses.
+        stored_bytes: The size of the file, or of the whole directory.
+    """
 
     path: str
     metadata: dict[str, Any]
-    arrays: dict[str, ArrayInfo]  # a shared array is under its first path
-    names: tuple[str, ...]  # every class, function and singleton that the file refers to
-    libraries: dict[str, str]  # the versions that wrote it
-    step: int | None  # set by a Manager, as are the metrics
+    arrays: dict[str, ArrayInfo]
+    names: tuple[str, ...]
+    libraries: dict[str, str]
+    step: int | None
     metrics: dict[str, float]
     features: tuple[str, ...]
-    stored_bytes: int  # of the file, or of the whole directory
+    stored_bytes: int
     _manifest: Manifest
     _graph: Graph | None  # None if it is too new
 
@@ -72,11 +85,7 @@ class Info:
 
     @functools.cached_property
     def _root(self) -> items.Item:
-        graph, arrays, shardings = self._graph, self._manifest.arrays, self._manifest.shardings
-        with deferred_collection():
-            if graph is None:
-                return items.describe_arrays(arrays, shardings)
-            return items.describe(graph, graph.root, "", arrays, shardings)
+        return _outline(self._manifest, self._graph, ())
 
     def __repr__(self) -> str:
         tree = text.with_guides(lines.lines(self._root))
@@ -145,3 +154,18 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
 
 def metrics_text(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name}={value:.6g}" for name, value in metrics.items())
+
+
+def outline_of(checkpoint: Checkpoint, select: str) -> items.Item:
+    """The tree at a path, or the whole tree, as items for people to read."""
+    steps = paths.parse(select)
+    graph = checkpoint.graph if steps or checkpoint.has_readable_graph else None
+    return _outline(checkpoint.manifest, graph, steps)
+
+
+@deferred_collection()
+def _outline(manifest: Manifest, graph: Graph | None, steps: tuple[str, ...]) -> items.Item:
+    if graph is None:
+        return items.outline_of_arrays(manifest.arrays, manifest.shardings)
+    _, start = traversal.Index(graph).find(steps)
+    return items.outline(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)

@@ -54,7 +54,8 @@ class Statistics:
         if not (math.isfinite(low) and math.isfinite(high)):
             self.nan += int(np.count_nonzero(np.isnan(values)))
             self.inf += int(np.count_nonzero(np.isinf(values)))
-            if not (values := values[np.isfinite(values)]).size:
+            values = values[np.isfinite(values)]
+            if not values.size:
                 return
             low, high = float(values.min()), float(values.max())
         self.low, self.high = min(self.low, low), max(self.high, high)
@@ -80,7 +81,8 @@ class Statistics:
         is_whole = not (is_floating(self.dtype) or is_complex(self.dtype))
         largest = max(-self.low, self.high)
         finest = math.frexp(largest)[1] - 52 if largest else -1074
-        if spread := self.high / 2 - self.low / 2:
+        spread = self.high / 2 - self.low / 2
+        if spread:
             finest = max(finest, math.frexp(spread)[1] - BINS.bit_length())
         exponent = max(self.exponent, finest, 0 if is_whole else -1074)
         while _bin(self.high, exponent) - _bin(self.low, exponent) >= BINS:

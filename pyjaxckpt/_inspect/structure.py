@@ -50,7 +50,8 @@ class _Side:
 
     def table(self, value: Ref) -> dict[str, Any]:
         graph = self.checkpoint.graph
-        pairs = list(traversal.edges(graph, node := graph.nodes[value.node]))
+        node = graph.nodes[value.node]
+        pairs = list(traversal.edges(graph, node))
         if not isinstance(node, nodes.Keyed):
             return dict(pairs)
         # Keys are matched by step. A step says all about a plain key, but not an enum's class.
@@ -59,9 +60,11 @@ class _Side:
         return dict(pairs) | {f"{step}[key]": k for (step, _), k in keys if _is_unspelt(step, k)}
 
     def describe(self, value: Any) -> str:
-        if array := self.array(value):
+        array = self.array(value)
+        if array:
             return self.describe_array(array)
-        if (node := self.node(value)) is None:
+        node = self.node(value)
+        if node is None:
             return labels.of_plain(value)
         is_named = node.own_name and not isinstance(node, (nodes.Enum, nodes.Closure))
         return one_line(node.own_name, 200) if is_named else labels.of_node(node)
@@ -139,19 +142,22 @@ class _Walk:
                 stack.pop()
 
     def _compare_values(self, path: str, old: Any, new: Any) -> bool:
-        """Returns whether their insides are still to be compared."""
+        """Note how two values differ, and return whether their insides are still to be compared."""
+        before, after = self.old.array(old), self.new.array(new)
+        first, second = self.old.node(old), self.new.node(new)
         if new is _ABSENT:
             self._note(path, "removed", self.old.describe(old), None)
         elif old is _ABSENT:
             self._note(path, "added", None, self.new.describe(new))
-        elif (before := self.old.array(old)) and (after := self.new.array(new)):
+        elif before and after:
             if self._join(path, old, new, has_identity=True):
                 self._compare_arrays(path, before, after)
-        elif (first := self.old.node(old)) and (second := self.new.node(new)):
+        elif first and second:
             has_identity = first.traits.has_identity and type(first) is type(second)
             if not self._join(path, old, new, has_identity):
                 return False
-            if changed := _changed_members(first, second):
+            changed = _changed_members(first, second)
+            if changed:
                 self._changed(path, self.old.describe(old), self.new.describe(new), changed)
             return True
         else:
@@ -164,13 +170,14 @@ class _Walk:
 
     def _compare_arrays(self, path: str, old: Array, new: Array) -> None:
         before, after = self.old.header(old), self.new.header(new)
-        if changed := [name for name in before if before[name] != after[name]]:
+        changed = [name for name in before if before[name] != after[name]]
+        if changed:
             self._changed(path, self.old.describe_array(old), self.new.describe_array(new), changed)
         if old.shape == new.shape:
             self.pairs.append(Pair(path, old, new))
 
     def _join(self, path: str, old: Ref, new: Ref, has_identity: bool) -> bool:
-        """False if earlier comparisons already link the two, which is what bounds the walk."""
+        """Link two values. Returns False if they are linked already, which bounds the walk."""
         left, right = self._leader((0, old)), self._leader((1, new))
         before = self.old.first_paths.setdefault(old, path)
         after = self.new.first_paths.setdefault(new, path)
@@ -214,7 +221,7 @@ def _is_unspelt(step: str, key: Any) -> bool:
 
 
 def _plain(value: Any) -> tuple[type, Any]:
-    """Equal only for the same value: 1 is not true, and 0.0 is not -0.0."""
+    """A key that is equal only for the same value: 1 is not true, and 0.0 is not -0.0."""
     if type(value) is Ref and value.float:
         return float, scalars.spell_float(scalars.parse_float(value.float))
     return type(value), value

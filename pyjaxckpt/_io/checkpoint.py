@@ -29,6 +29,8 @@ _MAX_REOPENINGS = 20
 
 
 class Checkpoint:
+    """A checkpoint that is open. It never changes, so any number of loads can share it."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
         self._parts: dict[int, Source] = {}
@@ -129,7 +131,7 @@ def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
 
 
 def _open_one_version(place: Place) -> Checkpoint:
-    """A remote object may be replaced between two requests, and then only looks damaged."""
+    """Open a checkpoint, again if it was replaced between two requests and so looked damaged."""
     version: object = UNSET
     for _ in range(_MAX_REOPENINGS):
         try:
@@ -197,7 +199,8 @@ def _decode(data: bytes) -> Manifest:
 
 
 def _check_known(declared: list[str], known: Sequence[str], alternative: str) -> None:
-    if unknown := [feature for feature in declared if feature not in known]:
+    unknown = [feature for feature in declared if feature not in known]
+    if unknown:
         raise FormatError(
             f"it is too new: it uses the feature {one_line(', '.join(unknown), 200)}."
             f" Upgrade pyjaxckpt{alternative}.",
@@ -206,5 +209,6 @@ def _check_known(declared: list[str], known: Sequence[str], alternative: str) ->
 
 
 def _check_declared(used: list[str], declared: list[Any]) -> None:
-    if missing := [feature for feature in used if feature not in declared]:
+    missing = [feature for feature in used if feature not in declared]
+    if missing:
         raise FormatError(f"it uses {missing[0]} and does not list that feature.", "feature")

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -79,9 +80,8 @@ def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest
 def completed(draft: Manifest, files: Sequence[WrittenBlobs], save_id: str = "") -> Manifest:
     """The draft with its shards. With a `save_id`, the files are the parts of a directory."""
     shards: list[list[Shard]] = [[] for _ in draft.arrays]
-    for file in files:
-        for index, shard in file.shards:
-            shards[index].append(shard)
+    for index, shard in chain.from_iterable(file.shards for file in files):
+        shards[index].append(shard)
     manifest = structs.replace(
         draft,
         arrays=[structs.replace(array, shards=own) for array, own in zip(draft.arrays, shards)],
@@ -186,7 +186,8 @@ def _append_blobs(
                 if blob is current:
                     shards[-1][1].blocks.append(block)
                 else:
-                    if padding := -offset % container.ALIGNMENT:
+                    padding = -offset % container.ALIGNMENT
+                    if padding:
                         buffers.append(_ZEROS[:padding])
                         offset += padding
                     shards.append((blob.array, Shard(offset, [block], blob.box, part)))

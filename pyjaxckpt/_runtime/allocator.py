@@ -11,7 +11,7 @@ import numpy as np
 
 ALIGNMENT = 64  # JAX adopts a buffer without a copy only if it starts on a multiple of this
 _COPIED_BYTES = 16 << 10  # JAX copies an array this small faster than we can align it
-_PAGED_BYTES = 128 << 10
+PAGED_FROM_BYTES = 128 << 10
 _HUGE_PAGE = 2 << 20
 _ARENA_BYTES = 256 << 20
 
@@ -36,7 +36,7 @@ class Allocator:
         spacious = np.empty(size + ALIGNMENT, np.uint8)
         address = spacious.ctypes.data
         is_worth_a_page = self._arena is not None or size + self._expected >= 2 * _HUGE_PAGE
-        may_page = size >= _PAGED_BYTES and is_worth_a_page and hasattr(mmap, "MADV_HUGEPAGE")
+        may_page = size >= PAGED_FROM_BYTES and is_worth_a_page and hasattr(mmap, "MADV_HUGEPAGE")
         if may_page and not _is_resident(address + size // 2):
             return self._take_pages(size)
         return spacious[-address % ALIGNMENT :][:size]

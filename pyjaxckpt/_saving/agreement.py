@@ -64,7 +64,8 @@ def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
     for slab in boxes.slabs(array.shape, writer.BLOCK_BYTES // raw.itemsize):
         joined = np.empty(slab.shape, raw)
         for box, values in held:
-            if common := boxes.overlap(slab, box):
+            common = boxes.overlap(slab, box)
+            if common:
                 joined[boxes.within(common, slab)] = values.view(raw)[boxes.within(common, box)]
         digest.update(boxes.as_bytes(joined).data)
     return digest.hexdigest()
@@ -86,11 +87,12 @@ def outline(manifest: Manifest, arrays: list[str]) -> Outline:
     while pending:
         path, value = pending.pop()
         node = graph.node_of(value)
+        edges = [] if node is None else list(traversal.edges(graph, node))
         if type(value) is not Ref:
             text = repr(value)
         elif node is None:
             text = arrays[value.array] if value.array >= 0 else value.name or value.float
-        elif not (edges := list(traversal.edges(graph, node))) and not hasattr(node, "items"):
+        elif not edges and not hasattr(node, "items"):
             text = msgspec.json.encode(node).decode()
         else:
             text = node.own_name or node.kind

@@ -51,7 +51,7 @@ class _Save(Future[None]):
 
 
 def _attempt(job: Callable[[], None]) -> BaseException | None:
-    """Not a method: an error keeps its frames alive, and they must not hold the future."""
+    """Run a job and return its error, whose frames must hold neither the future nor the job."""
     try:
         job()
     except BaseException as error:
@@ -114,7 +114,7 @@ class _Queue:
         return self._worker == threading.get_ident()
 
     def wait_for(self, place: Place | None) -> None:
-        """Until the saves to `place` that were called so far have ended. None: all of them."""
+        """Wait for the saves to `place` that have been called so far, or for all of them."""
         if not self._saves or self.is_current_thread():  # a callback would wait for itself
             return
         target = place and _target(place)

@@ -58,7 +58,7 @@ class _Failure(msgspec.Struct):
 
 
 class Peers:
-    """Make it on the calling thread: saves are paired across processes by their order."""
+    """This process's side of one save. Saves are paired across processes in the order made."""
 
     def __init__(self, timeout: float) -> None:
         self.index, self.count = jax.process_index(), jax.process_count()
@@ -95,7 +95,9 @@ class Peers:
             action()
             if self._client is not None:
                 _read(self._settle(_OK))
-        elif (verdict := self._wait("verdict", time.monotonic() + self._timeout)) is not None:
+            return
+        verdict = self._wait("verdict", time.monotonic() + self._timeout)
+        if verdict is not None:
             _read(verdict)
         else:
             self._time_out(
@@ -120,7 +122,8 @@ class Peers:
         try:
             self._client.key_value_set_bytes(self._key("verdict"), verdict)
         except RuntimeError:
-            if (first := self._peek("verdict")) is None:
+            first = self._peek("verdict")
+            if first is None:
                 raise
             return first
         return verdict
@@ -142,12 +145,14 @@ class Peers:
             except RuntimeError as error:
                 if not jax_internals.has_status(error, "DEADLINE_EXCEEDED"):
                     raise
-            if name != "verdict" and (verdict := self._peek("verdict")):
+            verdict = None if name == "verdict" else self._peek("verdict")
+            if verdict:
                 return verdict
         return self._peek(name)
 
     def _receive(self, name: str, deadline: float) -> bytes:
-        if (value := self._wait(name, deadline)) is not None:
+        value = self._wait(name, deadline)
+        if value is not None:
             return _read(value)
         silent = [i for i in range(1, self.count) if self._peek(f"from/{i}") is None]
         if self.index in silent or not silent:  # process 0 has taken the messages, or could have
@@ -159,10 +164,11 @@ class Peers:
         )
 
     def _time_out(self, message: str) -> bytes:
-        """Raises, unless the answer comes at the last moment."""
+        """Make every process raise a timeout, unless the answer comes at the last moment."""
         error = PeerTimeoutError(message)
         failure = _Failure.spell(self.index, error)
-        if (verdict := self._settle(failure)) is failure:
+        verdict = self._settle(failure)
+        if verdict is failure:
             raise error
         return _read(verdict)
 

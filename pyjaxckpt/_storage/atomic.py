@@ -26,7 +26,8 @@ def replace(path: str) -> Iterator[Write]:
     with errors_naming(path, temporary, folder):
         try:
             _make_folders(folder)
-            if (nameless := _open_nameless(folder)) is None:
+            nameless = _open_nameless(folder)
+            if nameless is None:
                 with _appending(_open_new(temporary)) as file:
                     yield file.write
                 _rename(temporary, path)
@@ -162,7 +163,8 @@ class _Appender:
                 self._written += count
                 rest = advance(rest, count)
         waiting = self._written - self._handed_over
-        if waiting >= _WRITE_BACK_BYTES and (start_write_back := _sync_file_range()):
+        start_write_back = _sync_file_range()
+        if waiting >= _WRITE_BACK_BYTES and start_write_back:
             # Only a hint, so that the disk works while we do: fsync reports any failure.
             start_write_back(self._fd, self._handed_over, waiting, 2)
             self._handed_over = self._written

@@ -66,7 +66,7 @@ class Place(ABC):
 
     @abstractmethod
     def open(self) -> Source:
-        """Raises IsADirectoryError for a directory."""
+        """Open the file for reading. Raises IsADirectoryError for a directory."""
 
     def open_whole(self, limit: int) -> Source:
         """Like `open`, for a file of at most `limit` bytes that will be read in full."""

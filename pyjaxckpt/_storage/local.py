@@ -78,7 +78,7 @@ class LocalPlace(Place):
         return "directory" if stat.S_ISDIR(mode) else "file" if mode else None
 
     def _is_pipe(self) -> bool:
-        """Also true of devices. Raises for a directory."""
+        """Whether it is a pipe or a device. Raises IsADirectoryError for a directory."""
         mode = self._mode()
         if stat.S_ISDIR(mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)

@@ -75,7 +75,8 @@ class RemotePlace(Place):
         except Exception as error:
             if self._is_s3 and "InvalidRange" in str(error.__cause__):
                 return b""  # it is empty, or was replaced by a shorter one
-            if self._is_web and (status := getattr(error, "status", None)):
+            status = getattr(error, "status", None)
+            if self._is_web and status:
                 number = errno.EACCES if status in (401, 403) else errno.EIO
                 raise OSError(number, f"the server answered {status}", self.name) from error
             raise

@@ -44,7 +44,8 @@ class _SeekableSource(Source):
         with self._lock:
             self._stream.seek(self._start + offset)
             while size:
-                if not (chunk := self._stream.read(size)):
+                chunk = self._stream.read(size)
+                if not chunk:
                     raise self.shrank()
                 chunks.append(chunk)
                 size -= len(chunk)
@@ -72,7 +73,8 @@ class StreamPlace(Place):
     @contextmanager
     def create(self, size_hint: int = 0) -> Iterator[Write]:
         yield self._write
-        if flush := getattr(self._stream, "flush", None):
+        flush = getattr(self._stream, "flush", None)
+        if flush:
             flush()
 
     def _write(self, buffers: Sequence[Buffer]) -> None:

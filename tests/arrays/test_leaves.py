@@ -76,7 +76,7 @@ def test_arrays_of_other_things(array):
 @pytest.mark.parametrize("is_private_route_gone", [False, True])
 def test_weak_types_promote_as_before(is_private_route_gone, monkeypatch):
     if is_private_route_gone:
-        monkeypatch.setattr(jax_internals, "_batched_device_put", None)
+        monkeypatch.setattr(jax_internals.quick_put, "works", False)
     weak, vector, strong = trip([jnp.asarray(0.5), jnp.full(3, 1.5), jnp.float32(0.5)])
     half = jnp.ones(3, jnp.bfloat16)
     assert [(half * x).dtype for x in (weak, vector, strong)] == ["bfloat16"] * 2 + ["float32"]

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pyjaxckpt._cli.main import main
-from pyjaxckpt._conformance.process import Adapter, AdapterError
+from pyjaxckpt._conformance.process import AdapterError, AdapterProcess
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = [sys.executable, "-m", "pyjaxckpt._conformance.adapter"]
@@ -87,7 +87,7 @@ def test_a_broken_adapter_fails_one_case_and_the_run_goes_on(statement, said, ru
 
 def test_an_adapter_that_never_reads_cannot_block_the_runner():
     deaf = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-    with Adapter(deaf, 0.2) as adapter, pytest.raises(AdapterError, match="no answer"):
+    with AdapterProcess(deaf, 0.2) as adapter, pytest.raises(AdapterError, match="no answer"):
         adapter.ask({"op": "hello", "more than a pipe holds": "x" * (1 << 20)})
 
 

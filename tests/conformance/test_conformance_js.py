@@ -15,7 +15,7 @@ import pytest
 import pyjaxckpt as ckpt
 from pyjaxckpt._cli.main import main
 from pyjaxckpt._conformance import adapter, meaning
-from pyjaxckpt._conformance.process import Adapter
+from pyjaxckpt._conformance.process import AdapterProcess
 from pyjaxckpt._conformance.suite import FEATURES
 
 pytestmark = pytest.mark.node
@@ -26,7 +26,7 @@ COMMAND = ["node", str(JS / "adapter.mjs")]
 
 @pytest.fixture(scope="module")
 def js():
-    with Adapter(COMMAND, 60) as running:
+    with AdapterProcess(COMMAND, 60) as running:
         yield running.ask
 
 

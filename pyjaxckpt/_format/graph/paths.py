@@ -46,7 +46,7 @@ def key_step(key: Any) -> str | None:
     if type(key) is tuple:
         if len(key) > MAX_TUPLE_ITEMS:
             return None
-        items = [literal for item in key if (literal := _literal(item))]
+        items = list(filter(None, map(_literal, key)))
         return f"[({','.join(items)})]" if len(items) == len(key) else None
     literal = _literal(key)
     return literal and f"[{literal}]"
@@ -111,10 +111,11 @@ def parse(path: TreePath) -> tuple[str, ...]:
     steps, position = [], 0
     while position < len(path):
         bare = _BARE.match(path, position)
+        bracketed = None if bare else _BRACKETED.match(path, position)
         if bare and (not position or path[position] == "."):
             steps.append(bare[1])
             position = bare.end()
-        elif bracketed := _BRACKETED.match(path, position):
+        elif bracketed:
             steps.append(_normalise(bracketed[1], path))
             position = bracketed.end()
         else:
@@ -131,7 +132,8 @@ def parse_all(paths: Iterable[TreePath], argument: str) -> list[tuple[str, ...]]
 def _given_step(key: Any) -> str:
     if type(key).__name__ in ("DictKey", "GetAttrKey", "SequenceKey", "FlattenedIndexKey"):
         key = getattr(key, type(key).__match_args__[0])
-    if step := key_step(key):
+    step = key_step(key)
+    if step:
         return step
     raise MismatchError(
         f"the key {key!r} has no spelling in a path. Give its position, as in 'table[#0]'.", "path"

@@ -51,7 +51,8 @@ def edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
 
 def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     """`edges`, with short cuts for the commonest nodes, whose steps cannot repeat."""
-    if type(node) is nodes.Dict and set(map(type, keys := node.keys())) == {str}:
+    keys = node.hashed_values()
+    if type(node) is nodes.Dict and set(map(type, keys)) == {str}:
         steps = list(map(paths.key_step, keys))
         if all(steps):
             return zip(cast(list[str], steps), map(itemgetter(1), node.items))
@@ -76,7 +77,8 @@ def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[R
                 continue
             seen.add(number)
             here = paths.extend(path, step) if path else step
-            if (budget := budget - len(here)) < 0:
+            budget -= len(here)
+            if budget < 0:
                 raise limits.exceeded("the total length of paths", limits.MANIFEST_BYTES)
             yield value, here
             if value.node >= 0:
@@ -126,7 +128,8 @@ class Index:
         self._tables: dict[int, dict[str, tuple[int, Any]]] = {}
 
     def table_of(self, value: Any) -> dict[str, tuple[int, Any]]:
-        if (node := self.graph.node_of(value)) is None:
+        node = self.graph.node_of(value)
+        if node is None:
             return {}
         if value.node not in self._tables:
             pairs = enumerate(edges(self.graph, node))

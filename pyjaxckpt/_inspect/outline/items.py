@@ -38,7 +38,7 @@ class Row(NamedTuple):
     is_first: bool = True  # False for a further reference to a shared item
 
 
-def describe(
+def outline(
     graph: Graph, start: Any, prefix: str, arrays: Sequence[ArrayHeader], shardings: list[Sharding]
 ) -> Item:
     with_arrays = _nodes_with_arrays(graph)
@@ -59,7 +59,8 @@ def describe(
             if value in seen:
                 rows.append(Row(step, seen[value], is_first=False))
                 continue
-            if (node := graph.node_of(value)) is None:
+            node = graph.node_of(value)
+            if node is None:
                 item = _of_array(value.array, arrays, shardings)
             else:
                 item = Item(
@@ -80,8 +81,8 @@ def describe(
     return top[0].item
 
 
-def describe_arrays(arrays: Sequence[ArrayHeader], shardings: list[Sharding]) -> Item:
-    """For a file whose graph this release cannot read."""
+def outline_of_arrays(arrays: Sequence[ArrayHeader], shardings: list[Sharding]) -> Item:
+    """List the arrays by path, for a file whose graph this release cannot read."""
     rows = [
         Row(one_line(array.path, _STEP_WIDTH), _of_array(index, arrays, shardings))
         for index, array in enumerate(arrays)
@@ -102,7 +103,7 @@ def _nodes_with_arrays(graph: Graph) -> set[int]:
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
-    """Without the keys that their steps spell out."""
+    """A node's steps and values, without the keys that the steps already spell out."""
     pairs = list(traversal.edges(graph, node))
     if isinstance(node, nodes.Keyed):
         keys, rest = pairs[: len(node.items)], pairs[len(node.items) :]

@@ -43,14 +43,15 @@ class _Summary(NamedTuple):
 
 
 def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterator[Line]:
-    """`brief` folds, and sums up long runs, private attributes and the insides of functions."""
+    """Lay a tree out. `brief` folds alike siblings, and leaves out what is long or private."""
     stack: list[list[_Fold | _Summary]] = [[_Fold(root.path, [Row(root.path, root)])]]
     count = 0
     while stack:
         if not stack[-1]:
             stack.pop()
             continue
-        if brief and (count := count + 1) > MAX_LINES:
+        count += 1
+        if brief and count > MAX_LINES:
             yield Line(1, True, "", "more", f"... cut off after {MAX_LINES:,} lines")
             return
         level, fold = len(stack) - 1, stack[-1].pop()
@@ -70,7 +71,7 @@ def _single(row: Row) -> _Fold | _Summary:
 
 
 def _line(fold: _Fold, level: int, is_last: bool, brief: bool) -> tuple[Line, bool]:
-    """Also says whether there are lines beneath it."""
+    """Make the line of a fold, and say whether there are lines beneath it."""
     _, item, is_first = fold.rows[0]
     line = Line(level, is_last, fold.label, item.role, item.inline or item.text, copies=fold.copies)
     if not item.has_arrays:
@@ -104,11 +105,12 @@ def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
             likenesses = [item.likeness if is_first else "shared"]
         else:
             likenesses = [row.item.likeness for row in rows]
+        number = _NUMBER.search(step)
         if is_object and not item.has_arrays and _PRIVATE.fullmatch(step):
             private += 1
         elif is_object and item.inline and not step[:1].isdigit() and len(set(likenesses)) == 1:
             settings.append(f"{step}={item.inline}" if step else item.inline)
-        elif item.role != "value" and (number := _NUMBER.search(step)):
+        elif item.role != "value" and number:
             key = (step[: number.start()], step[number.end() :], *likenesses)
             groups.setdefault(key, []).append((number[0], rows))
         else:
@@ -121,7 +123,8 @@ def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
             label = f"{key[0]}{{{_ranges([digits for digits, _ in members])}}}{key[1]}"
         folds.append(_Fold(label, [row for _, rows in members for row in rows], len(members)))
     folds += _packed(settings[:most])
-    if hidden := sum(map(len, list(groups.values())[most:])) + len(settings[most:]):
+    hidden = sum(map(len, list(groups.values())[most:])) + len(settings[most:])
+    if hidden:
         folds.append(_Summary("more", f"... {hidden:,} more"))
     if private:
         folds.append(_Summary("more", f"... {labels.counted(private, 'private attribute')}"))
@@ -139,7 +142,7 @@ def _packed(settings: list[str]) -> list[_Summary]:
 
 
 def _ranges(numbers: list[str]) -> str:
-    """As a shell expands them: 0..11, or 0..22..2, or 0,3,4."""
+    """Write numbers as a shell would expand them: 0..11, or 0..22..2, or 0,3,4."""
     numbers = sorted(numbers, key=int)
     strides = [int(after) - int(before) for before, after in pairwise(numbers)]
     if len(numbers) > 3 and len(set(strides)) == 1 and strides[0] > 1:

@@ -88,8 +88,9 @@ def _with_names(node: Any, changes: dict[str, str | None]) -> Any:
             if new is not None and (new == old or new not in supplied)
         ]
     for member in ("unset", "from_class"):
-        if names := getattr(node, member, ()):
-            members[member] = [new for name in names if (new := changes.get(name, name))]
+        names = getattr(node, member, ())
+        if names:
+            members[member] = list(filter(None, (changes.get(name, name) for name in names)))
     return structs.replace(node, **members)
 
 

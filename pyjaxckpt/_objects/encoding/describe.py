@@ -59,7 +59,8 @@ class Describer:
     def _instance(self, obj: Any) -> Description:
         cls = type(obj)
         layout = self.layouts[cls]
-        if name := self._name_of_instance(obj):
+        name = self._name_of_instance(obj)
+        if name:
             return name
         if layout.is_plain:
             return instances.describe(obj, layout, self.namer.of_class(cls))
@@ -92,7 +93,8 @@ def _is_numpy_scalar(cls: type) -> bool:
 
 
 def _type_variable(variable: Any) -> str:
-    if lookup.find(name := f"{variable.__module__}:{variable.__name__}") is not variable:
+    name = f"{variable.__module__}:{variable.__name__}"
+    if lookup.find(name) is not variable:
         raise UnsupportedError(f"the type variable {variable}, which is not a global.")
     return name
 

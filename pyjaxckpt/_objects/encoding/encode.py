@@ -39,7 +39,8 @@ def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     encoder = Encoder()
     graph = encoder.encode(tree, skip)
     names = sorted(_names_in(graph, encoder.seen))
-    if unfindable := [name for name in names if name in encoder.describer.namer.unfindable]:
+    unfindable = [name for name in names if name in encoder.describer.namer.unfindable]
+    if unfindable:
         warn(
             "these classes cannot be found by name, so loading will need rename={name: class}."
             f" A class written at the top level of a module needs none:{bullets(unfindable)}"
@@ -205,7 +206,8 @@ class Encoder:
         return self._described[id(obj)][1]
 
     def _mark_skipped(self, tree: Any, steps: tuple[str, ...]) -> None:
-        if edge := find_live_edge(tree, steps, self._describe_once):
+        edge = find_live_edge(tree, steps, self._describe_once)
+        if edge:
             holder, position = edge
             node: Any = self._described[id(holder)][1]
             skipped = node.values()[position]
@@ -234,7 +236,8 @@ class Encoder:
             self._refusal = refusals.locate(error, frames)
         if id(failed) not in self._left_out:  # or the caller has skipped it under another path
             for depth, frame in reversed(list(enumerate(frames, 2))):
-                if (node := self._by_hooks(frame)) is not None:
+                node = self._by_hooks(frame)
+                if node is not None:
                     del self._stack[depth:], self._nodes[frame.index + 1 :]
                     while len(self.seen) > frame.marks[0]:
                         self.seen.popitem()
@@ -267,7 +270,7 @@ class Encoder:
 
 
 def _is_constant(obj: Any) -> bool:
-    """Python shares such values at its own whim, which must not show in the file."""
+    """Whether Python may share the value at its own whim, which must not show in the file."""
     if type(obj) is tuple:
         return len(obj) <= _SHORT_TUPLE and all(type(item) in _SCALARS for item in obj)
     return type(obj) is complex

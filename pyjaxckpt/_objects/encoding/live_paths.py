@@ -17,7 +17,8 @@ def find_live_edge(
     tree: Any, steps: Sequence[str], describe: Callable[[Any], Description]
 ) -> traversal.Edge | None:
     def table_of(obj: Any) -> dict[str, tuple[int, Any]]:
-        if type(obj) in _SCALARS or not isinstance(node := describe(obj), nodes.Node):
+        node = None if type(obj) in _SCALARS else describe(obj)
+        if not isinstance(node, nodes.Node):
             return {}
         return dict(zip(live_steps(node), enumerate(node.values())))
 

@@ -39,7 +39,8 @@ def error(found: Sequence[Refusal]) -> UnsupportedError:
     first = {refusal.to_skip: refusal for refusal in reversed(found)}
     listed = [refusal for refusal in found if first[refusal.to_skip] is refusal]
     lines = [f"cannot save {paths.shown(path)}, {problem}" for path, problem, _ in listed]
-    if skips := [refusal.to_skip for refusal in listed if refusal.to_skip]:
+    skips = [refusal.to_skip for refusal in listed if refusal.to_skip]
+    if skips:
         lines.append(f"You can leave {'them' if len(skips) > 1 else 'it'} out with skip={skips!r}.")
     if len(found) >= MOST:
         lines.append("There may be more.")

@@ -41,7 +41,7 @@ def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Node:
     has_only_its_fields = list(attributes) == layout.field_names
     if has_only_its_fields and layout.is_node and not layout.has_base and not layout.slots:
         # The commonest case by far, as for any module that is a dataclass.
-        structure = children.describe(obj, attributes, dropped)
+        structure = children.structure_of(obj, attributes, dropped)
         return nodes.Object(
             name, list(attributes.items()), _NOTHING, _NOTHING, _NOTHING, **structure
         )
@@ -64,7 +64,7 @@ def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Node:
         extras |= {"base": base, "aliased": lookup.own_dict(obj) is obj}
         extras |= children.through(paths.BASE, attributes)
     if layout.is_node:
-        extras |= children.describe(obj, attributes, dropped)
+        extras |= children.structure_of(obj, attributes, dropped)
     elif not layout.has_base:
         extras["singleton"] = _singleton_name(obj, attributes)
     return nodes.Object(name, fields, others, **extras)

@@ -20,7 +20,8 @@ class Namer:
         self.unfindable: dict[str, type] = {}  # classes that will need `rename`
 
     def of_class(self, cls: type) -> str:
-        if name := self.of(cls):
+        name = self.of(cls)
+        if name:
             return name
         name = plain = lookup.plain_name(cls)
         if not NAME.fullmatch(name):

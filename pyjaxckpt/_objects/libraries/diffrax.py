@@ -1,3 +1,5 @@
+"""diffrax: its solvers, terms and solutions."""
+
 from .library import Library, names
 
 LIBRARY = Library(

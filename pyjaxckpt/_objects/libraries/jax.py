@@ -1,3 +1,5 @@
+"""JAX: its numerical functions and transformations."""
+
 from typing import Any
 
 from ..reflect.lookup import base_names

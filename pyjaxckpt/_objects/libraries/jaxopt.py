@@ -1,3 +1,5 @@
+"""JAXopt: its states, and its proximal operators, projections and losses."""
+
 from .library import Library, words
 
 LIBRARY = Library(

@@ -1,3 +1,5 @@
+"""lineax: its operators, solvers and tags."""
+
 from typing import Any
 
 from .library import Library, words

@@ -1,3 +1,5 @@
+"""NumPy and ml_dtypes: their ufuncs and scalar types, and a few pure functions."""
+
 from typing import Any
 
 from .library import Library, names

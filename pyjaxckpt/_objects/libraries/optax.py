@@ -1,3 +1,5 @@
+"""Optax: its optimisers, which are closures, and their states."""
+
 from .library import Library, names, words
 
 LIBRARY = Library(

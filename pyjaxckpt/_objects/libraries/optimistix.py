@@ -1,3 +1,5 @@
+"""optimistix: its solvers and solutions."""
+
 from .library import Library, names, words
 
 LIBRARY = Library(

@@ -59,7 +59,8 @@ class Finder:
                 by_key = self._index.setdefault(id(value), {})
                 last = place.keys[-1] if place.keys else ABSENT
                 by_key[place[:2] if last in by_key else last] = place
-        if not (places := self._index.get(id(child))):
+        places = self._index.get(id(child))
+        if not places:
             return None
         chosen = key if key in places else next(iter(places))
         # One object may stand in several places: give each child its own where there is a choice.
@@ -87,7 +88,7 @@ def _entries(holder: Any) -> Any:
     return enumerate(holder) if type(holder) in (list, tuple) else ()
 
 
-def describe(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dict[str, Any]:
+def structure_of(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dict[str, Any]:
     """The `children`, `keys` and `through` of an object node. Empty if they are computed."""
     try:
         keyed = flatten(obj)[0]
@@ -103,7 +104,8 @@ def describe(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dict[st
     ]
     while pending:
         key, child = pending.pop()
-        if place := finder.find(key, child):
+        place = finder.find(key, child)
+        if place:
             located.append((key, place))
         elif type(child) in (list, tuple, *_MAPPINGS) and len(pending) < limits.NODES:
             pending += [(ABSENT, inner) for _, inner in reversed(flatten(child)[0])]

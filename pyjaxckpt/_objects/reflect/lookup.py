@@ -31,7 +31,7 @@ def is_module(obj: Any) -> bool:
 
 
 def is_code_or_singleton(obj: Any) -> bool:
-    """What a name may stand for. A module or a module's data never reaches a loaded tree."""
+    """Whether a name may stand for it. A module or its data never reaches a loaded tree."""
     data = (str, bytes, int, float, bool, complex, type(None), list, tuple, dict, set, frozenset)
     return not is_module(obj) and type(obj) not in data
 
@@ -44,7 +44,7 @@ def class_member(cls: type, name: str) -> Any:
 
 
 def follow(holder: Any, qualname: str) -> Any:
-    """Steps lead through classes, and from a decorated function to what it wraps."""
+    """Look up a qualified name, through classes and from a decorated function to what it wraps."""
     for position, step in enumerate(qualname.split(".")):
         if is_class(holder):
             holder = class_member(holder, step)

@@ -77,7 +77,7 @@ def _site(qualname: str, module_globals: dict[str, Any], outer: types.CodeType) 
 
 
 def _is_function(code: types.CodeType) -> bool:
-    """Class bodies and comprehensions have code too, which is not safe to call."""
+    """Whether the code is a function's, and not that of a class body or a comprehension."""
     is_written = code.co_name == "<lambda>" or "<" not in code.co_name
     return is_written and bool(code.co_flags & inspect.CO_NEWLOCALS)
 

@@ -77,9 +77,10 @@ class Policy:
         module = name.partition(":")[0]
         if module in sys.modules or MAIN in module.split("."):
             return
+        library = library_of(module)
         if self.is_granted(name) or name in STANDARD_NAMES:
             importlib.import_module(module)
-        elif library := library_of(module):
+        elif library:
             # Never a module of the file's choosing: the public ones bring in the private ones.
             for public in library.public:
                 if is_within(module, public):
@@ -116,7 +117,8 @@ class Policy:
             return True
         if lookup.is_class(obj):
             return self.admits_class(obj)
-        if library := library_of(lookup.home_of(obj)):
+        library = library_of(lookup.home_of(obj))
+        if library:
             return _library_admits(library, obj) or self._admits_method(obj)
         return self._admits_method(obj)
 
@@ -124,7 +126,8 @@ class Policy:
         home = lookup.home_of(cls)
         if id(cls) in self._objects or self._in_trusted_module(home):
             return True
-        if library := library_of(home):
+        library = library_of(home)
+        if library:
             if _library_admits(library, cls):
                 return True
             # Its other nodes are machinery: debuggers, compilers and callbacks.
@@ -146,7 +149,7 @@ class Policy:
         return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
 
     def _admits_method(self, function: Any) -> bool:
-        """A function that was written inside a class that the policy admits by default."""
+        """Whether it is a function that was written inside an admitted class."""
         owner_name, _, member = lookup.plain_name(function).rpartition(".")
         owner = lookup.find(owner_name) if ":" in owner_name else ABSENT
         if not (callable(function) and lookup.is_class(owner) and self.trusts_class(owner)):
@@ -160,7 +163,8 @@ class Policy:
         real = f"{module}:{qualname}"
         if name in self._names or real in self.given or self._in_trusted_module(module):
             return True
-        if library := library_of(module):
+        library = library_of(module)
+        if library:
             is_refused = qualname.partition(".")[0] in library.refused or _is_test(module)
             return real in library.listed or (_under(module, library.functions) and not is_refused)
         if not is_own(module):
@@ -197,7 +201,7 @@ def _under(module: str, prefixes: Iterable[str]) -> bool:
 
 
 def _homes(obj: Any) -> list[str]:
-    """Libraries rewrite `__module__` for their docs, so a function's globals count too."""
+    """The modules that may have defined it. Libraries rewrite `__module__` for their docs."""
     if type(obj) is types.FunctionType and "__wrapped__" not in obj.__dict__:
         return [lookup.home_of(obj), obj.__globals__.get("__name__", "")]
     return [lookup.home_of(obj)]

@@ -44,7 +44,8 @@ def recover(code: CodeType) -> ast.expr | None:
         elif name == "BINARY_SUBSCR" or (name, instruction.argrepr) == ("BINARY_OP", "[]"):
             stack.append(ast.Subscript(*pop(2)))
         elif name in ("BINARY_OP", "COMPARE_OP"):
-            if (operation := _operation(instruction.argrepr, *pop(2))) is None:
+            operation = _operation(instruction.argrepr, *pop(2))
+            if operation is None:
                 return None
             stack.append(operation)
         elif name == "BINARY_SLICE":

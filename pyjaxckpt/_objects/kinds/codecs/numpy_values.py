@@ -85,7 +85,8 @@ def _split_array(value: Any) -> tuple[Any, ...]:
 
 
 def _make_array(dtype: Any, shape: Any, data: Any, is_scalar: bool) -> Any:
-    count = math.prod(shape := expect_shape(shape))
+    shape = expect_shape(shape)
+    count = math.prod(shape)
     if _as_dtype(dtype).kind in "OT":
         if len(expect(data, list)) != count:
             raise ValueError("its items do not fill its shape")

@@ -63,7 +63,8 @@ class _Translator:
                 op, [self.translate(arg, bound, depth + 1) for arg in args], **members
             )
 
-        if (outer := self._outer_value(node, bound)) is not None and outer.is_fixed:
+        outer = self._outer_value(node, bound)
+        if outer is not None and outer.is_fixed:
             return self._capture(outer.name, outer.value)
         match node:
             case None:
