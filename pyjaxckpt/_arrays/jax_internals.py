@@ -139,7 +139,7 @@ def _probe_jit_options(options_of: Any) -> bool:
 
 
 @probed(_JAX, "save a jitted function", _probe_jit_options)
-def jit_options(jitted: Any) -> dict[str, Any] | None:
+def jit_options(jitted: Any, *, whatever_its_shardings: bool = False) -> dict[str, Any] | None:
     """The arguments, other than defaults, that `jax.jit` was given. None if some are not data."""
     info, plain = jitted._jit_info._asdict(), jax.jit(abs)._jit_info._asdict()  # type: ignore[attr-defined]
     options = {name: info[name] for name in JIT_OPTIONS if info.get(name) != plain.get(name)}
@@ -148,6 +148,8 @@ def jit_options(jitted: Any) -> dict[str, Any] | None:
         options["inline"] = getattr(inline, "value", inline) not in _NOT_INLINED
     # Any other difference is an option that would be lost, also one that JAX adds later.
     others = info.keys() - {*options, *_NOT_COMPARED}
+    if whatever_its_shardings:
+        others = {name for name in others if "shardings" not in name and "layouts" not in name}
     return options if all(info[name] == plain[name] for name in others) else None
 
 

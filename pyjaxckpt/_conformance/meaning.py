@@ -47,8 +47,8 @@ def _meaning(plain: Any) -> dict[str, Any]:
         if isinstance(node, nodes.Complex):
             return nodes.Complex(_respelt(node.real), _respelt(node.imag))
         if isinstance(node, nodes.Lambda):
-            return structs.replace(node, body=expression(node.body))
-        if isinstance(node, nodes.Closure):
+            node = structs.replace(node, body=expression(node.body))
+        if isinstance(node, (nodes.Closure, nodes.Lambda)):
             shared = [(name, cells.setdefault(n, len(cells) + 1)) for name, n in node.shared]
             return structs.replace(node, shared=shared)
         return node

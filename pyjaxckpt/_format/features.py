@@ -8,4 +8,5 @@ _ALL_TRAITS = (
 )
 
 STORAGE_FEATURES = ("parts", "planes", "shards", "zstd")
-GRAPH_FEATURES = tuple(sorted({name for traits in _ALL_TRAITS for name in traits.features}))
+# Some members of a kind belong to a later feature than the kind itself.
+GRAPH_FEATURES = tuple(sorted({nodes.EXTENDED}.union(*(traits.features for traits in _ALL_TRAITS))))

@@ -6,6 +6,7 @@ SAFE_INTEGER = 2**53 - 1
 MANIFEST_BYTES = 256 << 20
 NESTING = 64  # of metadata, and of an expression
 RANK = 32
+DERIVATIONS = 64  # of one class from another
 LARGEST_BLOCK_BYTES = 64 << 20
 NODES = 1 << 22
 DEPTH = 1000

@@ -1,6 +1,6 @@
 """The way in and the way out of one built-in codec, and the checks that codecs share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 
@@ -12,6 +12,8 @@ class LeafCodec(NamedTuple):
     split: Callable[[Any], tuple[Any, ...]]  # into the fields that SPEC.md lists
     make: Callable[..., Any]  # from fields that a file chose: it must check what it is given
     is_rehearsed: bool = True  # `save` makes the value once, and so refuses whatever `load` would
+    # For a type whose values mostly belong elsewhere, such as functions: which of them are its own.
+    accepts: Callable[[Any], bool] | None = None
     prefers_name: bool = False  # a value that is a function of some module is stored by its name
 
 
@@ -53,3 +55,23 @@ def expect_small_int(number: Any) -> int:
     if expect(number, int).bit_length() > 1 << 14:
         raise ValueError("an integer has more than 16,384 bits")
     return int(number)
+
+
+def is_metaclass(cls: type) -> bool:
+    """`handles`, for a codec whose values are classes."""
+    return issubclass(cls, type)
+
+
+def expect_callable(value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(f"expected a function, found {type(value).__name__}")
+    return value
+
+
+def expect_options(pairs: Any, known: Collection[str]) -> dict[str, Any]:
+    """Keyword arguments, from a tuple of (name, value) tuples whose values are labels."""
+    listed = (expect(pair, tuple) for pair in expect(pairs, tuple))
+    options = {expect(name, str): expect_labels(value) for name, value in listed}
+    if not set(options) <= set(known):
+        raise ValueError(f"unknown jit options in {list(options)}")
+    return options

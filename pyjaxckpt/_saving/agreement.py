@@ -12,7 +12,7 @@ from .._arrays import transfers
 from .._arrays.assignment import LiveShard
 from .._arrays.table import ArrayTable
 from .._format import boxes, layout
-from .._format.graph import paths, traversal
+from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array, Box, Manifest
 from .._io import writer
@@ -71,15 +71,25 @@ def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
     return digest.hexdigest()
 
 
+def _comparable(manifest: Manifest) -> msgspec.Raw:
+    """The graph without its notes of globals, such as a process's rank, which only serve warnings."""
+    if nodes.EXTENDED not in manifest.features.graph:
+        return manifest.graph
+    graph = msgspec.json.decode(manifest.graph, type=Graph)
+    closures = {i: node for i, node in enumerate(graph.nodes) if isinstance(node, nodes.Closure)}
+    bare = {i: msgspec.structs.replace(node, globals=[]) for i, node in closures.items()}
+    return msgspec.Raw(msgspec.json.encode(graph.with_nodes(bare)))
+
+
 def fingerprint(manifest: Manifest, arrays: list[str]) -> bytes:
     """Hash all that must agree. Metadata and metrics need not: those of process 0 are kept."""
     step = None if manifest.step is UNSET else manifest.step.number
-    return xxhash.xxh3_128_digest(msgspec.json.encode([step, manifest.graph, arrays]))
+    return xxhash.xxh3_128_digest(msgspec.json.encode([step, _comparable(manifest), arrays]))
 
 
 def outline(manifest: Manifest, arrays: list[str]) -> Outline:
     """What is at each path. Made only to explain fingerprints that differ."""
-    graph = msgspec.json.decode(manifest.graph, type=Graph)
+    graph = msgspec.json.decode(_comparable(manifest), type=Graph)
     found: defaultdict[str, str] = defaultdict(str)
     if manifest.step is not UNSET:
         found["the step number"] = str(manifest.step.number)

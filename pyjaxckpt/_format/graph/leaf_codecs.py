@@ -12,6 +12,9 @@ class CodecRecord(NamedTuple):
     copies: Literal["nothing", "text", "trees"] = "nothing"
     static: tuple[str, ...] = ()  # the fields that JAX takes for static data
     explaining: tuple[str, ...] = ()  # static fields that say what the stored children mean
+    is_callable: bool = False
+    is_weak: bool = False  # it does not keep its first field alive
+    is_derived_class: bool = False  # it is a class, made from the class in its first field
     is_boxed_array: bool = False  # its first field can fill a plain array in a template
 
 
@@ -32,6 +35,12 @@ _STATIC = _traits("forbidden", "kept", "none")  # describes arrays or devices
 _TYPE = _traits("forbidden", "kept", "hashes")  # typing caches these by their arguments
 _CALL = _traits("allowed", "kept", "opaque")  # compares by identity
 
+EXTENDED = "extended_codecs"
+_EXTENDED_VALUE = _traits("forbidden", "whole", "none", EXTENDED)
+_EXTENDED_STATIC = _traits("forbidden", "kept", "none", EXTENDED)
+_EXTENDED_CALL = _traits("allowed", "kept", "opaque", EXTENDED)
+_EXTENDED_HASHING = _traits("allowed", "kept", "hashes", EXTENDED)
+
 _TABLE = (
     CodecRecord("slice start stop step", _VALUE),
     CodecRecord("range start stop step", _VALUE),
@@ -49,8 +58,8 @@ _TABLE = (
     CodecRecord("fraction numerator denominator", _VALUE),
     CodecRecord("uuid hex", _VALUE),
     CodecRecord("random state", _VALUE),
-    CodecRecord("partial func args keywords attributes", _CALL),
-    CodecRecord("method __func__ __self__", _CALL),
+    CodecRecord("partial func args keywords attributes", _CALL, is_callable=True),
+    CodecRecord("method __func__ __self__", _CALL, is_callable=True),
     CodecRecord("signature parameters", _VALUE),
     CodecRecord("generic_alias origin args typing", _TYPE),
     CodecRecord("union args typing", _TYPE),
@@ -71,7 +80,7 @@ _TABLE = (
     CodecRecord("key_dtype prng", _STATIC),
     CodecRecord("typed_literal value dtype weak_type", _VALUE, is_boxed_array=True),
     CodecRecord("ref value", _HOLDER),
-    CodecRecord("jit function options", _traits("allowed", "kept", "hashes")),
+    CodecRecord("jit function options", _traits("allowed", "kept", "hashes"), is_callable=True),
     CodecRecord("device platform position", _STATIC),
     CodecRecord("partition_spec partitions", _STATIC),
     CodecRecord("mesh names sizes types devices", _STATIC),
@@ -81,6 +90,33 @@ _TABLE = (
         _HOLDER,
         static=("class", "members"),
         explaining=("members",),
+    ),
+    CodecRecord("pattern text flags", _EXTENDED_STATIC),
+    CodecRecord("logger name", _EXTENDED_STATIC),
+    CodecRecord("attrgetter names", _EXTENDED_STATIC, is_callable=True),
+    CodecRecord("method_getter name function", _EXTENDED_CALL, is_callable=True),
+    CodecRecord("lru_cache function maxsize typed", _EXTENDED_CALL, is_callable=True),
+    CodecRecord("jaxtyped function typechecker", _EXTENDED_CALL, is_callable=True),
+    CodecRecord("nnx_jit function options", _EXTENDED_HASHING, is_callable=True),
+    CodecRecord("weak targets type values", _EXTENDED_HASHING, is_weak=True),
+    CodecRecord("float0 shape", _EXTENDED_VALUE),
+    CodecRecord("masked_array data mask fill_value hard", _EXTENDED_VALUE),
+    CodecRecord(
+        "array_subclass class data attributes",
+        _traits("forbidden", "whole", "runs_class", EXTENDED),
+    ),
+    CodecRecord("pandas type parts", _EXTENDED_VALUE),
+    CodecRecord(
+        "subscripted_class base argument",
+        _traits("forbidden", "kept", "runs_class", EXTENDED),
+        is_callable=True,
+        is_derived_class=True,
+    ),
+    CodecRecord(
+        "lifted_class base transform methods same_as",
+        _EXTENDED_STATIC,
+        is_callable=True,
+        is_derived_class=True,
     ),
 )
 RECORDS = {record.signature.split()[0]: record for record in _TABLE}

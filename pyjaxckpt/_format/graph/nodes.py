@@ -3,21 +3,22 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
-from .. import scalars
+from .. import limits, scalars
 from ..records import Checksum, Count, FloatText, Positive, Record, Text
 from . import expressions, leaf_codecs
 from .expressions import Expression, Parameter
-from .paths import BASE, THROUGH, name_step
+from .paths import BASE, STATE, SUBCLASS, THROUGH, name_step
 from .traits import Traits
 from .values import Fields, KeyStep, Node, Ref, SafeInteger, Value, check_distinct, graph_fault
 
 Base64 = Annotated[str, Meta(pattern=f"^{scalars.BASE64}$")]
+Positions = Annotated[list[Count], Meta(min_length=1)]
 # The name of one of an object's values, perhaps with positions in the containers under it.
-Route: TypeAlias = str | tuple[str, Annotated[list[Count], Meta(min_length=1)]]
+Route: TypeAlias = str | tuple[str, Positions]
 
 _FIRST, _SECOND = itemgetter(0), itemgetter(1)
 _SCALAR = Traits(
@@ -53,6 +54,10 @@ _FUNCTION = Traits(
     in_template="kept",
     hooks="opaque",
 )
+
+EXTENDED = "extended_objects"
+_EXTENDED_INSTANCE = dataclasses.replace(_INSTANCE, features=("objects", EXTENDED))
+_EXTENDED_FUNCTION = dataclasses.replace(_FUNCTION, features=("functions", EXTENDED))
 
 
 class Scalar(Node, frozen=True):
@@ -256,22 +261,45 @@ class Object(Instance, tag="object", frozen=True):
     through: Text = ""
     singleton: Text = ""
     aliased: bool = False
+    same_as: Text = ""
+    overrides: list[str] = []
+    setstate: Literal["optional", "required"] | UnsetType = UNSET
+    state: Value | UnsetType = UNSET
+    places: list[tuple[str, Positions]] = []
+    subclass: Value | UnsetType = UNSET
+
+    @property
+    def traits(self) -> Traits:
+        has_values = self.state is not UNSET or self.subclass is not UNSET
+        is_extended = has_values or self.setstate or self.same_as or self.overrides or self.places
+        return _EXTENDED_INSTANCE if is_extended else _INSTANCE
+
+    def _last_values(self) -> dict[str, Any]:
+        """The values that follow its attributes, by their steps."""
+        if self.base is self.state is self.subclass is UNSET:
+            return {}
+        last = {BASE: self.base, STATE: self.state, SUBCLASS: self.subclass}
+        return {step: value for step, value in last.items() if value is not UNSET}
+
+    def has_only_named_values(self) -> bool:
+        """Whether each value is a field or an attribute, whose step is its name."""
+        return not (self.keys or self.through or self._last_values())
 
     def value_names(self) -> list[str]:
-        names = list(map(_FIRST, self.fields + self.attributes))
-        return names if self.base is UNSET else [*names, BASE]
+        return [*map(_FIRST, self.fields + self.attributes), *self._last_values()]
 
     def values(self) -> list[Any]:
-        values = list(map(_SECOND, self.fields + self.attributes))
-        return values if self.base is UNSET else [*values, self.base]
+        return [*map(_SECOND, self.fields + self.attributes), *self._last_values().values()]
 
     def steps(self, key_step: KeyStep) -> list[str]:
-        if not self.keys and not self.through and self.base is UNSET:
-            return list(map(name_step, map(_FIRST, self.fields + self.attributes)))
-        special = {BASE: BASE} | {name: key_step(key) or "" for name, key in self.keys}
+        names = list(map(_FIRST, self.fields + self.attributes))
+        if self.has_only_named_values():
+            return list(map(name_step, names))
+        special = {name: key_step(key) or "" for name, key in self.keys}
         if self.through:
             special[self.through] = THROUGH
-        return [special[n] if n in special else name_step(n) for n in self.value_names()]
+        last = [special.get(BASE, BASE) if step == BASE else step for step in self._last_values()]
+        return [special[name] if name in special else name_step(name) for name in names] + last
 
     def refill(self, values: list[Any]) -> Self:
         rest = iter(values)  # `zip` takes from it only as many as there are names
@@ -279,7 +307,9 @@ class Object(Instance, tag="object", frozen=True):
             self,
             fields=list(zip(map(_FIRST, self.fields), rest)),
             attributes=self.attributes and list(zip(map(_FIRST, self.attributes), rest)),
-            base=next(rest, UNSET),
+            base=self.base if self.base is UNSET else next(rest),
+            state=self.state if self.state is UNSET else next(rest),
+            subclass=next(rest, UNSET),
         )
 
     def names_of_children(self) -> set[str]:
@@ -314,6 +344,27 @@ class Object(Instance, tag="object", frozen=True):
                     graph.follow_route(named, route)
         except LookupError:
             raise graph_fault("one of its `children` leads nowhere") from None
+        if self.traits is _EXTENDED_INSTANCE:
+            self._check_extended_members(graph)
+
+    def _check_extended_members(self, graph: "Graph") -> None:
+        names = {name for name, _ in self.named()}
+        for listed in (self.overrides, [name for name, _ in self.places]):
+            check_distinct(listed, "a name")
+            if not names.issuperset(listed):
+                raise graph_fault("`overrides` or `places` names a value that it does not have")
+        if (self.places and self.state is UNSET) or (self.state is not UNSET and not self.setstate):
+            raise graph_fault("`places` needs `state`, and `state` needs `setstate`")
+        try:
+            for _, positions in self.places:
+                graph.follow_route({STATE: self.state}, (STATE, positions))
+        except LookupError:
+            raise graph_fault("one of its `places` leads nowhere") from None
+        if self.subclass is not UNSET and (
+            graph.node_of(self.subclass) is None
+            or graph.origin_of(self.subclass) != Ref(name=self.cls)
+        ):
+            raise graph_fault("its `subclass` is not derived from its class")
 
 
 class Enum(Instance, tag="enum", frozen=True):
@@ -376,9 +427,17 @@ class Lambda(Node, tag="lambda", frozen=True):
     body: Expression
     captures: Fields = []
     defaults: Fields = []
+    shared: list[tuple[str, Positive]] = []
+
+    @property
+    def traits(self) -> Traits:
+        return _EXTENDED_FUNCTION if self.shared else _FUNCTION
 
     def check(self, graph: "Graph") -> None:
         check_distinct([name for name, _ in self.defaults], "a default")
+        check_distinct([name for name, _ in self.shared], "a name")
+        if not dict(self.shared).keys() <= dict(self.captures).keys():
+            raise graph_fault("`shared` names a capture that it does not have")
         expressions.check_lambda(self)
 
 
@@ -395,6 +454,11 @@ class Closure(Node, tag="closure", frozen=True):
     unset: list[str] = []
     imports: list[tuple[str, Text]] = []
     shared: list[tuple[str, Positive]] = []
+    globals: list[tuple[str, Text]] = []
+
+    @property
+    def traits(self) -> Traits:
+        return _EXTENDED_FUNCTION if self.globals else _FUNCTION
 
     @property
     def own_name(self) -> str:
@@ -403,7 +467,7 @@ class Closure(Node, tag="closure", frozen=True):
     def check(self, graph: "Graph") -> None:
         cells = [name for name, _ in self.cells] + self.unset
         check_distinct(cells + [name for name, _ in self.imports], "a cell")
-        for group in (self.defaults, self.attributes, self.shared):
+        for group in (self.defaults, self.attributes, self.shared, self.globals):
             check_distinct([name for name, _ in group], "a name")
         if not {name for name, _ in self.shared} <= set(cells):
             raise graph_fault("`shared` names a cell that it does not have")
@@ -439,6 +503,16 @@ class Graph(Record, frozen=True):
         if isinstance(node, Object) and node.base is not UNSET:
             return isinstance(self.node_of(node.base), (List, Set, *MAPPINGS))
         return node.traits.on_cycle == "mutable"
+
+    def origin_of(self, value: Any) -> Any:
+        """The value that a class was first derived from, or the value itself if it is not derived."""
+        for _ in range(limits.DERIVATIONS + 1):
+            node = self.node_of(value)
+            record = leaf_codecs.RECORDS.get(node.codec) if isinstance(node, Codec) else None
+            if not (record and record.is_derived_class and node.fields):
+                return value
+            value = node.fields[0][1]
+        raise limits.exceeded("the number of derivations of a class", limits.DERIVATIONS)
 
     def follow_route(self, named: Mapping[str, Any], route: Route) -> Any:
         """The value that a route leads to among an object's values. LookupError if none."""

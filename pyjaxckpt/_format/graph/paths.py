@@ -14,7 +14,7 @@ from ..scalars import is_unicode, spell_float
 TreePath: TypeAlias = str | tuple[Any, ...]
 
 THROUGH = ""  # the step that adds nothing to a path
-BASE = "[base]"
+BASE, STATE, SUBCLASS = "[base]", "[state]", "[class]"
 MAX_TUPLE_ITEMS = 16
 MAX_LITERAL = 256
 

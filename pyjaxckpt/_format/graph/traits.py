@@ -21,6 +21,7 @@ class Traits:
     # What `load_into` does where the template has one: look inside, take the file's value as a
     # scalar or as a whole, or keep the template's.
     in_template: Literal["opened", "scalar", "whole", "kept"]
-    # For the audit of hooks: whether building it hashes all its values or unflattens its class,
-    # whether it is a tree definition that others may unflatten, or whether no hook looks inside.
-    hooks: Literal["none", "hashes", "unflattens", "defines_tree", "opaque"]
+    # For the audit of hooks. Building it may hash all its values, unflatten its class, or run any
+    # code of the class that is its first value. Or it is a tree definition that others may
+    # unflatten, or no hook looks inside it.
+    hooks: Literal["none", "hashes", "unflattens", "runs_class", "defines_tree", "opaque"]

@@ -56,7 +56,7 @@ def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]
         steps = list(map(paths.key_step, keys))
         if all(steps):
             return zip(cast(list[str], steps), map(itemgetter(1), node.items))
-    if type(node) is nodes.Object and not node.keys and not node.through and node.base is UNSET:
+    if type(node) is nodes.Object and node.has_only_named_values():
         named = node.fields + node.attributes
         return ((paths.name_step(name), value) for name, value in named if type(value) is Ref)
     return edges(graph, node)

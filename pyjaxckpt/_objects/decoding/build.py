@@ -60,10 +60,13 @@ class Builder:
     def __init__(self, graph: Graph, loading: Loading, arrays: Mapping[int, Any]) -> None:
         self._graph, self._loading, self._arrays = graph, loading, arrays
         self._built: dict[int, Any] = {}
+        self._order: list[int] = []
+        self._ranks: dict[int, int] = {}
         self._current = -1  # the node to blame for an error
 
     def build(self, subgraph: Subgraph, explain: Callable[[int], tuple[str, str]]) -> Any:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
+        self._order = subgraph.order
         try:
             for group in subgraph.groups():
                 if type(group) is int:
@@ -104,16 +107,28 @@ class Builder:
             kind.fill(obj, node, loading)
         return kind.finish(obj, node, loading) if kind.finish else obj
 
+    @staticmethod
+    def _is_unbuilt(value: Any, cycle: set[int]) -> bool:
+        return type(value) is Default or (type(value) is Ref and value.node in cycle)
+
+    def _rank(self, index: int) -> int:
+        """The node's place in an order that has children first, as far as a cycle allows."""
+        if not self._ranks:
+            self._ranks = {node: rank for rank, node in enumerate(self._order)}
+        return self._ranks[index]
+
     def _build_cycle(self, group: list[int]) -> None:
         """Make the mutable nodes empty, make the others from them, and then fill them."""
         stored, loading = self._graph.nodes, self._loading
+        members = set(group)
         mutable = [index for index in group if self._graph.is_mutable(stored[index])]
         for index in mutable:
-            self._current = index
-            self._built[index] = KINDS[type(stored[index])].make(stored[index], loading)
+            self._current, node = index, stored[index]
+            values = [v if self._is_unbuilt(v, members) else self._value(v) for v in node.values()]
+            self._built[index] = KINDS[type(node)].make(node.refill(values), loading)
         for index in group[: len(group) - len(mutable)]:
             self._built[index] = self._build_whole(index)
-        for index in sorted(mutable, key=lambda index: _filling_stage(stored[index])):
+        for index in sorted(mutable, key=lambda i: (_filling_stage(stored[i]), self._rank(i))):
             fill = KINDS[type(stored[index])].fill
             assert fill is not None  # every mutable kind has one
             fill(self._built[index], self._with_built_values(index), loading)
@@ -124,7 +139,9 @@ class Builder:
 
 
 def _filling_stage(node: Node) -> int:
-    """Keys must be filled before they are hashed, and an instance's base before it is copied."""
+    """Keys must be filled before they are hashed, and a base or a state before it is read."""
+    if getattr(node, "setstate", UNSET) is not UNSET:
+        return 3
     if getattr(node, "base", UNSET) is not UNSET:
         return 2
     return 1 if ordering.targets(node.hashed_values()) else 0

@@ -7,7 +7,7 @@ from ..._format.graph import paths
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._format.graph.traversal import edges, first_visits
 from ..._runtime.display import bullets, one_line
-from ..encoding.encode import version_of
+from ..encoding.versions import version_of
 from ..kinds.kind import FITS, Fit, Loading
 from ..kinds.table import KINDS
 from ..reflect import lookup
@@ -22,6 +22,7 @@ def fit_to_program(
     problems: dict[str, int] = {}  # each with the first node that has it
     refitted: dict[int, Node] = {}
     defaulted: dict[str, None] = {}
+    changed: dict[str, None] = {}
     for index in subgraph.order:
         node = graph.nodes[index]
         fit = _fit(node, loading)
@@ -32,10 +33,17 @@ def fit_to_program(
         if fit.node is not None:
             refitted[index] = fit.node
         defaulted.update((f"{node.own_name}: {name}", None) for name in fit.defaulted)
+        changed.update((f"{node.own_name}: {text}", None) for text in fit.changed_globals)
     if problems or loading.missing:
         raise _mismatch(subgraph, prefix, loading.missing, problems, libraries)
     if defaulted:
         warn(f"these fields are not in the file, and got their defaults:{bullets(defaulted)}")
+    if changed:
+        warn(
+            "these functions read globals that are not what they were at the save, and will use"
+            f" today's values:{bullets(changed)}\nTo save a value with a function, pass it to the"
+            " function that encloses it."
+        )
     return graph.with_nodes(refitted)
 
 

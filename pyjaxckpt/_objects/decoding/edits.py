@@ -87,10 +87,13 @@ def _with_names(node: Any, changes: dict[str, str | None]) -> Any:
             for new, old, value in pairs
             if new is not None and (new == old or new not in supplied)
         ]
-    for member in ("unset", "from_class"):
+    for member in ("unset", "from_class", "overrides"):
         names = getattr(node, member, ())
         if names:
             members[member] = list(filter(None, (changes.get(name, name) for name in names)))
+    if getattr(node, "places", ()):
+        renamed = [(changes.get(name, name), where) for name, where in node.places]
+        members["places"] = [(name, where) for name, where in renamed if name is not None]
     return structs.replace(node, **members)
 
 

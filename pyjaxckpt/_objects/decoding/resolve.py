@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from ..._errors import UntrustedError
+from ..._format.graph import nodes
 from ..._runtime.display import bullets
 from ..kinds.kind import Loading
 from ..libraries import library_of
@@ -19,7 +20,10 @@ def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
     """Find what each name stands for, or raise UntrustedError with all that lack trust."""
     names, site_names = subgraph.names, subgraph.sites
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
-    resolver = _Resolver(policy, renames)
+    stored = map(subgraph.graph.nodes.__getitem__, subgraph.order)
+    if any(type(node) is nodes.Object and (node.singleton or node.same_as) for node in stored):
+        policy.trust_classes_of_trusted_instances()
+    resolver = _Resolver(subgraph.graph, policy, renames)
     targets = {name: resolver.target(name) for name, _ in wanted}
     by_name = {t.name for t in targets.values() if t.holder is ABSENT}
     refused = {name for name in by_name if not policy.may_look_up(name)}
@@ -49,9 +53,9 @@ def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
 
 
 class _Resolver:
-    def __init__(self, policy: Policy, renames: Renames) -> None:
+    def __init__(self, graph: nodes.Graph, policy: Policy, renames: Renames) -> None:
         self._policy, self._renames = policy, renames
-        self.result = Loading(policy.trusts_class)
+        self.result = Loading(graph, policy)
         for obj in renames.objects:
             policy.add(obj)
 

@@ -1,7 +1,8 @@
 """One level of any object: a node that holds its live children, a name, or an array."""
 
 import io
-import logging
+import sys
+import types
 import typing
 from typing import Any
 
@@ -12,11 +13,13 @@ from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
-from ..kinds import codecs, instances, pytrees
+from ..kinds import codecs, derived_classes, instances, pytrees
 from ..kinds.codecs.numpy_values import NDARRAY
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
-from ..reflect import lookup
+from ..libraries import is_own, library_of
+from ..reflect import contents, lookup
+from ..reflect.classes import ClassLayout
 
 _REGISTER = "Give its class a codec with pyjaxckpt.register."
 
@@ -24,8 +27,8 @@ _REGISTER = "Give its class a codec with pyjaxckpt.register."
 class Describer:
     """Describes the objects of one save."""
 
-    def __init__(self) -> None:
-        self.saving = Saving()
+    def __init__(self, saving: Saving | None = None) -> None:
+        self.saving = saving or Saving()
         self.namer, self.layouts = self.saving.namer, self.saving.layouts
         self._by_class: dict[type, Describe] = {}
 
@@ -41,51 +44,93 @@ class Describer:
             if describe:
                 return describe
         if cls in (np.ndarray, np.memmap) or _is_numpy_scalar(cls):
-            return lambda a: None if dtypes.name_of(a.dtype) else codecs.describe(NDARRAY, a)
+            return self._numpy_array
         if issubclass(cls, type):
-            return self.namer.of_class
+            return lambda value: derived_classes.describe_class(value, self.saving)
         if cls is typing.TypeVar:
             return _type_variable
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
         if jax_internals.is_jaxpr_class(cls):
             return _refuse_jaxpr
-        if issubclass(cls, logging.Logger):
-            return _refuse_logger
         if jax_internals.is_array_class(cls):
             return lambda array: None
-        return self._instance
-
-    def _instance(self, obj: Any) -> Description:
-        cls = type(obj)
         layout = self.layouts[cls]
-        name = self._name_of_instance(obj)
-        if name:
-            return name
+        may_have_name = _may_have_name(layout)
+        return lambda obj: (
+            (may_have_name and self._name_of(obj, layout)) or self._instance(obj, layout)
+        )
+
+    def _numpy_array(self, array: Any) -> Description:
+        if dtypes.name_of(array.dtype):
+            return None
+        return codecs.describe(codecs.for_value(array) or NDARRAY, array, self.saving)
+
+    def _instance(self, obj: Any, layout: ClassLayout) -> Description:
         if layout.is_plain:
-            return instances.describe(obj, layout, self.namer.of_class(cls))
+            return instances.describe(obj, layout, self.saving)
         if layout.is_node:
             return self.by_hooks(obj)
         raise UnsupportedError(_refusal(obj))
 
     def by_hooks(self, obj: Any) -> nodes.Pytree:
-        return pytrees.describe(obj, self.layouts[type(obj)], self.namer.of_class(type(obj)))
+        return pytrees.describe(obj, self.layouts[type(obj)], self.saving)
 
-    def _name_of_instance(self, obj: Any) -> str | None:
-        cls = type(obj)
-        if lookup.is_module(obj):
-            return None
-        is_function = callable(obj) and (lookup.text_attribute(obj, "__name__") or cls is np.ufunc)
-        if is_function and (name := self.namer.of(obj)):
+    def _name_of(self, obj: Any, layout: ClassLayout) -> str | None:
+        """A name for an instance that is code, or a constant of Python or of a known library.
+
+        Any other may have changed since its module was imported, so it is stored by value.
+        """
+        name = self._name_of_function(obj, layout) if callable(obj) else None
+        if name:
             return name
+        if not _is_known(layout.cls):
+            is_global = not layout.is_plain and _says_it_is_a_global(obj)
+            return self.namer.of_singleton(obj) if is_global else None
         # Only where identity is all there is to compare can a copy give wrong answers.
-        if cls.__eq__ is not object.__eq__ and cls.__module__ != "typing":
+        if layout.cls.__eq__ is not object.__eq__ and layout.cls.__module__ != "typing":
             return None
         name = self.namer.of_singleton(obj)
-        values = lookup.own_dict(obj).values()
-        return (
-            None if name and any(isinstance(v, (jax.Array, np.ndarray)) for v in values) else name
+        return None if name and contents.holds_arrays(obj, self.layouts) else name
+
+    def _name_of_function(self, obj: Any, layout: ClassLayout) -> str | None:
+        """The name of what a decorator made of a function, or of a function that is written in C."""
+        has_name = lookup.text_attribute(obj, "__name__") or layout.cls is np.ufunc
+        if not layout.is_plain:
+            return self.namer.of(obj) if has_name else None
+        inner = lookup.decorated_function(obj)
+        name = self.namer.of(obj) if has_name and (inner or _is_known(layout.cls)) else None
+        name = name or (inner and lookup.plain_name(inner))
+        if not name or contents.holds_arrays(obj, self.layouts):
+            return None
+        # A decorator of the program's own may count or remember, and its function can be found.
+        is_own_wrapper = is_own(lookup.home_of(layout.cls)) and "__wrapped__" in lookup.own_dict(
+            obj
         )
+        data = (v for k, v in lookup.own_dict(obj).items() if k[:2] != "__" and not callable(v))
+        return None if is_own_wrapper and any(value is not None for value in data) else name
+
+
+def _may_have_name(layout: ClassLayout) -> bool:
+    """False for the classes of most objects, which then need no search."""
+    cls = layout.cls
+    if issubclass(cls, types.ModuleType):
+        return False
+    is_callable = lookup.class_member(cls, "__call__") is not lookup.ABSENT
+    return is_callable or not layout.is_plain or _is_known(cls)
+
+
+def _is_known(cls: type) -> bool:
+    home = lookup.home_of(cls)
+    return bool(library_of(home)) or lookup.package_of(home) in sys.stdlib_module_names
+
+
+def _says_it_is_a_global(obj: Any) -> bool:
+    """Whether a class written in C declares, as `pickle` asks, that the object is only a name."""
+    try:
+        return type(obj.__reduce__()) is str
+    except Exception:  # as it does for any object that it does not know
+        return False
 
 
 def _is_numpy_scalar(cls: type) -> bool:
@@ -108,10 +153,6 @@ def _refuse_tracer(tracer: Any) -> None:
 
 def _refuse_jaxpr(jaxpr: Any) -> None:
     raise UnsupportedError("a jaxpr, which is a program and has no data form.")
-
-
-def _refuse_logger(logger: Any) -> None:
-    raise UnsupportedError("a logger, which leads to every other logger and to their open files.")
 
 
 def _refusal(obj: Any) -> str:

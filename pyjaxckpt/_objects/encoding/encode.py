@@ -1,31 +1,28 @@
 """A tree of live objects to a graph, one level at a time and without recursion."""
 
-import platform
-import sys
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..._arrays import jax_internals
 from ..._arrays.table import ArrayTable
-from ..._errors import FormatError, UnsupportedError, warn
+from ..._errors import CheckpointError, FormatError, UnsupportedError, warn
 from ..._format import limits
-from ..._format.graph import nodes, paths
+from ..._format.graph import nodes, ordering, paths
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.scalars import is_unicode, spell_float
 from ..._runtime.display import bullets
-from ..._version import __version__
 from ..kinds import instances
 from ..kinds.kind import Description
-from ..reflect import lookup
 from . import refusals
 from .describe import Describer
-from .live_paths import find_live_edge
+from .skips import SKIPPED, Skips, is_constant
+from .versions import versions_for
 
 _PENDING: Any = object()
-_SKIPPED: Any = object()
-_SCALARS = (int, float, str, bool, type(None))
-_SHORT_TUPLE = 16
+_MOST_TRIALS = 5
+_MOST_REFUSALS = 1000
+_DANGLING = "a weak reference to an object that is not in the tree. Save that object too."
 
 
 class Encoded(NamedTuple):
@@ -36,35 +33,44 @@ class Encoded(NamedTuple):
 
 
 def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
-    encoder = Encoder()
-    graph = encoder.encode(tree, skip)
+    """Make the graph of a tree, or raise one error with all that cannot be saved."""
+    encoder = Encoder(tree, skip)
+    graph = encoder.encode()
+    if encoder.refusals:
+        raise _explain(tree, skip, encoder)
     names = sorted(_names_in(graph, encoder.seen))
     unfindable = [name for name in names if name in encoder.describer.namer.unfindable]
     if unfindable:
         warn(
-            "these classes cannot be found by name, so loading will need rename={name: class}."
-            f" A class written at the top level of a module needs none:{bullets(unfindable)}"
+            "no global holds these classes, so loading will need rename={name: class}. To avoid"
+            f" that, define or assign each at the top level of a module:{bullets(unfindable)}"
         )
-    return Encoded(graph, names, _versions(names), encoder.table)
+    return Encoded(graph, names, versions_for(names), encoder.table)
+
+
+def _explain(tree: Any, skip: Sequence[tuple[str, ...]], failed: "Encoder") -> UnsupportedError:
+    """The error for a failed attempt. It offers a `skip` only after a trial shows that it works."""
+    found, trial = list(failed.refusals), failed
+    wanted = dict.fromkeys(map(paths.join, skip))
+    for _ in range(_MOST_TRIALS):
+        additions = [refusal.to_skip for refusal in trial.refusals]
+        if not all(additions):
+            break
+        wanted.update(dict.fromkeys(filter(None, additions)))
+        try:
+            trial = Encoder(tree, paths.parse_all(wanted, "skip"))
+            trial.encode()
+        except CheckpointError:
+            break
+        if not trial.refusals:
+            return refusals.error(found, list(wanted), is_complete=True)
+        found += trial.refusals
+    return refusals.error(found, [], is_complete=len(found) < refusals.MOST)
 
 
 def _names_in(graph: Graph, seen: dict[int, Ref]) -> set[str]:
     names = {node.own_name for node in graph.nodes}
     return (names | {ref.name for ref in seen.values()}) - {""}
-
-
-def _versions(names: list[str]) -> dict[str, str]:
-    packages = {"jax", "numpy", *(lookup.package_of(name.partition(":")[0]) for name in names)}
-    found = {package: version_of(package) for package in sorted(packages)}
-    versions = {"pyjaxckpt": __version__, "python": platform.python_version()}
-    return versions | {package: version for package, version in found.items() if version}
-
-
-def version_of(package: str) -> str | None:
-    if package in sys.stdlib_module_names or package == lookup.MAIN:
-        return None
-    version = lookup.own_dict(sys.modules.get(package)).get("__version__")
-    return version if type(version) is str else None
 
 
 class _Frame:
@@ -81,27 +87,33 @@ class _Objection(NamedTuple):
 
 
 class Encoder:
-    def __init__(self) -> None:
+    """One attempt to encode a tree."""
+
+    def __init__(self, tree: Any, skip: Sequence[tuple[str, ...]]) -> None:
         self.describer = Describer()
+        self._root = SKIPPED if () in skip else tree
+        skips = Skips(tree, skip, self.describer.describe)
+        self._described, self._skips, self._left_out = (
+            skips.described,
+            skips.stand_ins,
+            skips.left_out,
+        )
         self.table = ArrayTable()
         self._nodes: list[Any] = []
         self._stack: list[Any] = []
         self.seen: dict[int, Ref] = {}  # by the id of each object
         self._alive: list[Any] = []  # so that none of those ids is used again
         self._to_check: dict[tuple[Any, ...], list[int]] = {}  # by a class and attribute names
-        self._described: dict[int, tuple[Any, Description]] = {}
-        self._skips: dict[int, dict[int, Any]] = {}  # by holder and position, what goes there
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
         self._beyond_help: set[int] = set()
-        self._left_out: dict[int, Any] = {}
+        self._weak: dict[int, refusals.Refusal] = {}  # by node, in case its target is not held
         self._refusal: Any = None  # the latest, before any retry with hooks
-        self._refusals: dict[refusals.Refusal, None] = {}
+        self.refusals: dict[refusals.Refusal, None] = {}
 
-    def encode(self, tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Graph:
-        for steps in skip:
-            self._mark_skipped(tree, steps)
+    def encode(self) -> Graph:
+        """The graph, in which whatever is in `refusals` has been skipped."""
         top: Any = _Frame(None, -1, (0, 0))
-        top.node, top.children, top.done = None, [_SKIPPED if () in skip else tree], []
+        top.node, top.children, top.done = None, [self._root], []
         self._stack.append(top)
         while len(top.done) < 1:
             try:
@@ -110,9 +122,27 @@ class Encoder:
                 self._recover(error)
             except FormatError as error:
                 raise refusals.past_a_limit(error, self._stack[1:]) from None
-        if self._refusals:
-            raise refusals.error(list(self._refusals))
-        return Graph(top.done[0], tuple(self._nodes))
+        graph = Graph(top.done[0], tuple(self._nodes))
+        if self._weak:
+            self._refuse_dangling_references(graph)
+        return graph
+
+    def _refuse_dangling_references(self, graph: Graph) -> None:
+        """A weak reference would be dead after a load, unless the tree also holds its target."""
+
+        def held_strongly(index: int) -> list[int]:
+            node = graph.nodes[index]
+            return ordering.targets(node.values()[1:] if _is_weak(node) else node.values())
+
+        alive = set(ordering.finish_order(ordering.targets([graph.root]), held_strongly)[0])
+        arrays = {v.array for i in alive for v in graph.nodes[i].values() if type(v) is Ref}
+        for index, refusal in self._weak.items():
+            if index in alive and _is_weak(graph.nodes[index]):
+                targets = [
+                    v for v in graph.node_of(graph.nodes[index].values()[0]).items if type(v) is Ref
+                ]
+                if not all(v.name or v.node in alive or v.array in arrays - {-1} for v in targets):
+                    self.refusals[refusal] = None
 
     def _advance(self, frame: Any) -> None:
         """Encode children until one needs a frame of its own, or there are no more."""
@@ -148,7 +178,7 @@ class Encoder:
             self._stack[-1].done.append(Ref(frame.index))
 
     def _begin(self, obj: Any) -> Any:
-        if obj is _SKIPPED:
+        if obj is SKIPPED:
             self._nodes.append(nodes.Skipped())
             return Ref(len(self._nodes) - 1)
         description = self._describe(obj)
@@ -163,7 +193,9 @@ class Encoder:
             raise limits.exceeded("the depth of the tree", limits.DEPTH)
         index = len(self._nodes)
         self._nodes.append(description)
-        if not _is_constant(obj):
+        if _is_weak(description):
+            self._weak[index] = self._locate(UnsupportedError(_DANGLING), None)
+        if not is_constant(obj):
             self.seen[id(obj)] = Ref(index)
             self._alive.append(obj)
         frame = _Frame(obj, index, (len(self.seen), len(self.table.values)))
@@ -196,44 +228,15 @@ class Encoder:
             if problem:
                 children[position] = _Objection(obj, UnsupportedError(f"{problem}."))
 
-    def _describe_once(self, obj: Any) -> Description:
-        """Descriptions hold fresh containers, which a skipped path must find again."""
-        if id(obj) not in self._described:
-            try:
-                self._described[id(obj)] = obj, self._describe(obj)
-            except UnsupportedError:
-                return None
-        return self._described[id(obj)][1]
-
-    def _mark_skipped(self, tree: Any, steps: tuple[str, ...]) -> None:
-        edge = find_live_edge(tree, steps, self._describe_once)
-        if edge:
-            holder, position = edge
-            node: Any = self._described[id(holder)][1]
-            skipped = node.values()[position]
-            self._left_out[id(skipped)] = skipped
-            if isinstance(node, nodes.Codec) or steps[-1] == paths.BASE or "[key#" in steps[-1]:
-                raise UnsupportedError(
-                    f"cannot skip {paths.join(steps)}: what holds it could not be built without"
-                    f" it. Skip all of {paths.shown(paths.join(steps[:-1]))}."
-                )
-            if _is_constant(holder) and (
-                outer := find_live_edge(tree, steps[:-1], self._describe_once)
-            ):
-                # Equal tuples elsewhere may be this very one, so the edge gets a copy of its own.
-                stand_ins = self._skips.setdefault(id(outer[0]), {})
-                items: Any = stand_ins.get(outer[1], holder)
-                if items is not _SKIPPED:
-                    stand_ins[outer[1]] = (*items[:position], _SKIPPED, *items[position + 1 :])
-            else:
-                self._skips.setdefault(id(holder), {})[position] = _SKIPPED
+    def _locate(self, error: UnsupportedError, failed: Any) -> refusals.Refusal:
+        return refusals.locate(error, self._stack[1:], failed, self.describer.layouts)
 
     def _recover(self, error: UnsupportedError) -> None:
         """Fall back on the hooks of a pytree node, or else note the refusal and go on."""
         frames = self._stack[1:]
         failed = self._stack[-1].children[len(self._stack[-1].done)]
         if not any(frame.is_retry for frame in frames):
-            self._refusal = refusals.locate(error, frames)
+            self._refusal = self._locate(error, None if type(failed) is _Objection else failed)
         if id(failed) not in self._left_out:  # or the caller has skipped it under another path
             for depth, frame in reversed(list(enumerate(frames, 2))):
                 node = self._by_hooks(frame)
@@ -246,15 +249,19 @@ class Encoder:
                     self._start(frame, node)
                     return
                 self._beyond_help.add(id(frame.obj))
-            self._refusals[self._refusal] = None
+            self.refusals[self._refusal] = None
             self._left_out[id(failed)] = failed
-            if len(self._refusals) >= refusals.MOST:
-                raise refusals.error(list(self._refusals)) from None
-        self._stack[-1].done.append(self._begin(_SKIPPED))
+            if len(self.refusals) >= _MOST_REFUSALS:
+                raise refusals.error(list(self.refusals), [], is_complete=False) from None
+        self._stack[-1].done.append(self._begin(SKIPPED))
 
     def _by_hooks(self, frame: Any) -> nodes.Node | None:
         node, obj = frame.node, frame.obj
-        if type(node) is not nodes.Object or not self.describer.layouts[type(obj)].is_node:
+        if (
+            type(node) is not nodes.Object
+            or node.setstate
+            or not self.describer.layouts[type(obj)].is_node
+        ):
             return None
         failed = node.value_names()[len(frame.done)]
         if (
@@ -269,8 +276,5 @@ class Encoder:
             return None
 
 
-def _is_constant(obj: Any) -> bool:
-    """Whether Python may share the value at its own whim, which must not show in the file."""
-    if type(obj) is tuple:
-        return len(obj) <= _SHORT_TUPLE and all(type(item) in _SCALARS for item in obj)
-    return type(obj) is complex
+def _is_weak(node: nodes.Node) -> bool:
+    return type(node) is nodes.Codec and node.record.is_weak

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths, traversal
 from ..kinds.kind import Description
 
@@ -13,13 +14,30 @@ def live_steps(node: nodes.Node) -> list[str]:
     return paths.distinct(node.steps(paths.key_step))
 
 
-def find_live_edge(
-    tree: Any, steps: Sequence[str], describe: Callable[[Any], Description]
-) -> traversal.Edge | None:
-    def table_of(obj: Any) -> dict[str, tuple[int, Any]]:
-        node = None if type(obj) in _SCALARS else describe(obj)
+class LiveIndex:
+    """Looks up paths in live objects. Each object is described once, however many paths pass it."""
+
+    def __init__(self, tree: Any, describe: Callable[[Any], Description]) -> None:
+        self._tree, self._describe = tree, describe
+        self.described: dict[int, tuple[Any, Description]] = {}  # by id, with the object
+        self._tables: dict[int, dict[str, tuple[int, Any]]] = {}
+
+    def node_of(self, obj: Any) -> Any:
+        if id(obj) not in self.described:
+            try:
+                self.described[id(obj)] = obj, self._describe(obj)
+            except UnsupportedError:
+                return None
+        return self.described[id(obj)][1]
+
+    def _table_of(self, obj: Any) -> dict[str, tuple[int, Any]]:
+        node = None if type(obj) in _SCALARS else self.node_of(obj)
         if not isinstance(node, nodes.Node):
             return {}
-        return dict(zip(live_steps(node), enumerate(node.values())))
+        if id(obj) not in self._tables:
+            self._tables[id(obj)] = dict(zip(live_steps(node), enumerate(node.values())))
+        return self._tables[id(obj)]
 
-    return traversal.find_edge(tree, steps, table_of)[0]
+    def edge(self, steps: Sequence[str]) -> traversal.Edge | None:
+        """The holder and the position that a path ends in. None for the root."""
+        return traversal.find_edge(self._tree, steps, self._table_of)[0]

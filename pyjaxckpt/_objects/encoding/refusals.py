@@ -1,52 +1,143 @@
-"""What `save` says about the objects that it cannot store. A frame is one of the encoder's."""
+"""What `save` says about the objects that it cannot store, and which remedies it offers."""
 
+import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import jax
+from msgspec import UNSET
 
 from ..._errors import FormatError, UnsupportedError
 from ..._format.graph import nodes, paths
+from ..kinds.equality import STATELESS
 from ..libraries import is_own
+from ..reflect import contents, lookup
+from ..reflect.classes import ClassLayouts
 from .live_paths import live_steps
 
 MOST = 20
+
+# Methods with which an object gives its state as data, and those that take it back.
+_STATE_METHODS = {
+    "get_state": "set_state",
+    "state_dict": "load_state_dict",
+    "getstate": "setstate",
+    "to_state": "from_state",
+    "get_weights": "set_weights",
+}
+_DATA_PROTOCOLS = ("__array__", "__array_interface__", "__dataframe__", "__dlpack__")
+
+
+class Frame(Protocol):
+    """An object that the encoder is inside."""
+
+    obj: Any
+    node: nodes.Node
+    done: list[Any]  # its values so far, so that the next one is the one in hand
 
 
 class Refusal(NamedTuple):
     path: str
     problem: str
-    to_skip: str
+    to_skip: str | None  # a path whose loss leaves a file that loads, if one should be offered
+    advice: str = ""
 
 
-def _steps(frames: Sequence[Any]) -> list[str]:
+def _steps(frames: Sequence[Frame]) -> list[str]:
     return [live_steps(frame.node)[len(frame.done)] for frame in frames]
 
 
-def locate(error: UnsupportedError, frames: Sequence[Any]) -> Refusal:
-    steps = _steps(frames)
-    # What has no data form is often deep inside something that the user would leave out whole.
-    inside = next((i for i, frame in enumerate(frames) if i and _is_opaque(frame)), len(frames))
-    return Refusal(paths.join(steps), str(error), paths.join(steps[:inside]))
+def locate(
+    error: UnsupportedError, frames: Sequence[Frame], failed: Any, layouts: ClassLayouts
+) -> Refusal:
+    """Say where an object is, and find the remedy. `frames` lead from the root to its holder."""
+    steps, objects = _steps(frames), [*(frame.obj for frame in frames), failed]
+    path, problem = paths.join(steps), str(error)
+    # What has no data form is often deep inside something that works only when it is whole.
+    depth = next(
+        (
+            i
+            for i, frame in enumerate(frames)
+            if not _can_do_without(frame, steps[i], failed, layouts)
+        ),
+        len(frames),
+    )
+    unit, where = objects[depth], paths.join(steps[:depth])
+    subject = where or "it"
+    for getter, setter in _STATE_METHODS.items():
+        if not lookup.is_class(unit) and callable(lookup.class_member(type(unit), getter)):
+            back = (
+                f", and give that to {setter} after loading" if hasattr(type(unit), setter) else ""
+            )
+            return Refusal(
+                path,
+                problem,
+                None,
+                f"In place of {subject}, save what its {getter}() returns{back}.",
+            )
+    if where and not _is_data(unit, layouts):
+        return Refusal(path, problem, where)
+    if unit is failed:
+        return Refusal(path, problem, None)
+    kind = type(unit).__qualname__
+    hook = "leave that out in its __getstate__, or " if is_own(lookup.home_of(type(unit))) else ""
+    advice = f"To save {subject}, {hook}give {kind} a codec with pyjaxckpt.register."
+    return Refusal(path, problem, None, "" if callable(unit) and not hook else advice)
 
 
-def _is_opaque(frame: Any) -> bool:
+def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts) -> bool:
+    """Whether the frame's object still loads and means the same with None at this step."""
     node = frame.node
-    if type(node) is nodes.Object and not node.children and not node.fields:
-        return not is_own(type(frame.obj).__module__)
-    return type(node) is nodes.Codec
+    if step.startswith("[key#") or step in (paths.SUBCLASS, "[factory]"):
+        return False
+    if isinstance(node, (nodes.List, nodes.Tuple, nodes.NamedTuple, *nodes.MAPPINGS)):
+        return True
+    if not isinstance(node, nodes.Object) or node.setstate or "__wrapped__" in dir(type(frame.obj)):
+        return False
+    if (
+        node.children
+        or node.fields
+        or node.base is not UNSET
+        or is_own(lookup.home_of(type(frame.obj)))
+    ):
+        return True
+    # A stranger's object is left out whole, unless that would lose its arrays for the sake of a lock.
+    is_handle = isinstance(failed, (*STATELESS, io.IOBase))
+    return (
+        is_handle
+        and contents.holds_arrays(frame.obj, layouts)
+        and not any(hasattr(type(frame.obj), m) for m in _STATE_METHODS)
+    )
 
 
-def error(found: Sequence[Refusal]) -> UnsupportedError:
-    first = {refusal.to_skip: refusal for refusal in reversed(found)}
-    listed = [refusal for refusal in found if first[refusal.to_skip] is refusal]
-    lines = [f"cannot save {paths.shown(path)}, {problem}" for path, problem, _ in listed]
-    skips = [refusal.to_skip for refusal in listed if refusal.to_skip]
-    if skips:
-        lines.append(f"You can leave {'them' if len(skips) > 1 else 'it'} out with skip={skips!r}.")
-    if len(found) >= MOST:
+def _is_data(obj: Any, layouts: ClassLayouts) -> bool:
+    """Whether leaving an object out would lose what the user may well have come to save."""
+    if isinstance(obj, jax.Array):  # a tracer or a deleted array, which has a remedy of its own
+        return True
+    is_table = any(
+        lookup.class_member(type(obj), name) is not lookup.ABSENT for name in _DATA_PROTOCOLS
+    )
+    return is_table or contents.holds_arrays(obj, layouts)
+
+
+def error(found: Sequence[Refusal], skip: Sequence[str], is_complete: bool) -> UnsupportedError:
+    """One error for all the refusals. `skip` is a list that has been tried, or else is empty."""
+    first = {
+        refusal.to_skip or refusal.advice or refusal.path: refusal for refusal in reversed(found)
+    }
+    listed = [refusal for refusal in found if refusal in first.values()][:MOST]
+    lines = [
+        f"cannot save {paths.shown(refusal.path)}, {refusal.problem} {refusal.advice}".rstrip()
+        for refusal in listed
+    ]
+    if skip:
+        what = "them" if len(skip) > 1 else "it"
+        lines.append(f"You can leave {what} out with skip={list(skip)!r}.")
+    if not is_complete:
         lines.append("There may be more.")
     return UnsupportedError("\n".join(lines))
 
 
-def past_a_limit(error: FormatError, frames: Sequence[Any]) -> UnsupportedError:
+def past_a_limit(error: FormatError, frames: Sequence[Frame]) -> UnsupportedError:
     where = paths.shown(paths.join(_steps(frames[:8]))) + "..." * (len(frames) > 8)
     return UnsupportedError(f"cannot save {where}: {error}", error.code)

@@ -14,7 +14,7 @@ from .kind import Describe, Kind, Loading
 _MAX_COLLISIONS = 256
 
 
-def _sorted(members: Iterable[Any]) -> list[Any]:
+def in_stable_order(members: Iterable[Any]) -> list[Any]:
     """A set's members, in an order that does not depend on the hash seed."""
     members = list(members)
     check_collisions(members)
@@ -92,9 +92,12 @@ def _kind(record: type[nodes.Node], cls: type, describe: Describe, make: Any = N
 KINDS = (
     _kind(nodes.List, list, lambda items: nodes.List(items.copy())),
     _kind(nodes.Tuple, tuple, lambda items: nodes.Tuple(list(items)), lambda n, _: tuple(n.items)),
-    _kind(nodes.Set, set, lambda items: nodes.Set(_sorted(items))),
+    _kind(nodes.Set, set, lambda items: nodes.Set(in_stable_order(items))),
     _kind(
-        nodes.FrozenSet, frozenset, lambda items: nodes.FrozenSet(_sorted(items)), _make_frozenset
+        nodes.FrozenSet,
+        frozenset,
+        lambda items: nodes.FrozenSet(in_stable_order(items)),
+        _make_frozenset,
     ),
     _kind(nodes.Dict, dict, lambda mapping: nodes.Dict(_pairs(mapping))),
     _kind(

@@ -1,12 +1,13 @@
 """Compare the stored fields of an instance with those that its class declares today."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET, structs
 
 from ..._format.graph import nodes
 from ..libraries import adapter_for
-from ..reflect.classes import ClassLayout
+from ..reflect.classes import HIDES_MEMBER, ClassLayout
 from .kind import FITS, Default, Fit, Given, Loading
 
 
@@ -15,6 +16,8 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     had_base = getattr(node, "base", UNSET) is not UNSET
     if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != had_base:
         return Fit(["it is now another kind of class, whose instances cannot be built from this"])
+    if isinstance(node, nodes.Object) and node.state is not UNSET:
+        return _compare_state(node, layout)
     declared = layout.defaults
     is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
     if is_same_kind and not node.attributes and [n for n, _ in node.fields] == layout.field_names:
@@ -22,8 +25,15 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     stored: dict[str, Any] = dict(node.fields + node.attributes)
     if len(stored) < len(node.fields) + len(node.attributes):
         return Fit(["two of its fields were renamed to one name"])
-    undeclared = [pair for pair in stored.items() if pair[0] not in declared]
-    problems = _removed_fields(node, layout) or _forbidden_attributes(undeclared, layout)
+    # Where the class has a method or a lazy value to fall back on, None must not hide it.
+    overrides = getattr(node, "overrides", ())
+    undeclared = [
+        (name, value)
+        for name, value in stored.items()
+        if name not in declared
+        and not (_is_skipped(value, loading) and (name in overrides or layout.is_lazy(name)))
+    ]
+    problems = _removed_fields(node, layout) or _forbidden_attributes(undeclared, overrides, layout)
     unset = () if layout.is_namedtuple else getattr(node, "unset", ())
     new = [name for name in declared if name not in stored and name not in unset]
     stored |= {name: Default(declared[name]) for name in new}
@@ -33,6 +43,17 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
         problems += [f"the slot {name!r} is new" for name in lacking]
     fields = [(name, stored[name]) for name in declared if name in stored]
     return Fit(problems, _refitted(node, layout, fields, undeclared), new)
+
+
+def _compare_state(node: nodes.Object, layout: ClassLayout) -> Fit:
+    """A state in a shape of the class's own is for its `__setstate__` to judge."""
+    if node.setstate == "required" and not hasattr(layout.cls, "__setstate__"):
+        return Fit(["it was saved through __getstate__, and has no __setstate__ now"])
+    return Fit(_forbidden_attributes(node.named(), node.overrides, layout))
+
+
+def _is_skipped(value: Any, loading: Loading) -> bool:
+    return isinstance(loading.graph.node_of(value), nodes.Skipped)
 
 
 def _removed_fields(node: nodes.Object | nodes.NamedTuple, layout: ClassLayout) -> list[str]:
@@ -49,10 +70,12 @@ def _removed_fields(node: nodes.Object | nodes.NamedTuple, layout: ClassLayout) 
     return problems
 
 
-def _forbidden_attributes(attributes: list[tuple[str, Any]], layout: ClassLayout) -> list[str]:
+def _forbidden_attributes(
+    attributes: list[tuple[str, Any]], overrides: Sequence[str], layout: ClassLayout
+) -> list[str]:
     for name, _ in attributes:
         objection = layout.objection(name)
-        if objection:
+        if objection and not (objection == HIDES_MEMBER and name in overrides):
             return [f"the stored attribute {name!r} {objection}"]
     return []
 

@@ -2,7 +2,6 @@
 
 import collections
 import inspect
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,63 +10,91 @@ from msgspec import UNSET
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths
 from ..._format.scalars import is_unicode
-from ..libraries import adapter_for, is_own
+from ..libraries import adapter_for
 from ..reflect import children, lookup
-from ..reflect.classes import MUTABLE_BASES, ClassLayout
-from ..reflect.lookup import ABSENT, MAIN
+from ..reflect.classes import DEFAULT_FACTORY, HIDES_MEMBER, MUTABLE_BASES, ClassLayout, base_value
+from ..reflect.lookup import ABSENT
+from . import derived_classes, identity, state_hooks
 from .fields import compare_fields
-from .kind import Kind, Loading
+from .kind import Kind, Loading, Saving
 
-_FACTORY = vars(collections.defaultdict)["default_factory"]
-_NOTHING: list[Any] = []  # shared, since a new list for each node would keep the collector busy
-_SCALARS = (str, bytes, int, float, bool, type(None))
+# Shared by many nodes, since new empty lists for each would keep the collector busy.
+_NO_LISTS: dict[str, Any] = {
+    name: [] for name in ("attributes", "unset", "from_class", "keys", "overrides", "places")
+}
 
 
-def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Node:
+def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
     attributes = layout.attributes_of(obj)
     if layout.is_namedtuple:
         _check_attributes(obj, attributes, layout)
         fields = list(zip(layout.defaults, tuple.__iter__(obj), strict=True))
-        return nodes.NamedTuple(name, fields, list(attributes.items()))
+        return nodes.NamedTuple(saving.namer.of_class(layout.cls), fields, list(attributes.items()))
+    name, members = derived_classes.members_for(layout.cls, saving)
+    members = members | identity.hint_for(obj, layout, saving)
+    adapter, hooks = adapter_for(layout.cls), state_hooks.hooks_of(layout.cls)
     dropped: set[str] = set()
-    adapter = adapter_for(layout.cls)
     if adapter:
-        before = set(attributes)
+        dropped.update(attributes)
         adapter.prepare(obj, attributes)
-        dropped = before.difference(attributes)
-    elif "__wrapped__" in attributes and not layout.is_node:
+        dropped.difference_update(attributes)
+    elif hooks and _follows(hooks, obj, saving):
+        attributes, from_hooks = state_hooks.stored_form(obj, layout, hooks)
+        members |= from_hooks
+    elif layout.tables_by_instance:
+        _check_descriptors(obj, layout)
+    if "__wrapped__" in attributes and not layout.is_node:
         attributes.pop("__annotations__", None)  # a copy of the function's, which can hold anything
-    declared = layout.defaults
     has_only_its_fields = list(attributes) == layout.field_names
     if has_only_its_fields and layout.is_node and not layout.has_base and not layout.slots:
         # The commonest case by far, as for any module that is a dataclass.
-        structure = children.structure_of(obj, attributes, dropped)
-        return nodes.Object(
-            name, list(attributes.items()), _NOTHING, _NOTHING, _NOTHING, **structure
-        )
+        members |= children.structure_of(obj, attributes, dropped)
+        return nodes.Object(name, list(attributes.items()), **_NO_LISTS | members)
     _check_attributes(obj, attributes, layout)
-    extras: dict[str, Any] = {}
+    return nodes.Object(name, **_members(obj, attributes, dropped, layout), **members)
+
+
+def _follows(hooks: state_hooks.Hooks, obj: Any, saving: Saving) -> bool:
+    if lookup.own_dict(obj) is obj:  # its attributes are its items, which are all stored
+        return False
+    return not saving.is_template or (saving.uses_setstate and hooks.setstate is not None)
+
+
+def _members(
+    obj: Any, attributes: dict[str, Any], dropped: set[str], layout: ClassLayout
+) -> dict[str, Any]:
+    """The members of an `object` node that lay out these attributes."""
+    declared = layout.defaults
+    # A default that stayed on the class is saved too, or editing it would change the model.
     inherited = [f for f in declared if f not in attributes and layout.class_value(f) is not ABSENT]
-    if inherited:
-        # Saved all the same, or editing the default would change the model.
-        attributes |= {field: layout.class_value(field) for field in inherited}
-        extras["from_class"] = inherited
-    fields = [(field, attributes[field]) for field in declared if field in attributes]
-    others = [pair for pair in attributes.items() if pair[0] not in declared]
-    if len(fields) < len(declared) or layout.slots:
-        expected = dict.fromkeys([*declared, *layout.slots])
-        extras["unset"] = [
-            field for field in expected if field not in attributes and field not in dropped
-        ]
+    attributes |= {field: layout.class_value(field) for field in inherited}
+    expected = dict.fromkeys([*declared, *layout.slots])
+    members: dict[str, Any] = {
+        "fields": [(field, attributes[field]) for field in declared if field in attributes],
+        "attributes": [pair for pair in attributes.items() if pair[0] not in declared],
+        "unset": [field for field in expected if field not in attributes and field not in dropped],
+        "from_class": inherited,
+        "overrides": [name for name in attributes if layout.objection(name) == HIDES_MEMBER],
+    }
     if layout.has_base:
-        attributes[paths.BASE] = base = _base_value(obj, layout.native)
-        extras |= {"base": base, "aliased": lookup.own_dict(obj) is obj}
-        extras |= children.through(paths.BASE, attributes)
+        attributes[paths.BASE] = base = base_value(obj, layout.native)
+        members |= {"base": base, "aliased": lookup.own_dict(obj) is obj}
+        members |= children.through(paths.BASE, attributes)
     if layout.is_node:
-        extras |= children.structure_of(obj, attributes, dropped)
-    elif not layout.has_base:
-        extras["singleton"] = _singleton_name(obj, attributes)
-    return nodes.Object(name, fields, others, **extras)
+        members |= children.structure_of(obj, attributes, dropped)
+    return members
+
+
+def _check_descriptors(obj: Any, layout: ClassLayout) -> None:
+    """Refuse an object with a value that a descriptor keeps in a table of its own."""
+    for name, tables in layout.tables_by_instance.items():
+        if any(
+            key is obj or (type(key) is int and key == id(obj)) for table in tables for key in table
+        ):
+            raise UnsupportedError(
+                f"a {layout.cls.__qualname__} whose .{name} is kept outside it, by a descriptor."
+                " Give the class a __getstate__ and a __setstate__ that carry the value."
+            )
 
 
 def _check_attributes(obj: Any, attributes: dict[str, Any], layout: ClassLayout) -> None:
@@ -81,11 +108,17 @@ def objection(node: nodes.Node, position: int, obj: Any, layout: ClassLayout) ->
     """Why one of an instance's attributes cannot be saved. Empty if it can."""
     name, value = node.named()[position]
     problem = layout.objection(name)
-    if problem:
+    if problem and name not in getattr(node, "overrides", ()):
         return f"an attribute that {problem}"
-    if "hash" in name and type(value) is int and isinstance(obj, Hashable) and hash(obj) == value:
+    if is_cached_hash(obj, name, value):
         return "a cached hash, which would be wrong in another process"
     return ""
+
+
+def is_cached_hash(obj: Any, name: str, value: Any) -> bool:
+    return (
+        "hash" in name and type(value) is int and isinstance(obj, Hashable) and hash(obj) == value
+    )
 
 
 def attributes_to_check(node: nodes.Node, layout: ClassLayout) -> list[int]:
@@ -98,30 +131,9 @@ def attributes_to_check(node: nodes.Node, layout: ClassLayout) -> list[int]:
     ]
 
 
-def _base_value(obj: Any, native: Any) -> Any:
-    """A copy as the exact built-in type, made without the subclass's overrides."""
-    if native is collections.defaultdict:
-        return native(_FACTORY.__get__(obj), dict.items(obj))
-    if issubclass(native, dict):
-        return native(native.items(obj))
-    if native in (list, set, frozenset):
-        return native(native.__iter__(obj))
-    return native.__getnewargs__(obj)[0]
-
-
-def _singleton_name(obj: Any, attributes: dict[str, Any]) -> str:
-    """The global that a tag or sentinel of the user's is, so that `is` can keep working."""
-    home = lookup.home_of(type(obj))
-    if type(obj).__eq__ is not object.__eq__ or home == MAIN or not is_own(home):
-        return ""
-    if not all(type(value) in _SCALARS for value in attributes.values()):
-        return ""
-    return next((k for k, v in list(vars(sys.modules[home]).items()) if v is obj), "")
-
-
 def _allocate(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
     """Make an instance with no constructor. Only an immutable one needs the node's values."""
-    layout = loading.layouts[loading.objects[node.cls]]
+    layout = loading.layouts[derived_classes.class_of(node, loading)]
     native = layout.native
     if isinstance(node, nodes.NamedTuple):
         fields = dict(node.fields)
@@ -148,8 +160,16 @@ def _fill(obj: Any, node: nodes.Object | nodes.NamedTuple, loading: Loading) -> 
         pairs = [
             (n, v) for n, v in pairs if not (n in inherited and _is_same(layout.class_value(n), v))
         ]
-    layout.set(obj, pairs)
-    if isinstance(node, nodes.Object) and node.base is not UNSET and layout.native in MUTABLE_BASES:
+    if isinstance(node, nodes.NamedTuple):
+        layout.set(obj, pairs)
+        return
+    # The audit has refused a class whose `__setstate__` is required and may not run.
+    may_restore = node.setstate and loading.trust.may_run_code_of(loading.objects[node.cls])
+    if may_restore and hasattr(layout.cls, "__setstate__"):
+        state_hooks.restore(obj, node, layout)
+    else:
+        layout.set(obj, pairs)
+    if node.base is not UNSET and layout.native in MUTABLE_BASES:
         _fill_base(obj, node, layout)
 
 
@@ -169,7 +189,7 @@ def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
     else:
         (list.extend if native is list else native.update)(obj, value)
     if native is collections.defaultdict:
-        _FACTORY.__set__(obj, value.default_factory)
+        DEFAULT_FACTORY.__set__(obj, value.default_factory)
     if node.aliased:
         for key in value:
             problem = layout.objection(key) if type(key) is str else ""
@@ -179,24 +199,10 @@ def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
 
 
 def _finish(obj: Any, node: nodes.Object, loading: Loading) -> Any:
-    """Return the object, or the global that it is an exact copy of."""
-    layout = loading.layouts[type(obj)]
-    adapter = adapter_for(layout.cls)
+    adapter = adapter_for(type(obj))
     if adapter:
         adapter.finish(obj)
-    if node.singleton:
-        twin = lookup.own_dict(sys.modules.get(lookup.home_of(layout.cls))).get(node.singleton)
-        state = _scalar_attributes(obj, layout)
-        if type(twin) is layout.cls and state is not None:
-            return twin if _scalar_attributes(twin, layout) == state else obj
-    return obj
-
-
-def _scalar_attributes(obj: Any, layout: ClassLayout) -> dict[str, str] | None:
-    attributes = layout.attributes_of(obj)
-    if layout.has_base or not all(type(value) in _SCALARS for value in attributes.values()):
-        return None
-    return {name: hex(v) if type(v) is int else repr(v) for name, v in attributes.items()}
+    return identity.original_of(obj, node, loading) if node.singleton or node.same_as else obj
 
 
 # The describer falls back on these for any class that no other kind takes.

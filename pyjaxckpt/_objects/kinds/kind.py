@@ -3,9 +3,9 @@
 import dataclasses
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from ..._format.graph.nodes import Closure, Node
+from ..._format.graph.nodes import Closure, Graph, Node
 from ..reflect.classes import ClassLayouts
 from ..reflect.sites import Site
 from .names import Namer
@@ -18,19 +18,36 @@ Describe: TypeAlias = Callable[[Any], Description]
 class Saving:
     """What has been worked out so far in one save."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_template: bool = False, uses_setstate: bool = True) -> None:
+        # A template keeps its own identity, and all that its `__getstate__` would leave out.
+        self.is_template, self.uses_setstate = is_template, uses_setstate
         self.namer = Namer()
         self.layouts = ClassLayouts()
         # By the ids of a nested function's code and globals. The code is held to keep its id.
         self.sites: dict[tuple[int, int], tuple[types.CodeType, Site, Closure]] = {}
-        self.cell_numbers: dict[int, int] = {}
+        self.class_members: dict[type, tuple[str, dict[str, Any]]] = {}
+        self._cell_numbers: dict[int, int] = {}
+
+    def number_of(self, cell: types.CellType) -> int:
+        """The number under which the functions of this file share a variable."""
+        return self._cell_numbers.setdefault(id(cell), len(self._cell_numbers) + 1)
+
+
+class ClassTrust(Protocol):
+    """What building needs to ask of the trust policy."""
+
+    def trusts_class(self, cls: type) -> bool:
+        """Whether a file may name the class."""
+
+    def may_run_code_of(self, cls: type) -> bool:
+        """Whether the class is the program's own, or is in `trust`."""
 
 
 class Loading:
     """What the names of a file stand for in this program, and the state of one load."""
 
-    def __init__(self, trusts_class: Callable[[type], bool]) -> None:
-        self.trusts_class = trusts_class
+    def __init__(self, graph: Graph, trust: "ClassTrust") -> None:
+        self.graph, self.trust = graph, trust
         self.objects: dict[str, Any] = {}
         self.sites: dict[str, Site] = {}
         self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
@@ -59,6 +76,7 @@ class Fit(NamedTuple):
     problems: Sequence[str] = ()
     node: Node | None = None  # the node to build instead, if the class has changed
     defaulted: Sequence[str] = ()  # the fields that get their defaults
+    changed_globals: Sequence[str] = ()  # what a function will read differently than it did
 
 
 FITS = Fit()
@@ -69,7 +87,8 @@ class Kind:
     """The way in and the way out of one kind. Its record in `nodes.py` has its traits.
 
     `make`, `fill` and `finish` get a copy of the node that holds the built values. The exception
-    is a mutable node on a cycle: `make` gets it as it is stored, and must return it empty.
+    is a mutable node on a cycle: `make` must return it empty, and gets references in the place
+    of the values that are on that cycle.
     """
 
     record: type[Node]

@@ -8,6 +8,7 @@ from typing import Any
 from ..._format.graph.rules import NAME
 from ..libraries import STANDARD_NAMES, is_own, library_of
 from ..reflect import lookup
+from ..reflect.holders import Holders
 from ..reflect.lookup import ABSENT, MAIN
 
 
@@ -16,11 +17,13 @@ class Namer:
 
     def __init__(self) -> None:
         self._found: dict[int, tuple[Any, str | None]] = {}
-        self._globals: dict[str, dict[int, list[tuple[str, str]]]] = {}
+        self.holders = Holders()
+        self._given_names: dict[type, str] = {}
         self.unfindable: dict[str, type] = {}  # classes that will need `rename`
 
     def of_class(self, cls: type) -> str:
-        name = self.of(cls)
+        """A name for any class. If none leads to it, it is noted as `unfindable`."""
+        name = self.of(cls) or self._given_names.get(cls)
         if name:
             return name
         name = plain = lookup.plain_name(cls)
@@ -30,13 +33,17 @@ class Namer:
         # A cell was run again, or a module reloaded: the class lives on under its name.
         is_redefined = lookup.is_class(current) and lookup.plain_name(current) == name
         is_redefined = is_redefined and cls not in current.__mro__ and current not in cls.__mro__
-        if not (is_redefined and is_own(lookup.home_of(cls))):
+        is_redefined = is_redefined and is_own(lookup.home_of(cls))
+        holder = None if is_redefined else self.of_any_global(cls)
+        if holder:
+            name = holder
+        elif not is_redefined:
             number = 1
             while name in self.unfindable or (current is not ABSENT and number == 1):
                 number += 1
                 name = f"{plain}#{number}"
             self.unfindable[name] = cls
-        self._found[id(cls)] = cls, name
+        self._given_names[cls] = name
         return name
 
     def of(self, obj: Any) -> str | None:
@@ -49,12 +56,11 @@ class Namer:
     def _search(self, obj: Any) -> str | None:
         home = lookup.home_of(obj)
         declared = lookup.plain_name(obj)
-        if lookup.package_of(home) in sys.stdlib_module_names and (name := standard_name(obj)):
+        name = standard_name(obj) if lookup.package_of(home) in sys.stdlib_module_names else None
+        if name:
             return name
-        owner, dot, member = (
-            declared.rpartition(".") if "." in declared.partition(":")[2] else "   "
-        )
-        holder = lookup.find(owner) if dot == "." else ABSENT
+        owner, _, member = declared.rpartition(".")
+        holder = lookup.find(owner) if ":" in owner else ABSENT
         if lookup.is_class(holder) and lookup.follow(holder, member) is obj:
             return f"{self.of_class(holder)}.{member}"
         is_declared = lookup.find(declared) is obj
@@ -64,10 +70,10 @@ class Namer:
             # Another variable that holds a function may hold a different one next time.
             if is_declared or lookup.is_class(obj) or declared.endswith(":<lambda>"):
                 return self._global_name(obj, home)
-        elif name := self._global_name(obj, home):
-            return name
-        if is_declared:
-            return declared
+        else:
+            name = self._global_name(obj, home)
+        if name or is_declared:
+            return name or declared
         if type(obj) is types.FunctionType:
             for _ in range(8):
                 declared += ".__wrapped__"
@@ -76,15 +82,25 @@ class Namer:
         return None
 
     def of_singleton(self, obj: Any) -> str | None:
-        """The name of an instance that is a global of an installed package."""
+        """The name of a bare marker, or of an instance that is a global of an installed package."""
         home = lookup.home_of(type(obj))
         if type(obj) is object:
-            places = [(m, n) for m, n in self._globals_of("").get(id(obj), ()) if m != MAIN]
+            places = [(m, n) for m, n in self.holders.globals_in("").get(id(obj), ()) if m != MAIN]
             return _best(places, "", ())
         if is_own(home):
             return None
         name = standard_name(obj) if home == "builtins" else None
         return name or self._global_name(obj, home)
+
+    def of_any_global(self, obj: Any) -> str | None:
+        """The name of a global in any module that holds a class or function made at run time."""
+        places = self.holders.globals_in("").get(id(obj), [])
+        # Whoever made it is likely to be the program, and a module outlasts a script.
+        for wanted in (lambda m: m != MAIN and is_own(m), lambda m: m != MAIN, lambda m: True):
+            name = _best([place for place in places if wanted(place[0])], "", ())
+            if name and NAME.fullmatch(name):
+                return name
+        return None
 
     def _global_name(self, obj: Any, home: str) -> str | None:
         library = library_of(home)
@@ -95,25 +111,10 @@ class Namer:
         for module in filter(lookup.is_public, likely):  # nearly always, and with no search
             if name and lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
                 return f"{module}:{name}"
-        places = self._globals_of(package).get(id(obj), [])
+        places = self.holders.globals_in(package).get(id(obj), [])
         if library:  # which other modules are imported must not change the name
             places = [place for place in places if place[0] in likely] or places
         return _best(places, home, likely)
-
-    def _globals_of(self, package: str) -> dict[int, list[tuple[str, str]]]:
-        """By id. For the package "", every module's bare objects."""
-        if package not in self._globals:
-            index: dict[int, list[tuple[str, str]]] = {}
-            for module_name, module in list(sys.modules.items()):
-                if lookup.is_module(module) and (
-                    not package or lookup.is_within(module_name, package)
-                ):
-                    module_name = MAIN if module_name == "__mp_main__" else module_name
-                    for name, value in list(lookup.own_dict(module).items()):
-                        if (package or type(value) is object) and type(name) is str:
-                            index.setdefault(id(value), []).append((module_name, name))
-            self._globals[package] = index
-        return self._globals[package]
 
 
 def standard_name(obj: Any) -> str | None:

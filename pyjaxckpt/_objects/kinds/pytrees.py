@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
@@ -12,12 +11,13 @@ from ..._runtime.probes import InternalsChangedError
 from ..reflect import children
 from ..reflect.classes import ClassLayout
 from ..reflect.lookup import ABSENT
-from .kind import FITS, Fit, Kind, Loading
+from . import codecs, equality
+from .instances import is_cached_hash
+from .kind import FITS, Fit, Kind, Loading, Saving
 
-_PLAIN = (str, bytes, int, float, complex, bool, type(None), set, frozenset)
 
-
-def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Pytree:
+def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Pytree:
+    """Describe a node by its children and aux data, if unflattening those gives all of it back."""
     try:
         keyed, aux = children.flatten(obj)
         twin = _unflatten(layout.cls, aux, [child for _, child in keyed])
@@ -25,28 +25,21 @@ def describe(obj: Any, layout: ClassLayout, name: str) -> nodes.Pytree:
         raise
     except Exception as error:
         raise UnsupportedError(f"a pytree node whose own hooks fail ({error}).") from error
-    rebuilt = layout.attributes_of(twin) if type(twin) is layout.cls else {}
-    for attribute, value in layout.attributes_of(obj).items():
-        is_cache = "hash" in attribute and attribute in rebuilt
-        if not is_cache and not _survives(value, rebuilt.get(attribute, ABSENT)):
-            raise UnsupportedError(f"a pytree node whose unflatten loses .{attribute}.")
+    if type(twin) is not layout.cls:
+        raise UnsupportedError(f"a pytree node whose unflatten gives a {type(twin).__name__}.")
+    rebuilt = layout.attributes_of(twin)
+    for name, value in layout.attributes_of(obj).items():
+        if is_cached_hash(obj, name, value) or (layout.is_lazy(name) and name not in rebuilt):
+            continue
+        other = rebuilt.get(name, ABSENT)
+        lost = equality.difference(value, other, saving.layouts, codecs.for_value, same=(obj, twin))
+        if lost is not None:
+            raise UnsupportedError(
+                f"a pytree node whose unflatten loses .{paths.extend(name, lost)}."
+            )
     keys = _labels(obj, keyed, layout)
-    return nodes.Pytree([(key, child) for key, (_, child) in zip(keys, keyed)], aux, name)
-
-
-def _survives(before: Any, after: Any) -> bool:
-    """Data must come back equal. A lock or a compiled function need only be made again."""
-    if before is after:
-        return True
-    if type(before) is not type(after):
-        return False
-    if type(before) in (list, tuple):
-        return len(before) == len(after) and all(map(_survives, before, after))
-    if type(before) is dict:
-        return before.keys() == after.keys() and all(_survives(before[k], after[k]) for k in before)
-    if isinstance(before, (jax.Array, np.ndarray, np.generic)):
-        return bool(np.array_equal(before, after))
-    return bool(before == after) if type(before) in _PLAIN else True
+    items = [(key, child) for key, (_, child) in zip(keys, keyed)]
+    return nodes.Pytree(items, aux, saving.namer.of_class(layout.cls))
 
 
 def _labels(obj: Any, keyed: list[tuple[Any, Any]], layout: ClassLayout) -> list[Any]:

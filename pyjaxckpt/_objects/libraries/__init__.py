@@ -1,9 +1,20 @@
 """What is known about each library: one short file apiece, none of which imports it early."""
 
-import functools
-
 from ..reflect import lookup
-from . import diffrax, equinox, flax, jax, jaxopt, lineax, numpy, optax, optimistix, python
+from . import (
+    diffrax,
+    equinox,
+    flax,
+    jax,
+    jaxopt,
+    jaxtyping,
+    lineax,
+    numpy,
+    optax,
+    optimistix,
+    pandas,
+    python,
+)
 from .library import Adapter, ClassRole, Library
 
 _KNOWN = (diffrax, equinox, flax, jax, jaxopt, lineax, numpy, optax, optimistix)
@@ -12,6 +23,8 @@ LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 
 STANDARD_NAMES = python.NAMES
 CODECS = [codec for file in _KNOWN for codec in file.LIBRARY.codecs]
+# These have codecs, and are otherwise like any installed package: none of their names is trusted.
+CODECS += [*jaxtyping.CODECS, *pandas.CODECS]
 
 _ADAPTERS = {name: found for one in LIBRARIES.values() for name, found in one.adapters.items()}
 _ROLES = {name: found for one in LIBRARIES.values() for name, found in one.roles.items()}
@@ -27,7 +40,7 @@ def is_own(module: str) -> bool:
     return library_of(module) is None and lookup.is_users_own(module)
 
 
-@functools.lru_cache(maxsize=1024)
+@lookup.cached_by_class
 def adapter_for(cls: type) -> Adapter | None:
     """The adapter of the nearest base class that has one."""
     return next((_ADAPTERS[name] for name in lookup.base_names(cls) if name in _ADAPTERS), None)

@@ -1,10 +1,22 @@
-"""Flax: the live state of linen modules, frozen dictionaries, NNX modules and variables."""
+"""Flax: the live state of its modules and variables, `nnx.jit`, and linen's lifted classes."""
 
 import dataclasses
+import importlib
 import sys
+import types
 from typing import Any
 
-from ..reflect.lookup import base_names
+from ..._errors import UnsupportedError
+from ..leaf_codec import (
+    LeafCodec,
+    expect,
+    expect_callable,
+    expect_each,
+    expect_options,
+    is_metaclass,
+)
+from ..reflect import sites
+from ..reflect.lookup import base_names, class_member
 from .library import Adapter, Library, names, words
 
 
@@ -57,6 +69,87 @@ def _finish_variable(variable: Any) -> None:
     object.__setattr__(variable, "_trace_state", sys.modules["flax.nnx.tracers"].TraceState())
 
 
+def _is_nnx_jit(cls: type) -> bool:
+    return base_names(cls)[0] in ("flax:JitWrapped", "flax:SimpleJitWrapped")
+
+
+def _split_nnx_jit(wrapper: Any) -> tuple[Any, ...]:
+    from ..._arrays.jax_internals import jit_options
+
+    # NNX gives JAX shardings of its own, so the user's are looked for on the wrapper.
+    options = jit_options(wrapper.jitted_fn, whatever_its_shardings=True)
+    has_shardings = wrapper.in_shardings is not None or wrapper.out_shardings is not None
+    if options is None or has_shardings or vars(wrapper).get("partial_args"):
+        raise UnsupportedError(
+            "a function under nnx.jit with shardings, a device or bound arguments."
+            " Save the plain function, and jit it after loading."
+        )
+    options["graph"] = getattr(wrapper, "graph", True)
+    options["graph_updates"] = type(wrapper).__name__ == "JitWrapped"
+    return wrapper.fun, tuple(options.items())
+
+
+def _make_nnx_jit(function: Any, pairs: Any) -> Any:
+    from ..._arrays.jax_internals import JIT_OPTIONS
+
+    options = expect_options(pairs, (*JIT_OPTIONS, "graph", "graph_updates"))
+    return importlib.import_module("flax.nnx").jit(expect_callable(function), **options)
+
+
+# The transforms of `flax.core.lift` that can make a class, and whether linen caches their traces.
+_LIFTS = {
+    **dict.fromkeys(words("checkpoint map_variables remat_scan scan vmap"), False),
+    **dict.fromkeys(words("fold_rngs jit"), True),
+}
+
+
+def _lifted_methods(cls: type) -> dict[str, dict[str, Any]]:
+    """For each method that a transform such as `nn.scan` made, the variables that it closes over."""
+    if not str(cls.__module__).startswith("flax.linen") or len(cls.__bases__) != 1:
+        return {}
+    found = {}
+    for name, member in vars(cls).items():
+        for function in sites.functions_behind(member):
+            is_lifted = function.__code__.co_qualname.startswith("module_class_lift_transform")
+            cells = dict(sites.cells_of(function))
+            if is_lifted and cells.get("module_class") is cls.__base__:
+                found[name] = cells
+    return found
+
+
+def _is_lifted(cls: type) -> bool:
+    lift = sys.modules.get("flax.core.lift")
+    transforms = [cells["transform"] for cells in _lifted_methods(cls).values()]
+    return any(getattr(lift, name, None) in transforms for name in _LIFTS if transforms)
+
+
+def _split_lifted(cls: type) -> tuple[Any, ...]:
+    methods = _lifted_methods(cls)
+    transform = next(iter(methods.values()))["transform"]
+    arguments = {
+        name: (cells["trafo_args"], cells["trafo_kwargs"]) for name, cells in methods.items()
+    }
+    return cls.__base__, transform.__name__, arguments
+
+
+def _make_lifted(base: Any, transform: Any, methods: Any) -> Any:
+    if not (isinstance(base, type) and "flax:ModuleBase" in base_names(base)):
+        raise TypeError("its base is not a linen module")
+    for name, pair in expect(methods, dict).items():
+        positional, keywords = expect(pair, tuple)
+        expect(positional, tuple)
+        expect_each(list(expect(keywords, dict)), str)
+        expect(class_member(base, expect(name, str)), types.FunctionType)
+    linen = importlib.import_module("flax.linen.transforms")
+    is_cached = _LIFTS[expect(transform, str)]
+    make = linen.lift_transform_cached if is_cached else linen.lift_transform
+    lift = getattr(importlib.import_module("flax.core.lift"), transform)
+    positional, keywords = next(iter(methods.values()))
+    if positional:  # which all the methods then share
+        return make(lift, base, *positional, methods=list(methods), **keywords)
+    return make(lift, base, methods={name: own for name, (_, own) in methods.items()})
+
+
 def _is_layer_or_filter(obj: Any) -> bool:
     if not isinstance(obj, type):
         return False
@@ -103,6 +196,10 @@ LIBRARY = Library(
         "flax:Pytree": Adapter(_prepare_nnx, _finish_nnx),
         "flax:Variable": Adapter(_prepare_variable, _finish_variable),
     },
+    codecs=(
+        LeafCodec("nnx_jit", _is_nnx_jit, _split_nnx_jit, _make_nnx_jit, prefers_name=True),
+        LeafCodec("lifted_class", is_metaclass, _split_lifted, _make_lifted, accepts=_is_lifted),
+    ),
     roles={"flax:FrozenDict": "mapping"},
     boxes={"flax:Variable": "_raw_value"},
 )

@@ -7,6 +7,7 @@ import functools
 import inspect
 import types
 import typing
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ MUTABLE_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, s
 IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float)
 _NATIVE = (*MUTABLE_BASES, *IMMUTABLE_BASES, types.SimpleNamespace, object)
 _METHODS = (classmethod, functools.partialmethod, functools.singledispatchmethod)
+HIDES_MEMBER = "would hide a method or property"
 HARMLESS_DUNDERS = frozenset(
     f"__{name}__"
     for name in """annotations doc module name orig_class qualname signature type_params
@@ -104,8 +106,33 @@ class ClassLayout:
         )
         if is_behaviour and not lookup.is_class(member):
             is_declared = any(name in _annotations(base) for base in self.cls.__mro__)
-            return "" if is_declared else "would hide a method or property"
+            return "" if is_declared else HIDES_MEMBER
         return ""
+
+    def is_lazy(self, name: str) -> bool:
+        """Whether the class computes this attribute when an instance lacks it."""
+        kind = type(lookup.class_member(self.cls, name))
+        return (
+            hasattr(kind, "__get__") and not hasattr(kind, "__set__") and not self.has_method(name)
+        )
+
+    def has_method(self, name: str) -> bool:
+        """Whether the class has a method of this name, as against a property or a lazy value."""
+        member = lookup.class_member(self.cls, name)
+        return isinstance(member, (types.FunctionType, staticmethod, *_METHODS))
+
+    @functools.cached_property
+    def tables_by_instance(self) -> dict[str, list[Any]]:
+        """For each descriptor that has any, the mappings in which it may keep instances' values."""
+        found = {}
+        for base in self.cls.__mro__[:-1]:
+            for name, member in base.__dict__.items():
+                if lookup.class_member(type(member), "__set__") is not ABSENT:
+                    held = lookup.own_dict(member).values()
+                    found[name] = [
+                        v for v in held if isinstance(v, (dict, weakref.WeakKeyDictionary))
+                    ]
+        return {name: tables for name, tables in found.items() if tables}
 
     def mentions(self, name: str) -> bool:
         """Whether the class's own code could use an attribute with this name."""
@@ -173,3 +200,17 @@ def _attrs_default(field: Any) -> Callable[[], Any] | None:
 
 def _converted(make: Callable[[], Any], converter: Any) -> Callable[[], Any]:
     return make if converter is None else functools.partial(lambda f: f(make()), converter)
+
+
+DEFAULT_FACTORY = vars(collections.defaultdict)["default_factory"]
+
+
+def base_value(obj: Any, native: Any) -> Any:
+    """A copy as the exact built-in type, made without the subclass's overrides."""
+    if native is collections.defaultdict:
+        return native(DEFAULT_FACTORY.__get__(obj), dict.items(obj))
+    if issubclass(native, dict):
+        return native(native.items(obj))
+    if native in (list, set, frozenset):
+        return native(native.__iter__(obj))
+    return native.__getnewargs__(obj)[0]

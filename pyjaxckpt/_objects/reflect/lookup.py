@@ -6,10 +6,14 @@ import site
 import sys
 import sysconfig
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "ABSENT"})()
 MAIN = "__main__"
+_DECORATOR_DEPTH = 8
 
 
 def own_dict(obj: Any) -> Any:
@@ -126,3 +130,23 @@ def _is_installed(file: str) -> bool:
 def base_names(cls: type) -> list[str]:
     """Each base as `package:Name`, which survives a library moving it between modules."""
     return [f"{str(base.__module__).partition('.')[0]}:{base.__name__}" for base in cls.__mro__]
+
+
+def decorated_function(wrapper: Any) -> types.FunctionType | None:
+    """The function that a wrapper holds, if the function's own name leads to the wrapper.
+
+    That is what a decorator leaves behind, whether or not it copies the name.
+    """
+    for value in filter(callable, own_dict(wrapper).values()):
+        for _ in range(_DECORATOR_DEPTH):
+            if type(value) is types.FunctionType and find(plain_name(value)) is wrapper:
+                return value
+            value = own_dict(value).get("__wrapped__")
+            if value is None:
+                break
+    return None
+
+
+def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Remember a function's answers for the classes that were met most recently."""
+    return functools.lru_cache(maxsize=1024)(function)

@@ -52,7 +52,7 @@ def find(holder: Any, qualname: str) -> Site | None:
     """Find a nested function's site, by a name that is relative to a module, class or function."""
     owner_name, nested, rest = f".{qualname}".partition(".<locals>.")
     owner = lookup.follow(holder, owner_name[1:]) if owner_name else holder
-    for function in _functions_behind(owner) if nested else ():
+    for function in functions_behind(owner) if nested else ():
         code = function.__code__
         if code.co_name == owner_name.rpartition(".")[2] or not owner_name:
             site = _site(f"{qualname_of(code)}.<locals>.{rest}", function.__globals__, code)
@@ -82,7 +82,7 @@ def _is_function(code: types.CodeType) -> bool:
     return is_written and bool(code.co_flags & inspect.CO_NEWLOCALS)
 
 
-def _functions_behind(owner: Any) -> Iterator[types.FunctionType]:
+def functions_behind(owner: Any) -> Iterator[types.FunctionType]:
     """The function, and those that its decorators hold."""
     queue = [owner]
     seen: set[int] = set()

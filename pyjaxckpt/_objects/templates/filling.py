@@ -23,6 +23,7 @@ from ..decoding.decode import LoadOptions, decode
 from ..kinds import enums
 from ..kinds.kind import Loading
 from ..reflect.lookup import ABSENT
+from ..trust.policy import Policy
 from .pairing import SCALARS, Pairing, Slot, is_stored_scalar
 
 
@@ -32,15 +33,16 @@ def fill(
     """Return a copy of the template with the document's leaves. Neither is changed."""
     _, start = traversal.Index(document.graph).find(options.select)
     document = document._replace(graph=options.renames.rename_fields(document.graph))
-    pairing = Pairing(document.graph)
+    pairing = Pairing(document.graph, like)
     for steps in skip:
-        pairing.skip(like, start, steps, options.select)
-    graph = pairing.pair(like, start, paths.join(options.select))
+        pairing.skip(start, steps, options.select)
+    graph = pairing.pair(start, paths.join(options.select))
     filler = _Filler(document, options)
     filler.match(pairing)
     filler.build_whole_values()
     filler.read_arrays()
-    loading = Loading(options.policy.trusts_class)
+    # The template's classes are the caller's own choice.
+    loading = Loading(graph, Policy(list(pairing.classes.values())))
     loading.objects.update(pairing.classes)
     builder = Builder(graph, loading, {})
     return builder.build(Subgraph(graph, graph.root), lambda _: ("the template", "Try load."))

@@ -12,8 +12,9 @@ from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.ordering import with_all_holders
 from ..encoding.describe import Describer
-from ..encoding.live_paths import find_live_edge, live_steps
-from ..kinds.kind import Description, Given
+from ..encoding.live_paths import LiveIndex, live_steps
+from ..kinds import state_hooks
+from ..kinds.kind import Description, Given, Saving
 from ..reflect.lookup import ABSENT
 
 SCALARS = (bool, int, float, complex, str, bytes)
@@ -42,9 +43,12 @@ class _Task(NamedTuple):
 class Pairing:
     """A graph of the template, in which only what leads to a slot will be built anew."""
 
-    def __init__(self, stored: Graph) -> None:
+    def __init__(self, stored: Graph, like: Any) -> None:
+        self._like, self._live_index = like, LiveIndex(like, self._describe)
         self._stored, self._index = stored, traversal.Index(stored)
-        self.describer = Describer()
+        # Where the file needs no `__setstate__`, the template's own attributes are all kept.
+        needs_setstate = any(getattr(node, "setstate", "") == "required" for node in stored.nodes)
+        self.describer = Describer(Saving(is_template=True, uses_setstate=needs_setstate))
         self.classes: dict[str, type] = {}
         self.slots: list[Slot] = []
         self.extra: list[str] = []
@@ -57,14 +61,14 @@ class Pairing:
         self._kept: set[tuple[int, int]] = set()
         self._ignored: set[str] = set()
 
-    def skip(self, like: Any, start: Any, steps: Sequence[str], prefix: Sequence[str]) -> None:
+    def skip(self, start: Any, steps: Sequence[str], prefix: Sequence[str]) -> None:
         """The path may be the template's, or the file's, or lead to an entry of just one."""
         spellings = [tuple(steps)]
         if prefix and tuple(steps[: len(prefix)]) == tuple(prefix):
             spellings.append(tuple(steps[len(prefix) :]))
         for spelling in spellings:
             try:
-                edge = find_live_edge(like, spelling, self._describe)
+                edge = self._live_index.edge(spelling)
                 self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
                 return
             except MismatchError as error:
@@ -94,7 +98,8 @@ class Pairing:
             self.classes[node.own_name] = type(obj)
         return node
 
-    def pair(self, like: Any, start: Any, prefix: str) -> Graph:
+    def pair(self, start: Any, prefix: str) -> Graph:
+        like = self._like
         root = Given(like) if (0, 0) in self._kept else self._value(like, start, prefix, True, -1)
         for task in self._tasks:
             self._expand(task)
@@ -144,10 +149,12 @@ class Pairing:
     def _expand(self, task: _Task) -> None:
         node, stored = task.node, self._index.children(task.stored)
         steps, static = live_steps(node), node.static_positions()
+        omitted = self._omitted_by_getstate(task)
         is_opaque_function = callable(task.obj) and getattr(node, "children", ()) is UNSET
         is_data, values = task.is_data and not is_opaque_function, []
         for position, (step, child) in enumerate(zip(steps, node.values())):
-            if step.startswith("[key#") or (id(task.obj), position) in self._kept:
+            is_omitted = step in omitted and not any(self._leaves(stored.get(step), "value", True))
+            if is_omitted or step.startswith("[key#") or (id(task.obj), position) in self._kept:
                 values.append(Given(child))
                 continue
             here, own = paths.extend(task.path, step), is_data and position not in static
@@ -166,9 +173,20 @@ class Pairing:
         elif paths.THROUGH not in steps:
             static_steps = self._static_steps(task.stored)
             for step in stored.keys() - steps - task.claimed:
-                if not step.startswith("[key#"):
+                is_spare = (
+                    step == paths.STATE
+                    and getattr(self._stored.node_of(task.stored), "setstate", "") == "optional"
+                )
+                if not step.startswith("[key#") and not is_spare:
                     here = paths.extend(task.path, step)
                     self._note_extra(stored[step], here, is_data and step not in static_steps)
+
+    def _omitted_by_getstate(self, task: _Task) -> set[str]:
+        """The steps of the attributes that a save leaves out, and that the template may keep."""
+        if not isinstance(task.node, nodes.Object) or task.node.setstate:
+            return set()
+        layout = self.describer.layouts[type(task.obj)]
+        return set(map(paths.name_step, state_hooks.omitted_names(task.obj, layout)))
 
     def _static_steps(self, value: Any) -> set[str]:
         node = self._stored.node_of(value)

@@ -1,10 +1,10 @@
 """Find the classes whose hooks a load would run on a function that the file chose."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from ..._arrays import jax_internals
-from ..._format.graph import ordering
+from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Graph, Ref
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
@@ -21,7 +21,8 @@ class HookAudit:
     def __init__(
         self, graph: Graph, objects: dict[str, Any], policy: Policy, spellings: dict[str, str]
     ) -> None:
-        self._nodes, self._objects = graph.nodes, objects
+        self._graph, self._nodes, self._objects = graph, graph.nodes, objects
+        self._policy, self._spellings = policy, spellings
         self._doubtful = {
             name
             for name, spelling in spellings.items()
@@ -30,8 +31,9 @@ class HookAudit:
         self._inert: set[int] = set()
         self._found: set[str] = set()
 
-    def exposed(self, order: Iterable[int]) -> set[str]:
+    def exposed(self, order: Sequence[int]) -> set[str]:
         """The stored names of such classes, among the nodes that will be built."""
+        self._found.update(filter(None, map(self._class_whose_code_runs, order)))
         hashed, flattened = [], []
         wrappers = {name for name, obj in self._objects.items() if _is_wrapper_class(obj)}
         for index in order if self._doubtful else ():
@@ -46,6 +48,35 @@ class HookAudit:
         self._descend(hashed, is_hashed=True)
         self._descend(flattened, is_hashed=False)
         return self._found
+
+    def _class_whose_code_runs(self, index: int) -> str | None:
+        """The name of a class that this node needs more of than its being admitted by default."""
+        node = self._nodes[index]
+        traits = node.traits
+        if traits.hooks == "runs_class":
+            origin = self._graph.origin_of(node.values()[0])
+            name = origin.name if type(origin) is Ref else ""
+        elif isinstance(node, nodes.Object) and nodes.EXTENDED in traits.features:
+            name = node.cls if node.setstate == "required" or self._hides_behaviour(node) else ""
+        else:
+            return None
+        cls = self._objects.get(name)
+        is_refused = name in self._spellings and lookup.is_class(cls)
+        return name if is_refused and not self._policy.may_run_code_of(cls) else None  # type: ignore[arg-type]
+
+    def _hides_behaviour(self, node: nodes.Object) -> bool:
+        """Whether the node overrides a method, or puts something callable in place of a property."""
+        cls = self._objects.get(node.cls)
+        if not node.overrides or not lookup.is_class(cls):
+            return False
+        layout, values = classes.ClassLayout(cls), dict(node.named())  # type: ignore[arg-type]
+        for name in node.overrides:
+            value = values[name]
+            if isinstance(self._graph.node_of(value), nodes.Skipped):
+                continue
+            if layout.has_method(name) or (type(value) is Ref and self._may_be_called(value)):
+                return True
+        return False
 
     def _descend(self, queue: list[int], *, is_hashed: bool) -> None:
         seen = set(queue)
@@ -86,7 +117,9 @@ class HookAudit:
         if value.node < 0:
             return bool(value.name) and callable(self._objects.get(value.name, callable))
         node = self._nodes[value.node]
-        if node.traits.role == "function":
+        if node.traits.role == "function" or (
+            isinstance(node, nodes.Codec) and node.record.is_callable
+        ):
             return True
         cls: Any = self._objects.get(node.own_name, type) if node.own_name else None
         return lookup.is_class(cls) and lookup.class_member(cls, "__call__") is not ABSENT

@@ -1,5 +1,6 @@
 """Which names a file may use. docs/security.md explains the policy."""
 
+import contextlib
 import dataclasses
 import enum
 import importlib
@@ -11,6 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._arrays import jax_internals
+from ..._runtime.cpython.objects import is_written_in_python
 from ..kinds.custom import USER_CODECS
 from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
 from ..reflect import classes, lookup
@@ -102,11 +104,12 @@ class Policy:
         if name in self._names or id(obj) in self._objects:
             return True
         if not any(map(self._in_trusted_module, _homes(obj))):
-            return False
+            return _is_generated_class(obj) and self._in_trusted_module(name.partition(":")[0])
         # An instance has its class's home, yet may be the private data of any other module.
         module, home = name.partition(":")[0], lookup.home_of(obj)
         is_near = lookup.package_of(module) == lookup.package_of(home)
         is_code = callable(obj) and not lookup.plain_name(obj).endswith(":")
+        is_code = is_code or lookup.decorated_function(obj) is not None
         return is_code or is_near or self._in_trusted_module(module)
 
     def admits(self, name: str, obj: Any) -> bool:
@@ -144,6 +147,25 @@ class Policy:
         if name in STANDARD_NAMES or self.was_given(name, cls) or is_own(lookup.home_of(cls)):
             return False
         return not classes.is_namedtuple(cls) and not has_role(cls, "plain_hooks")
+
+    def may_run_code_of(self, cls: type) -> bool:
+        """Whether the class is the program's own, or is in `trust`. A default is not enough."""
+        home = lookup.home_of(cls)
+        if is_own(home) or id(cls) in self._objects or self._in_trusted_module(home):
+            return True
+        return any(lookup.find(name) is cls for name in self._names)
+
+    def trust_classes_of_trusted_instances(self) -> None:
+        """An instance that the caller trusts is stored by value, which needs its class."""
+        for name in self._names:
+            with contextlib.suppress(ImportError, ValueError, TypeError):
+                self.import_for(name)
+        for obj in [*self._objects.values(), *map(lookup.find, self._names)]:
+            is_instance = lookup.is_code_or_singleton(obj) and not lookup.is_class(obj)
+            if is_instance and obj is not ABSENT and type(obj).__module__ != "builtins":
+                self.add(type(obj))
+                self._names.add(lookup.plain_name(type(obj)))
+                self._names.add(f"{lookup.plain_name(obj)}.__wrapped__")
 
     def trusts_class(self, cls: type) -> bool:
         return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
@@ -204,7 +226,19 @@ def _homes(obj: Any) -> list[str]:
     """The modules that may have defined it. Libraries rewrite `__module__` for their docs."""
     if type(obj) is types.FunctionType and "__wrapped__" not in obj.__dict__:
         return [lookup.home_of(obj), obj.__globals__.get("__name__", "")]
-    return [lookup.home_of(obj)]
+    inner = None if lookup.is_class(obj) else lookup.decorated_function(obj)
+    return [lookup.home_of(obj), *([lookup.home_of(inner)] if inner else [])]
+
+
+def _is_generated_class(obj: Any) -> bool:
+    """Whether a class was made at run time, so that the module that holds it is its true home."""
+    if not lookup.is_class(obj) or not is_written_in_python(obj):
+        return False
+    home = lookup.own_dict(sys.modules.get(lookup.home_of(obj)))
+    is_found = lookup.find(lookup.plain_name(obj)) is obj or any(
+        v is obj for v in list(home.values())
+    )
+    return not is_found
 
 
 def _library_admits(library: Library, obj: Any) -> bool:

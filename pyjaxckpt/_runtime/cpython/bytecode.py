@@ -80,3 +80,15 @@ def span_of_definition(parent: CodeType, code: CodeType) -> Any:
     # The instruction that loads a function's code spans its definition.
     spans = {step.positions for step in dis.get_instructions(parent) if step.argval is code}
     return spans.pop() if len(spans) == 1 else None
+
+
+@probed(
+    PYTHON,
+    "find the globals that a function reads",
+    lambda read: read(nested_codes.__code__) == ("isinstance", "CodeType", "nested_codes"),
+)
+@functools.lru_cache(maxsize=256)
+def globals_read(code: CodeType) -> tuple[str, ...]:
+    """The global and built-in names that a function reads, with the functions inside it."""
+    steps = (step for one in (code, *nested_codes(code)) for step in dis.get_instructions(one))
+    return tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))

@@ -6,38 +6,87 @@ from ...._errors import UnsupportedError
 from ...._format.graph import leaf_codecs, nodes
 from ... import libraries
 from ...leaf_codec import LeafCodec
-from ..kind import Describe, Kind, Saving
-from . import callables, jax_values, numpy_values, standard, typing_values
+from ...reflect import holders, lookup
+from .. import equality
+from ..kind import Describe, Description, Kind, Loading, Saving
+from . import (
+    array_variants,
+    callables,
+    getters,
+    jax_values,
+    numpy_values,
+    standard,
+    typing_values,
+    weak_references,
+)
 
-_FILES = (standard, callables, typing_values, numpy_values, jax_values, libraries)
+_FILES = (
+    *(standard, callables, getters, typing_values, weak_references),
+    *(numpy_values, jax_values, array_variants, libraries),
+)
 BY_NAME: dict[str, LeafCodec] = {codec.name: codec for file in _FILES for codec in file.CODECS}
+
+# A last field of this name is not the codec's own. It says which global the value is, if any.
+_SAME_AS = "same_as"
+
+
+@lookup.cached_by_class
+def _handling(cls: type) -> tuple[LeafCodec, ...]:
+    return tuple(codec for codec in BY_NAME.values() if codec.handles(cls))
 
 
 def for_type(cls: type) -> LeafCodec | None:
-    return next((codec for codec in BY_NAME.values() if codec.handles(cls)), None)
+    """The codec that takes every instance of a class."""
+    return next((codec for codec in _handling(cls) if codec.accepts is None), None)
 
 
-def describe(codec: LeafCodec, obj: Any) -> nodes.Codec:
-    values = codec.split(obj)
+def for_value(value: Any) -> LeafCodec | None:
+    """The codec that takes this value, though it may not take others of its class."""
+    for codec in _handling(type(value)):
+        if codec.accepts is None or codec.accepts(value):
+            return codec
+    return None
+
+
+def describe(codec: LeafCodec, obj: Any, saving: Saving) -> nodes.Codec:
+    names, values = leaf_codecs.FIELDS[codec.name], codec.split(obj)
     if codec.is_rehearsed:
         try:
             codec.make(*values)
         except (TypeError, ValueError, LookupError) as error:
             raise UnsupportedError(f"a {codec.name} that could not be loaded: {error}.") from None
-    return nodes.Codec(codec.name, list(zip(leaf_codecs.FIELDS[codec.name], values, strict=True)))
+    if names[-1] == _SAME_AS:
+        values = (*values, saving.namer.of_any_global(obj))
+    return nodes.Codec(codec.name, list(zip(names, values, strict=True)))
+
+
+def _describe_function(codec: LeafCodec, function: Any, saving: Saving) -> Description:
+    """By its own name, else by its parts, else by any global that holds it."""
+    try:
+        return saving.namer.of(function) or describe(codec, function, saving)
+    except UnsupportedError:
+        name = saving.namer.of_any_global(function)
+        if name is None or name.startswith(f"{lookup.MAIN}:"):  # a script's variables come and go
+            raise
+        return name
 
 
 def _describer(cls: type, saving: Saving) -> Describe | None:
     codec = for_type(cls)
     if codec is None:
         return None
-    if codec.prefers_name:
-        return lambda function: saving.namer.of(function) or describe(codec, function)
-    return lambda value: describe(codec, value)
+    describe_one = _describe_function if codec.prefers_name else describe
+    return lambda value: describe_one(codec, value, saving)
 
 
-KIND = Kind(
-    record=nodes.Codec,
-    describer=_describer,
-    make=lambda node, loading: BY_NAME[node.codec].make(*node.values()),
-)
+def _make(node: nodes.Codec, loading: Loading) -> Any:
+    codec, values = BY_NAME[node.codec], node.values()
+    if node.fields[-1][0] != _SAME_AS:
+        return codec.make(*values)
+    *values, holder = values
+    made = codec.make(*values)
+    held = holders.find(holder) if type(holder) is str else None
+    return held if equality.difference(made, held, loading.layouts, for_value) is None else made
+
+
+KIND = Kind(record=nodes.Codec, describer=_describer, make=_make)

@@ -11,9 +11,10 @@ import jax
 from ...._arrays import jax_internals
 from ...._errors import UnsupportedError
 from ...._runtime.cpython.objects import partial_sharing_keywords
-from ...leaf_codec import LeafCodec, exactly, expect, expect_labels
+from ...leaf_codec import LeafCodec, exactly, expect, expect_callable, expect_options
 from ...reflect.classes import ClassLayout
 
+_CACHED = type(functools.cache(abs))
 _JITTED = type(jax.jit(lambda: None))
 
 
@@ -56,13 +57,17 @@ def _split_jit(jitted: Any) -> tuple[Any, ...]:
 
 
 def _make_jit(function: Any, pairs: Any) -> Any:
-    listed = (expect(pair, tuple) for pair in expect(pairs, tuple))
-    options = {expect(name, str): expect_labels(value) for name, value in listed}
-    if not callable(function):
-        raise TypeError(f"expected a function, found {type(function).__name__}")
-    if not set(options) <= set(jax_internals.JIT_OPTIONS):
-        raise ValueError(f"unknown jit options in {list(options)}")
-    return jax.jit(function, **options)
+    return jax.jit(expect_callable(function), **expect_options(pairs, jax_internals.JIT_OPTIONS))
+
+
+def _split_cache(cached: Any) -> tuple[Any, ...]:
+    parameters = cached.cache_parameters()
+    return cached.__wrapped__, parameters["maxsize"], parameters["typed"]
+
+
+def _make_cache(function: Any, maxsize: Any, typed: Any) -> Any:
+    decorate = functools.lru_cache(expect(maxsize, int, type(None)), expect(typed, bool))
+    return decorate(expect_callable(function))
 
 
 def _split_signature(signature: inspect.Signature) -> tuple[Any, ...]:
@@ -99,5 +104,6 @@ CODECS = (
         lambda items: operator.itemgetter(*expect(items, tuple)),
     ),
     LeafCodec("jit", exactly(_JITTED), _split_jit, _make_jit, prefers_name=True),
+    LeafCodec("lru_cache", exactly(_CACHED), _split_cache, _make_cache, prefers_name=True),
     LeafCodec("signature", exactly(inspect.Signature), _split_signature, _make_signature),
 )

@@ -4,8 +4,10 @@ import collections
 import datetime as dt
 import decimal
 import fractions
+import logging
 import pathlib
 import random
+import re
 import types
 import uuid
 import zoneinfo
@@ -15,6 +17,8 @@ from typing import Any
 from ...._errors import UnsupportedError
 from ...leaf_codec import LeafCodec, exactly, expect, expect_small_int
 
+_LONGEST_PATTERN = 1 << 16
+_LONGEST_LOGGER_NAME = 512
 _PATHS: dict[type, str] = {
     pathlib.PosixPath: "native",
     pathlib.WindowsPath: "native",
@@ -58,6 +62,30 @@ def _make_random(state: Any) -> random.Random:
     generator = random.Random(0)
     generator.setstate(state)
     return generator
+
+
+def _make_pattern(text: Any, flags: Any) -> "re.Pattern[Any]":
+    if len(expect(text, str, bytes)) > _LONGEST_PATTERN or expect(flags, int) & re.DEBUG:
+        raise ValueError(
+            f"it is longer than {_LONGEST_PATTERN:,} characters, or has the DEBUG flag"
+        )
+    return re.compile(text, flags)
+
+
+def _split_logger(logger: logging.Logger) -> tuple[str | None]:
+    """Only its name is stored. Its level and handlers belong to the program that loads it."""
+    if logger is logging.root:
+        return (None,)
+    if logging.root.manager.loggerDict.get(logger.name) is not logger:
+        raise UnsupportedError("a logger that has no name to be found by. Use logging.getLogger.")
+    return (logger.name,)
+
+
+def _make_logger(name: Any) -> logging.Logger:
+    # `logging` makes an entry for each prefix of the name.
+    if len(expect(name, str, type(None)) or "") > _LONGEST_LOGGER_NAME:
+        raise ValueError(f"its name is longer than {_LONGEST_LOGGER_NAME} characters")
+    return logging.getLogger(name)
 
 
 def _integers(make: Any) -> Any:
@@ -127,6 +155,8 @@ CODECS = (
     LeafCodec(
         "uuid", exactly(uuid.UUID), lambda u: (u.hex,), lambda text: uuid.UUID(expect(text, str))
     ),
+    LeafCodec("pattern", exactly(re.Pattern), attrgetter("pattern", "flags"), _make_pattern),
+    LeafCodec("logger", lambda cls: issubclass(cls, logging.Logger), _split_logger, _make_logger),
     LeafCodec("random", exactly(random.Random), lambda rng: (rng.getstate(),), _make_random),
 )
 

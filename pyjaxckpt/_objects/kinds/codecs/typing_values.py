@@ -1,5 +1,6 @@
 """Subscripted classes, such as the `__orig_class__` of a generic module."""
 
+import contextlib
 import functools
 import operator
 import types
@@ -8,10 +9,11 @@ from typing import Any
 
 from ...._errors import UnsupportedError
 from ...._runtime.cpython.objects import written_origin
-from ...leaf_codec import LeafCodec, expect
+from ...leaf_codec import LeafCodec, expect, is_metaclass
 from ...libraries import STANDARD_NAMES
 from ...reflect import lookup
 
+_NO_ARGUMENTS = ()
 _ALIAS: Any = type(typing.List[int])  # noqa: UP006
 _LITERAL, _UNION = type(typing.Literal[0]), type(typing.Union[int, str])  # noqa: UP007
 
@@ -50,7 +52,54 @@ def _make_union(args: Any, is_typing: bool) -> Any:
     return union if is_typing else functools.reduce(operator.or_, union.__args__)
 
 
+def _subscription(cls: type) -> tuple[Any, Any] | None:
+    """The base and the argument for which `base[argument]` is this very class, if there are such.
+
+    Libraries that parametrise classes keep the argument on the class, each under its own name.
+    """
+    held = [v for name, v in lookup.own_dict(cls).items() if name not in ("__module__", "__doc__")]
+    held += [item for value in held if type(value) is dict for item in value.values()]
+    arguments = [value for value in held if not _is_certainly_no_argument(value)]
+    arguments += [value[0] for value in arguments if type(value) is tuple and len(value) == 1]
+    for base in filter(_is_subscriptable, cls.__bases__):
+        for argument in sorted(arguments, key=lambda value: type(value) is not tuple):
+            with contextlib.suppress(Exception):  # whatever the class raises for a wrong guess
+                if base[argument] is cls:  # type: ignore[index]
+                    return base, argument
+    return None
+
+
+def _is_certainly_no_argument(value: Any) -> bool:
+    is_descriptor = not lookup.is_class(value) and hasattr(type(value), "__get__")
+    return (
+        is_descriptor or value is None or type(value) in (dict, list, set) or value is _NO_ARGUMENTS
+    )
+
+
+def _is_subscriptable(cls: Any) -> bool:
+    """Whether a class has a subscription that is written in Python, and so may make a class."""
+    own = lookup.follow(cls, "__class_getitem__") if lookup.is_class(cls) else None
+    hooks = (own, lookup.class_member(type(cls), "__getitem__"))
+    return any(
+        callable(hook) and lookup.home_of(hook) not in ("typing", "builtins") for hook in hooks
+    )
+
+
+def _make_subscripted(base: Any, argument: Any) -> type:
+    made = base[argument] if lookup.is_class(base) and _is_subscriptable(base) else None
+    if not (lookup.is_class(made) and base in made.__mro__):  # type: ignore[union-attr]
+        raise TypeError("subscripting its base does not give a subclass")
+    return typing.cast(type, made)
+
+
 CODECS = (
+    LeafCodec(
+        "subscripted_class",
+        is_metaclass,
+        lambda cls: _subscription(cls) or (),
+        _make_subscripted,
+        accepts=lambda cls: _subscription(cls) is not None,
+    ),
     LeafCodec(
         "generic_alias",
         lambda cls: cls in (types.GenericAlias, _ALIAS, _LITERAL),

@@ -1,18 +1,24 @@
 """What a stored expression may reach through an attribute, checked each time that it runs."""
 
-import itertools
+import datetime
+import enum
+import fractions
+import pathlib
 import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
+from ...._arrays import jax_internals
 from ...._errors import UntrustedError
 from ...._format.graph import expressions
-from ...libraries import boxed_attribute, has_role
-from ...reflect import classes, lookup
+from ...libraries import boxed_attribute, has_role, is_own, library_of
+from ...reflect import classes, contents, lookup
 from ...reflect.lookup import ABSENT
+from ..kind import ClassTrust
 
 TrustsClass: TypeAlias = Callable[[type], bool]
 
@@ -23,7 +29,21 @@ _MACHINERY = (
     *(types.MethodType, types.MethodWrapperType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
-_SEARCH_LIMIT = 100_000
+_ARRAY_FACTS = frozenset({"committed", "device", "sharding", "weak_type"})
+# Attributes of value types that give other plain values, and that no instance dictionary holds.
+_READABLE: tuple[tuple[Any, str], ...] = (
+    ((DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey), "idx key name"),
+    (np.dtype, "char itemsize kind name"),
+    ((np.finfo, np.iinfo), "bits dtype eps epsneg max min resolution smallest_normal tiny"),
+    ((slice, range), "start step stop"),
+    (enum.Enum, "name value"),
+    (fractions.Fraction, "denominator numerator"),
+    (pathlib.PurePath, "name parent parts stem suffix"),
+    ((datetime.date, datetime.time), "day hour microsecond minute month second year"),
+    (datetime.timedelta, "days microseconds seconds"),
+    (jax.sharding.Sharding, "memory_kind mesh spec"),
+    ((jax.sharding.Mesh, jax.sharding.AbstractMesh), "axis_names axis_sizes shape size"),
+)
 
 
 def _refuse(obj: Any, name: str) -> UntrustedError:
@@ -59,20 +79,8 @@ def _is_plain(value: Any) -> bool:
 
 def _holds(obj: Any, wanted: Any) -> bool:
     """Whether a value is among an object's data, however deep."""
-    queue, seen, layouts = [obj], {id(obj)}, classes.ClassLayouts()
-    for item in itertools.islice(queue, _SEARCH_LIMIT):
-        if item is wanted:
-            return True
-        if _is_array(item) or _is_code(item):
-            continue
-        inner = list(layouts[type(item)].attributes_of(item).values())
-        if issubclass(type(item), dict):
-            inner += dict.values(item)
-        elif type(item) in (list, tuple):
-            inner += item
-        queue += [value for value in inner if id(value) not in seen]
-        seen.update(map(id, inner))
-    return False
+    values = contents.values_in(obj, classes.ClassLayouts(), enters=lambda item: not _is_code(item))
+    return any(value is wanted for value in values)
 
 
 def _forwarded(obj: Any, name: str) -> Any:
@@ -95,10 +103,28 @@ def checked(value: Any, holder: Any, name: str) -> Any:
     return value
 
 
+def is_computed(member: Any) -> bool:
+    """Whether a class's member is a property or a lazy value, which runs code when it is read."""
+    if isinstance(member, (property, enum.property)) or "property" in type(member).__name__.lower():
+        return True
+    is_descriptor = type(lookup.class_member(type(member), "__get__")) is types.FunctionType
+    return is_descriptor and not callable(member) and type(member).__module__ != "functools"
+
+
+def is_known_class(cls: type) -> bool:
+    """Whether a class is the program's own or a known library's, for where no policy is at hand."""
+    home = lookup.home_of(cls)
+    return is_own(home) or (library_of(home) is not None and jax_internals.is_pytree_node(cls))
+
+
 def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
     if name in expressions.ARRAY_ATTRIBUTES and _is_array_like(obj):
         return getattr(obj, name)
     cls = type(obj)
+    if name in _ARRAY_FACTS and _is_array(obj):
+        return getattr(obj, name)
+    if any(issubclass(cls, kinds) and name in names.split() for kinds, names in _READABLE):
+        return checked(getattr(obj, name), obj, name)
     if _is_code(obj) or name.startswith("__"):
         raise _refuse(obj, name)
     if issubclass(cls, _ARRAYS) or cls in _NUMBERS:
@@ -112,14 +138,20 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
         return checked(member.__get__(obj), obj, name)
     if name in lookup.own_dict(obj) and not hasattr(type(member), "__set__"):
         return checked(lookup.own_dict(obj)[name], obj, name)
-    is_property = isinstance(member, property) or "property" in type(member).__name__.lower()
+    is_property = is_computed(member)
     is_dynamic = member is ABSENT and lookup.class_member(cls, "__getattr__") is not ABSENT
     if (is_property or is_dynamic) and trusts_class(cls):
         return _forwarded(obj, name) if is_dynamic else checked(getattr(obj, name), obj, name)
     if member is ABSENT and not is_dynamic:
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
-    if type(member) in (*_NUMBERS, str, type(None)):  # a default that stayed on the class
+    if _is_plain(member):  # a constant, or a default that stayed on the class
         return member
+    if is_property or is_dynamic:
+        raise UntrustedError(
+            f"a stored lambda may not use .{name} of a {cls.__name__}, since that class computes it."
+            f" Load with trust=[{lookup.plain_name(cls)!r}].",
+            [lookup.plain_name(cls)],
+        )
     raise _refuse(obj, name)
 
 
@@ -132,11 +164,18 @@ def has_listed_method(obj: Any, name: str) -> bool:
     is_dict = issubclass(cls, dict) and cls.__module__ in ("builtins", "collections")
     # A subclass may have put other code under these names.
     is_mapping = is_dict or has_role(cls, "mapping", inherited=False)
-    return name in expressions.DICT_METHODS and is_mapping
-
-
-def method(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
-    """A listed method, or else data that happens to have such a name."""
-    return (
-        getattr(obj, name) if has_listed_method(obj, name) else attribute(obj, name, trusts_class)
+    return (name in expressions.DICT_METHODS and is_mapping) or (
+        name == "copy" and cls in (dict, list, set)
     )
+
+
+def method(obj: Any, name: str, trust: ClassTrust) -> Any:
+    """A method with a listed name, such as `sum`, or else data that happens to have that name."""
+    cls = type(obj)
+    member = lookup.class_member(cls, name)
+    # Sparse arrays, frames and configurations have such methods too.
+    is_written = type(member) is types.FunctionType and name not in lookup.own_dict(obj)
+    is_trusted = is_written and not _is_code(obj) and trust.trusts_class(cls)
+    if is_trusted or has_listed_method(obj, name):
+        return getattr(obj, name)
+    return attribute(obj, name, trust.trusts_class)

@@ -17,6 +17,7 @@ from ...reflect import lookup, sites, source
 from ...reflect.classes import HARMLESS_DUNDERS
 from ...reflect.sites import Site
 from ..kind import FITS, Fit, Kind, Loading, Saving
+from . import global_values
 
 _LABELS = ("__name__", "__qualname__", "__module__")
 
@@ -33,7 +34,6 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
         if lookup.is_module(value) and site.imports(name, value.__name__)
     }
     rebound = site.rebound_variables() if code.co_freevars else set()
-    numbers = saving.cell_numbers
     return structs.replace(
         template,
         cells=[(name, value) for name, value in values.items() if name not in imports],
@@ -41,8 +41,9 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
         attributes=_attributes(function, site),
         unset=[name for name in code.co_freevars if name not in values],
         imports=list(imports.items()),
+        globals=[] if saving.is_template else global_values.summaries(function, saving.layouts),
         shared=[
-            (name, numbers.setdefault(id(cell), len(numbers) + 1))
+            (name, saving.number_of(cell))
             for name, cell in zip(code.co_freevars, function.__closure__ or ())
             if name in rebound and name not in imports
         ],
@@ -117,7 +118,9 @@ def _compare(node: nodes.Closure, loading: Loading) -> Fit:
     code = _code_of(node, loading)
     if code is None:
         return Fit(["no function there is the one that was saved: it was edited or removed"])
-    return Fit(_differences(node, loading.sites[node.site], code))
+    site = loading.sites[node.site]
+    changed = global_values.changes(node, code, site.module_globals, loading.layouts)
+    return Fit(_differences(node, site, code), changed_globals=changed)
 
 
 def _differences(node: nodes.Closure, site: Site, code: types.CodeType) -> list[str]:
@@ -147,7 +150,10 @@ def _allocate(node: nodes.Closure, loading: Loading) -> Any:
         shared.setdefault(numbers[name], types.CellType()) if name in numbers else types.CellType()
         for name in code.co_freevars
     )
-    return types.FunctionType(code, loading.sites[node.site].module_globals, closure=cells)
+    site = loading.sites[node.site]
+    function = types.FunctionType(code, site.module_globals, closure=cells)
+    _set_defaults(function, node, site)  # a wrapper on the same cycle reads its signature
+    return function
 
 
 def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -> None:
@@ -159,6 +165,18 @@ def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -
         cells[name].cell_contents = value
     for name, module in node.imports:
         cells[name].cell_contents = importlib.import_module(module)
+    _set_defaults(function, node, site)
+    for name, value in node.attributes:
+        if name == "__signature__" and not isinstance(value, inspect.Signature):
+            raise TypeError("its __signature__ is not a signature")
+        setattr(function, name, value)
+    wrapped = function.__dict__.get("__wrapped__")
+    if not lookup.is_class(wrapped):
+        function.__dict__ = {**lookup.own_dict(wrapped), **function.__dict__}
+
+
+def _set_defaults(function: types.FunctionType, node: nodes.Closure, site: Site) -> None:
+    code = function.__code__
     defaults = {name: new.value for name, new in _new_defaults(node, site, code).items()}
     defaults |= dict(node.defaults)
     positional = []
@@ -169,13 +187,6 @@ def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -
     keyword_only = [name for name, kind in source.parameters_of(code) if kind == "keyword_only"]
     function.__defaults__ = tuple(reversed(positional)) or None
     function.__kwdefaults__ = {n: defaults[n] for n in keyword_only if n in defaults} or None
-    for name, value in node.attributes:
-        if name == "__signature__" and not isinstance(value, inspect.Signature):
-            raise TypeError("its __signature__ is not a signature")
-        setattr(function, name, value)
-    wrapped = function.__dict__.get("__wrapped__")
-    if not lookup.is_class(wrapped):
-        function.__dict__ = {**lookup.own_dict(wrapped), **function.__dict__}
 
 
 # The describer of lambdas chooses among all the forms of a function, and so calls `describe`.

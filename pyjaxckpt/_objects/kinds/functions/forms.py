@@ -7,6 +7,7 @@ from ...._errors import UnsupportedError, warn
 from ...._format.graph import nodes
 from ...libraries import is_own
 from ...reflect import lookup, source
+from .. import codecs
 from ..kind import Describe, Kind, Saving
 from . import closures, interpret
 from .translate import DoesNotFit, translate
@@ -14,9 +15,12 @@ from .translate import DoesNotFit, translate
 
 def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
     """Choose a name, an expression or a closure, whichever is the first to fit."""
-    namer, stored = saving.namer, interpret.stored_form(function)
+    namer, stored = saving.namer, interpret.stored_form(function, saving)
     if stored:
         return stored
+    codec = codecs.for_value(function)
+    if codec:
+        return namer.of(function) or codecs.describe(codec, function, saving)
     if function.__code__.co_name != "<lambda>":
         return namer.of(function) or _redefined(function) or closures.describe(function, saving)
     name = None if is_own(lookup.home_of(function)) else namer.of(function)
@@ -25,7 +29,7 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
     try:
         if function.__dict__:
             raise DoesNotFit("has attributes")
-        node, doubtful = translate(function)
+        node, doubtful = translate(function, saving)
     except DoesNotFit as misfit:
         try:
             return namer.of(function) or closures.describe(function, saving)
@@ -72,6 +76,6 @@ def _describer(cls: type, saving: Saving) -> Describe | None:
 KIND = Kind(
     record=nodes.Lambda,
     describer=_describer,
-    make=lambda node, loading: interpret.allocate(loading.trusts_class),
-    fill=lambda function, node, loading: interpret.fill(function, node),
+    make=lambda node, loading: interpret.allocate(node, loading.trust),
+    fill=lambda function, node, loading: interpret.fill(function, node, loading.shared_cells),
 )

@@ -1,18 +1,18 @@
 """SPEC.md, "Expressions": a lambda's syntax tree as data."""
 
 import ast
-import builtins
 import types
 from typing import Any
 
-from ...._errors import UntrustedError
 from ...._format import limits, scalars
 from ...._format.graph import expressions, nodes
 from ...._format.graph.nodes import Expression, Ref
 from ...._runtime.cpython import straight_line
 from ...reflect import lookup, source
 from ...reflect.lookup import ABSENT
-from . import access
+from ..codecs.getters import MethodGetter
+from ..kind import Saving
+from .surroundings import DoesNotFit, Surroundings
 
 _OPERATORS: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not"},
@@ -25,32 +25,34 @@ _OPERATORS: dict[type, str] = {
 }
 
 
-class DoesNotFit(Exception):
-    """Says what about a lambda cannot be written as an expression."""
+def translate(function: types.FunctionType, saving: Saving) -> tuple[nodes.Lambda, list[str]]:
+    """Write a lambda as an expression, without running anything that it reads.
 
-
-def translate(function: types.FunctionType) -> tuple[nodes.Lambda, list[str]]:
-    """Also lists the attributes of arguments that it calls, which must not turn out methods."""
+    Also returns the attributes that it calls on unknown values. Those must not be methods.
+    """
     code = function.__code__
     definition = source.definition_of(code, function.__globals__)
     body = definition.body if isinstance(definition, ast.Lambda) else straight_line.recover(code)
     if body is None:
         raise DoesNotFit("branches or builds text, and has no source that matches it")
     parameters = source.parameters_of(code)
-    translator = _Translator(function)
+    surroundings = Surroundings(function, saving.layouts)
+    translator = _Translator(surroundings)
     tree = translator.translate(body, frozenset(name for name, _ in parameters), 1)
+    shared = [name for name in surroundings.rebound if name in translator.captures]
     node = nodes.Lambda(
         [nodes.Parameter(name, kind) for name, kind in parameters],  # type: ignore[arg-type]
         tree,
         list(translator.captures.items()),
         source.defaults_of(function),
+        [(name, saving.number_of(surroundings.rebound[name])) for name in shared],
     )
     return node, translator.doubtful
 
 
 class _Translator:
-    def __init__(self, function: types.FunctionType) -> None:
-        self._function = function
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
         self.captures: dict[str, Any] = {}
         self.doubtful: list[str] = []
 
@@ -63,9 +65,12 @@ class _Translator:
                 op, [self.translate(arg, bound, depth + 1) for arg in args], **members
             )
 
-        outer = self._outer_value(node, bound)
-        if outer is not None and outer.is_fixed:
+        outer = self._surroundings.find(node, bound)
+        if outer is not None and outer.way == "captured":
             return self._capture(outer.name, outer.value)
+        if outer is not None and outer.way == "method":
+            getter = self._capture(outer.name, MethodGetter(node.attr, outer.value))
+            return Expression("call", [getter, self.translate(node.value, bound, depth + 1)])
         match node:
             case None:
                 return Expression("const", value=None)
@@ -106,10 +111,13 @@ class _Translator:
                 return form("if", test, then, otherwise)
             case ast.Call(func=callee, args=args, keywords=keywords):
                 if isinstance(callee, ast.Attribute):
-                    outer = self._outer_value(callee, bound)
-                    if outer is None and callee.attr in expressions.METHODS:
+                    outer = self._surroundings.find(callee, bound)
+                    is_unknown = outer is None or (
+                        outer.value is ABSENT and outer.way == "attribute"
+                    )
+                    if is_unknown and callee.attr in expressions.METHODS:
                         return form("method", callee.value, *args, *keywords, name=callee.attr)
-                    if outer is None:
+                    if is_unknown:
                         self.doubtful.append(callee.attr)
                 return form("call", callee, *args, *keywords)
             case ast.ListComp(elt=element, generators=loops):
@@ -154,47 +162,6 @@ class _Translator:
             raise DoesNotFit(f"passes on the module {name}")
         self.captures.setdefault(name, value)
         return Expression("var", name=name)
-
-    def _outer_value(self, node: Any, bound: frozenset[str]) -> "_Outer | None":
-        """What a name, or a chain of attributes on one, stands for outside the lambda."""
-        if isinstance(node, ast.Name) and node.id not in bound:
-            return _Outer(node.id, self._variable(node.id), True)
-        if not isinstance(node, ast.Attribute) or not (
-            holder := self._outer_value(node.value, bound)
-        ):
-            return None
-        name, value = f"{holder.name}.{node.attr}", holder.value
-        if not (lookup.is_module(value) or lookup.is_class(value) or node.attr.startswith("__")):
-            if node.attr in expressions.METHODS and access.has_listed_method(value, node.attr):
-                return None
-            try:  # data is read at each call, so that it follows an object saved beside it
-                return _Outer(name, access.attribute(value, node.attr, lambda cls: True), False)
-            except (AttributeError, UntrustedError):
-                pass
-        try:
-            return _Outer(name, getattr(value, node.attr), True)
-        except AttributeError:
-            raise DoesNotFit(f"reads {name}, which does not exist") from None
-
-    def _variable(self, name: str) -> Any:
-        function = self._function
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        try:
-            if name in cells:
-                return cells[name].cell_contents
-        except ValueError:
-            value = ABSENT
-        else:
-            value = function.__globals__.get(name, vars(builtins).get(name, ABSENT))
-        if value is ABSENT or name.startswith("__") or name in ("super", "locals", "globals"):
-            raise DoesNotFit(f"reads {name}, which cannot be captured")
-        return value
-
-
-class _Outer:
-    def __init__(self, name: str, value: Any, is_fixed: bool) -> None:
-        self.name, self.value = name, value
-        self.is_fixed = is_fixed  # captured as it is now, and not read from its holder
 
 
 def _is_simple(arguments: ast.arguments) -> bool:

@@ -1,0 +1,43 @@
+"""Classes that are made at run time from another, such as `nn.remat(Block)` or `Model[int]`.
+
+No name leads to one, so a codec stores how to make it again from its base.
+"""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from ..._format.graph import nodes
+from ..reflect import lookup
+from . import codecs
+from .kind import Description, Loading, Saving
+
+
+def describe_class(cls: type, saving: Saving) -> Description:
+    """A class as a value: its own name, else its derivation, else the best name that there is."""
+    codec = None if saving.namer.of(cls) else codecs.for_value(cls)
+    return codecs.describe(codec, cls, saving) if codec else saving.namer.of_class(cls)
+
+
+def members_for(cls: type, saving: Saving) -> tuple[str, dict[str, Any]]:
+    """The `class` of an instance's node, and its `subclass` if the class is derived."""
+    if cls not in saving.class_members:
+        origin = cls
+        while not saving.is_template and not saving.namer.of(origin):
+            codec = codecs.for_value(origin)
+            if codec is None:
+                break
+            origin = codec.split(origin)[0]
+        members = {} if origin is cls else {"subclass": cls}
+        saving.class_members[cls] = saving.namer.of_class(origin), members
+    return saving.class_members[cls]
+
+
+def class_of(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
+    """The class to instantiate, for a node whose `subclass` has been built."""
+    named, derived = loading.objects[node.cls], getattr(node, "subclass", UNSET)
+    if derived is UNSET:
+        return named
+    if not (lookup.is_class(derived) and named in derived.__mro__):  # type: ignore[union-attr]
+        raise TypeError("its subclass is not derived from its class")
+    return derived

@@ -1,0 +1,221 @@
+"""Classes that say with `__getstate__` and `__setstate__` what of an instance is its state.
+
+The attributes that the state holds are still stored under their own names. So arrays keep their
+paths, and `replace`, `rename` and `load_into` reach them, whatever shape the class gives its state.
+"""
+
+import collections
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+
+from ..._errors import UnsupportedError
+from ..._format.graph import nodes
+from ..._format.scalars import is_unicode
+from ..libraries import adapter_for, is_own, library_of
+from ..reflect import lookup
+from ..reflect.classes import ClassLayout
+from ..reflect.contents import SCALARS
+from ..reflect.lookup import ABSENT
+
+# With one of these, a class passes part of its state some other way, which is not followed here.
+_OTHER_PROTOCOLS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
+_GENERATED_BY = ("attr", "dataclasses")
+_SEARCH_DEPTH = 4
+
+Position = tuple[int, ...]
+
+
+class Hooks(NamedTuple):
+    getstate: Any  # None where the class has none of its own
+    setstate: Any
+
+
+class Stored(NamedTuple):
+    """What to store of an instance: its named values, and further members of its node."""
+
+    attributes: dict[str, Any]
+    members: dict[str, Any]
+
+
+@lookup.cached_by_class
+def hooks_of(cls: type) -> Hooks | None:
+    """The class's own hooks. Those of a known library are passed over: its adapters come first."""
+
+    def written(name: str) -> Any:
+        owner = next((base for base in cls.__mro__ if name in base.__dict__), object)
+        is_native = owner.__module__ in ("builtins", "collections", "types")
+        return None if is_native or library_of(str(owner.__module__)) else owner.__dict__[name]
+
+    hooks = Hooks(written("__getstate__"), written("__setstate__"))
+    if not any(hooks) or adapter_for(cls) or any(map(written, _OTHER_PROTOCOLS)):
+        return None
+    return hooks
+
+
+def stored_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> Stored:
+    live = layout.attributes_of(obj)
+    state = _state_of(obj, layout, live)
+    if state is None or hooks.setstate is None:
+        return Stored(_as_attributes(state), {})
+    places = _places(state, live)
+    is_whole = all(name in places or _holds(state, live[name]) for name in live)
+    if not is_whole and _loses_nothing_without_setstate(layout, live, places):
+        return Stored(live, {})
+    need = "optional" if is_whole else "required"
+    if _is_by_name(state, places, layout):
+        is_exact = is_whole and state.keys() == places.keys()
+        if is_exact and lookup.package_of(lookup.home_of(hooks.setstate)) in _GENERATED_BY:
+            return Stored(live, {})
+        return Stored(dict(state), {"setstate": "optional" if is_exact else "required"})
+    frame = _with_values(state, dict.fromkeys(places.values()))
+    if is_whole and sum(1 for _ in _leaves(frame)) == len(places):
+        return Stored(live, {})  # the state is only the attributes in another order
+    named = {name: value for name, value in live.items() if is_whole or name in places}
+    routes = [(name, list(position)) for name, position in places.items()]
+    return Stored(named, {"setstate": need, "state": frame, "places": routes})
+
+
+def omitted_names(obj: Any, layout: ClassLayout) -> set[str]:
+    """The attributes that the class's `__getstate__` leaves out, or swaps for something else."""
+    hooks = hooks_of(layout.cls)
+    if hooks is None:
+        return set()
+    try:
+        stored = stored_form(obj, layout, hooks).attributes
+    except UnsupportedError:
+        return set()
+    return {
+        name
+        for name, value in layout.attributes_of(obj).items()
+        if stored.get(name, ABSENT) is not value
+    }
+
+
+def _state_of(obj: Any, layout: ClassLayout, before: dict[str, Any]) -> Any:
+    """Call `__getstate__`, and undo what a careless one does to the object's own attributes."""
+    own = lookup.own_dict(obj)
+    try:
+        state = layout.cls.__getstate__(obj)  # type: ignore[call-arg]
+        return dict(state) if state is own else state
+    except Exception as error:
+        kind = layout.cls.__qualname__
+        raise UnsupportedError(f"a {kind} whose __getstate__ fails ({error}).") from error
+    finally:
+        after = layout.attributes_of(obj)
+        if after.keys() != before.keys() or any(after[name] is not before[name] for name in after):
+            own.clear()
+            layout.set(obj, list(before.items()))
+
+
+def _as_attributes(state: Any) -> dict[str, Any]:
+    """The state of a class with no `__setstate__`: a dictionary, or one beside that of its slots."""
+    parts = state if type(state) is tuple and len(state) == 2 else (state,)
+    if not all(part is None or isinstance(part, dict) for part in parts):
+        raise UnsupportedError(
+            "an object whose __getstate__ gives no dictionary, and that has no __setstate__."
+        )
+    return {name: value for part in parts for name, value in (part or {}).items()}
+
+
+def _entries(holder: Any) -> list[tuple[Any, Any]] | None:
+    if type(holder) is dict:
+        return list(holder.items())
+    return list(enumerate(holder)) if type(holder) in (list, tuple) else None
+
+
+def _leaves(
+    holder: Any, stop: frozenset[int] = frozenset(), position: Position = ()
+) -> Iterator[tuple[Position, Any, Any]]:
+    """The position, key and value of each item in nested containers, not entering `stop`."""
+    for index, (key, value) in enumerate(_entries(holder) or ()):
+        is_entered = _entries(value) and id(value) not in stop and len(position) < _SEARCH_DEPTH
+        if is_entered:
+            yield from _leaves(value, stop, (*position, index))
+        else:
+            yield (*position, index), key, value
+
+
+def _places(state: Any, live: dict[str, Any]) -> dict[str, Position]:
+    """Where in the state each attribute is, as far as that is certain."""
+    holders = collections.defaultdict(list)
+    for name, value in live.items():
+        holders[id(value)].append(name)
+    places, unkeyed = {}, collections.defaultdict(list)
+    for position, key, value in _leaves(state, frozenset(holders)):
+        if type(key) is str and key not in places and live.get(key, ABSENT) is value:
+            places[key] = position
+        elif id(value) in holders:
+            unkeyed[id(value)].append(position)
+    for identity, positions in unkeyed.items():
+        names = [name for name in holders[identity] if name not in places]
+        # A small number or None may be one object by chance, as a version number may be.
+        if len(names) == len(positions) or (names and type(live[names[0]]) not in SCALARS):
+            places.update(zip(names, positions))
+    return places
+
+
+def _holds(state: Any, scalar: Any) -> bool:
+    return (
+        type(scalar) in SCALARS
+        and type(state) is not dict
+        and any(v is scalar for *_, v in _leaves(state))
+    )
+
+
+def _loses_nothing_without_setstate(
+    layout: ClassLayout, live: dict[str, Any], places: dict[str, Position]
+) -> bool:
+    """Whether an installed pytree node leaves out only empty caches, and so need not be trusted."""
+    left_out = [value for name, value in live.items() if name not in places]
+    are_empty = all(v is None or (type(v) in (dict, list, set, tuple) and not v) for v in left_out)
+    return are_empty and layout.is_node and not is_own(lookup.home_of(layout.cls))
+
+
+def _is_by_name(state: Any, places: dict[str, Position], layout: ClassLayout) -> bool:
+    """Whether the state is a dictionary that has each attribute under the attribute's own name."""
+    if type(state) is not dict:
+        return False
+    if not all(type(key) is str and is_unicode(key) and not layout.objection(key) for key in state):
+        return False
+    keys = list(state)
+    return all(
+        (len(position) == 1 and keys[position[0]] == name) or _is_scalar_at(state, position)
+        for name, position in places.items()
+    )
+
+
+def _is_scalar_at(holder: Any, position: Position) -> bool:
+    for index in position:
+        holder = (_entries(holder) or [])[index][1]
+    return type(holder) in SCALARS
+
+
+def _with_values(holder: Any, values: dict[Position, Any]) -> Any:
+    """A copy of nested containers, with other values at some positions."""
+    if () in values:
+        return values[()]
+    if not values:
+        return holder
+    inner: dict[int, dict[Position, Any]] = collections.defaultdict(dict)
+    for position, value in values.items():
+        inner[position[0]][position[1:]] = value
+    entries = _entries(holder)
+    if entries is None:
+        raise TypeError("a place in its state is not in a list, a tuple or a dictionary")
+    pairs = [(key, _with_values(item, inner[i])) for i, (key, item) in enumerate(entries)]
+    return dict(pairs) if type(holder) is dict else type(holder)(item for _, item in pairs)
+
+
+def restore(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
+    """Give the class's `__setstate__` the state that its `__getstate__` gave."""
+    named = dict(node.named())
+    if node.state is UNSET:
+        state = named
+    else:
+        state = _with_values(
+            node.state, {tuple(where): named.pop(name) for name, where in node.places}
+        )
+        layout.set(obj, list(named.items()))
+    layout.cls.__setstate__(obj, state)  # type: ignore[attr-defined]

@@ -1,0 +1,66 @@
+"""jaxtyping: a function under `jaxtyped` is stored bare, and is decorated again when it loads."""
+
+import importlib
+import inspect
+import types
+from typing import Any
+
+from ..._errors import UnsupportedError, warn
+from ..leaf_codec import LeafCodec, exactly, expect
+from ..reflect import annotations, lookup, sites
+
+# A file chooses among these by name, since the loader calls no stored function.
+_TYPECHECKERS = {"beartype": "beartype", "typeguard": "typechecked"}
+
+
+def _is_wrapper(function: types.FunctionType) -> bool:
+    is_jaxtyping = function.__globals__.get("__name__") == "jaxtyping._decorator"
+    return is_jaxtyping and "__wrapped__" in function.__dict__
+
+
+def _split(wrapper: Any) -> tuple[Any, ...]:
+    function = wrapper.__wrapped__
+    if type(function) is not types.FunctionType:
+        raise UnsupportedError(f"a {type(function).__name__} under jaxtyped. Decorate a function.")
+    recovered = annotations.from_source(function)
+    lost = [name for name in inspect.get_annotations(function) if name not in recovered]
+    if lost and not function.__qualname__.isidentifier():
+        warn(
+            f"after loading, {function.__qualname__} will not check the types of {', '.join(lost)}."
+            " Only annotations that are written with globals and constants come back."
+        )
+    return function, _typechecker_of(wrapper)
+
+
+def _typechecker_of(wrapper: Any) -> str | None:
+    cells = dict(sites.cells_of(wrapper))
+    checker = dict(sites.cells_of(cells.get("wrapped_fn_impl", wrapper))).get("typechecker")
+    if checker is None:
+        return None
+    # The import hook puts a function of its own around the checker, which then names it.
+    mentioned = getattr(getattr(checker, "__code__", None), "co_names", ())
+    for package in (lookup.package_of(lookup.home_of(checker)), *mentioned):
+        if package in _TYPECHECKERS:
+            return package
+    raise UnsupportedError("a function under jaxtyped whose checker is not beartype or typeguard.")
+
+
+def _make(function: Any, package: Any) -> Any:
+    expect(function, types.FunctionType)
+    checker = None
+    if package is not None:
+        name = _TYPECHECKERS[expect(package, str)]
+        checker = getattr(importlib.import_module(package), name)
+    # A copy, since the function may be one that the program had before the load.
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__annotations__ = (
+        function.__kwdefaults__,
+        annotations.from_source(function),
+    )
+    copy.__dict__.update(function.__dict__)
+    return importlib.import_module("jaxtyping").jaxtyped(copy, typechecker=checker)
+
+
+CODECS = (LeafCodec("jaxtyped", exactly(types.FunctionType), _split, _make, accepts=_is_wrapper),)

@@ -1,0 +1,90 @@
+"""The global, class attribute or default argument that an object *is*.
+
+A holder is spelt `module:qualified.name`, or `module:function(parameter)` for a default.
+"""
+
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from . import lookup, source
+from .lookup import ABSENT, MAIN
+
+
+def find(holder: str) -> Any:
+    """What a holder has now, if its module is imported. Only dictionaries are consulted."""
+    name, _, parameter = holder.removesuffix(")").partition("(")
+    found = lookup.find(name)
+    if not parameter:
+        return found
+    return dict(_defaults(found)).get(parameter, ABSENT)
+
+
+def _defaults(function: Any) -> list[tuple[str, Any]]:
+    """The default arguments of a function, behind any decorators."""
+    defaults = []
+    for _ in range(8):
+        if type(function) is types.FunctionType:
+            defaults += source.defaults_of(function)
+        function = lookup.own_dict(function).get("__wrapped__")
+        if function is None:
+            break
+    return defaults
+
+
+class Holders:
+    """Finds the holders of objects, during one save."""
+
+    def __init__(self) -> None:
+        self._globals: dict[str, dict[int, list[tuple[str, str]]]] = {}
+        self._members: dict[int, str] = {}
+        self._searched: set[str] = set()
+
+    def globals_in(self, package: str) -> dict[int, list[tuple[str, str]]]:
+        """By id, the module and the name of each global of a package. "" stands for all packages."""
+        if package not in self._globals:
+            index: dict[int, list[tuple[str, str]]] = {}
+            for module_name, module in list(sys.modules.items()):
+                is_wanted = not package or lookup.is_within(module_name, package)
+                if is_wanted and lookup.is_module(module):
+                    shown = MAIN if module_name == "__mp_main__" else module_name
+                    for name, value in list(lookup.own_dict(module).items()):
+                        # Across all packages only markers and code are looked for.
+                        if type(name) is str and (
+                            package or type(value) is object or callable(value)
+                        ):
+                            index.setdefault(id(value), []).append((shown, name))
+            self._globals[package] = index
+        return self._globals[package]
+
+    def include(self, module: str) -> None:
+        """Let `member_that_is` search a module's classes and functions too."""
+        if module not in self._searched:
+            self._searched.add(module)
+            for holder, value in _members_of(module):
+                self._members.setdefault(id(value), holder)
+
+    def member_that_is(self, obj: Any) -> str | None:
+        holder = self._members.get(id(obj))
+        return holder if holder and find(holder) is obj else None
+
+
+def _members_of(module: str) -> Iterator[tuple[str, Any]]:
+    """The attributes of a module's classes, and the defaults of its functions and methods."""
+    for name, owner in list(lookup.own_dict(sys.modules.get(module)).items()):
+        if not callable(owner) or lookup.home_of(owner) != module:
+            continue
+        functions = {f"{module}:{name}": owner}
+        for member_name, member in (
+            list(lookup.own_dict(owner).items()) if lookup.is_class(owner) else ()
+        ):
+            holder = f"{module}:{name}.{member_name}"
+            if isinstance(member, (types.FunctionType, classmethod, staticmethod)):
+                functions[holder] = getattr(member, "__func__", member)
+            else:
+                yield holder, member
+        for holder, function in functions.items():
+            yield from (
+                (f"{holder}({parameter})", value) for parameter, value in _defaults(function)
+            )
