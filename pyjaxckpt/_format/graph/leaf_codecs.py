@@ -105,6 +105,9 @@ _TABLE = (
         "array_subclass class data attributes",
         _traits("forbidden", "whole", "runs_class", EXTENDED),
     ),
+    CodecRecord(
+        "recipe class maker args state", _traits("forbidden", "whole", "runs_class", EXTENDED)
+    ),
     CodecRecord("pandas type parts", _EXTENDED_VALUE),
     CodecRecord(
         "subscripted_class base argument",

@@ -1,5 +1,6 @@
 """One level of any object: a node that holds its live children, a name, or an array."""
 
+import contextlib
 import io
 import sys
 import types
@@ -14,6 +15,7 @@ from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
 from ..kinds import codecs, derived_classes, instances, pytrees
+from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
@@ -71,6 +73,9 @@ class Describer:
             return instances.describe(obj, layout, self.saving)
         if layout.is_node:
             return self.by_hooks(obj)
+        if recipes.may_have_recipe(layout.cls):
+            with contextlib.suppress(UnsupportedError):
+                return codecs.describe_by_recipe(obj, self.saving)
         raise UnsupportedError(_refusal(obj))
 
     def by_hooks(self, obj: Any) -> nodes.Pytree:

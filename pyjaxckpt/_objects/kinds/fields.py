@@ -27,11 +27,14 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
         return Fit(["two of its fields were renamed to one name"])
     # Where the class has a method or a lazy value to fall back on, None must not hide it.
     overrides = getattr(node, "overrides", ())
+
+    def must_stay_absent(name: str) -> bool:
+        return name in overrides or layout.is_lazy(name) or bool(layout.objection(name))
+
     undeclared = [
         (name, value)
         for name, value in stored.items()
-        if name not in declared
-        and not (_is_skipped(value, loading) and (name in overrides or layout.is_lazy(name)))
+        if name not in declared and not (_is_skipped(value, loading) and must_stay_absent(name))
     ]
     problems = _removed_fields(node, layout) or _forbidden_attributes(undeclared, overrides, layout)
     unset = () if layout.is_namedtuple else getattr(node, "unset", ())

@@ -1,6 +1,7 @@
 """Instances of classes, stored by attribute name: the way in and the way out."""
 
 import collections
+import contextlib
 import inspect
 from collections.abc import Hashable
 from typing import Any
@@ -138,9 +139,18 @@ def _allocate(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
     if isinstance(node, nodes.NamedTuple):
         fields = dict(node.fields)
         return tuple.__new__(layout.cls, [fields[name] for name in layout.defaults])
+    if layout.registers_itself and loading.trust.may_run_code_of(layout.cls):
+        _let_register(layout)
     if not layout.has_base or native in MUTABLE_BASES:
         return native.__new__(layout.cls)
     return native.__new__(layout.cls, _checked_base(node, native))
+
+
+def _let_register(layout: ClassLayout) -> None:
+    """Run a `__new__` that makes its class a pytree node at the first instance, as distrax's does."""
+    layout.registers_itself = False
+    with contextlib.suppress(TypeError):  # it needs arguments, and so has another purpose
+        layout.cls.__new__(layout.cls)  # type: ignore[call-overload]
 
 
 def _checked_base(node: nodes.Object, native: type) -> Any:

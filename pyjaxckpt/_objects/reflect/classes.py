@@ -48,6 +48,7 @@ class ClassLayout:
             if type(member) is types.MemberDescriptorType and member.__objclass__ is base
         }
         self.is_node = is_pytree_node(cls)
+        self.registers_itself = not self.is_node and _has_hooks_and_own_new(cls)
         self.is_namedtuple = is_namedtuple(cls)
         self.defaults = _declared_fields(cls)
         self.field_names = list(self.defaults)
@@ -98,7 +99,7 @@ class ClassLayout:
         if name in self.defaults or name in HARMLESS_DUNDERS:
             return ""
         if name.startswith("__") and name.endswith("__"):
-            return "is a special attribute"
+            return "" if self._is_own_special(name) else "is a special attribute"
         member = lookup.class_member(self.cls, name)
         # Any other descriptor, such as cached_property, is there to be hidden by its value.
         is_behaviour = (
@@ -108,6 +109,12 @@ class ClassLayout:
             is_declared = any(name in _annotations(base) for base in self.cls.__mro__)
             return "" if is_declared else HIDES_MEMBER
         return ""
+
+    def _is_own_special(self, name: str) -> bool:
+        """Whether the name is the class's own invention, such as `__version__`, and no protocol's."""
+        is_array_protocol = "array" in name or "dlpack" in name  # looked up on the instance
+        is_member = lookup.class_member(self.cls, name) is not ABSENT
+        return not is_array_protocol and not is_member and self.mentions(name)
 
     def is_lazy(self, name: str) -> bool:
         """Whether the class computes this attribute when an instance lacks it."""
@@ -159,6 +166,11 @@ class ClassLayouts(dict[type, ClassLayout]):
     def __missing__(self, cls: type) -> ClassLayout:
         self[cls] = ClassLayout(cls)
         return self[cls]
+
+
+def _has_hooks_and_own_new(cls: type) -> bool:
+    has_hooks = lookup.class_member(cls, "tree_unflatten") is not ABSENT
+    return has_hooks and type(lookup.class_member(cls, "__new__")) is staticmethod
 
 
 def _annotations(cls: type) -> Any:

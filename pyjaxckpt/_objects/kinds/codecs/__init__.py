@@ -15,6 +15,7 @@ from . import (
     getters,
     jax_values,
     numpy_values,
+    recipes,
     standard,
     typing_values,
     weak_references,
@@ -22,7 +23,7 @@ from . import (
 
 _FILES = (
     *(standard, callables, getters, typing_values, weak_references),
-    *(numpy_values, jax_values, array_variants, libraries),
+    *(numpy_values, jax_values, array_variants, recipes, libraries),
 )
 BY_NAME: dict[str, LeafCodec] = {codec.name: codec for file in _FILES for codec in file.CODECS}
 
@@ -58,6 +59,20 @@ def describe(codec: LeafCodec, obj: Any, saving: Saving) -> nodes.Codec:
     if names[-1] == _SAME_AS:
         values = (*values, saving.namer.of_any_global(obj))
     return nodes.Codec(codec.name, list(zip(names, values, strict=True)))
+
+
+def describe_by_recipe(obj: Any, saving: Saving) -> nodes.Codec:
+    """An extension type's own recipe, once it has been seen to give the same object again."""
+    node = describe(recipes.RECIPE, obj, saving)
+
+    def codec_for(value: Any) -> LeafCodec | None:
+        is_opaque = not saving.layouts[type(value)].is_plain and not lookup.is_class(value)
+        has_recipe = is_opaque and recipes.may_have_recipe(type(value))
+        return for_value(value) or (recipes.RECIPE if has_recipe else None)
+
+    if equality.difference(*recipes.rehearse(node), saving.layouts, codec_for) is not None:
+        raise UnsupportedError("its recipe does not give the same object again")
+    return node
 
 
 def _describe_function(codec: LeafCodec, function: Any, saving: Saving) -> Description:
