@@ -72,7 +72,7 @@ def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
 
 
 def _comparable(manifest: Manifest) -> msgspec.Raw:
-    """The graph without its notes of globals, such as a process's rank, which only serve warnings."""
+    """The graph without its notes of globals, which only serve warnings and may hold a rank."""
     if nodes.EXTENDED not in manifest.features.graph:
         return manifest.graph
     graph = msgspec.json.decode(manifest.graph, type=Graph)

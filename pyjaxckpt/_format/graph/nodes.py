@@ -505,7 +505,7 @@ class Graph(Record, frozen=True):
         return node.traits.on_cycle == "mutable"
 
     def origin_of(self, value: Any) -> Any:
-        """The value that a class was first derived from, or the value itself if it is not derived."""
+        """The value that a class was first derived from. Any other value is its own origin."""
         for _ in range(limits.DERIVATIONS + 1):
             node = self.node_of(value)
             record = leaf_codecs.RECORDS.get(node.codec) if isinstance(node, Codec) else None

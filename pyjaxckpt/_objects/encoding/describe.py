@@ -23,7 +23,7 @@ from ..libraries import is_own, library_of
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayout
 
-_REGISTER = "Give its class a codec with pyjaxckpt.register."
+REGISTER = "Give its class a codec with pyjaxckpt.register."
 
 
 class Describer:
@@ -99,7 +99,7 @@ class Describer:
         return None if name and contents.holds_arrays(obj, self.layouts) else name
 
     def _name_of_function(self, obj: Any, layout: ClassLayout) -> str | None:
-        """The name of what a decorator made of a function, or of a function that is written in C."""
+        """The name of what a decorator made of a function, or of a function written in C."""
         has_name = lookup.text_attribute(obj, "__name__") or layout.cls is np.ufunc
         if not layout.is_plain:
             return self.namer.of(obj) if has_name else None
@@ -163,9 +163,9 @@ def _refuse_jaxpr(jaxpr: Any) -> None:
 def _refusal(obj: Any) -> str:
     kind = f"{type(obj).__module__}.{type(obj).__qualname__}"
     if isinstance(obj, io.IOBase):
-        return f"an open file ({kind}). {_REGISTER}"
+        return f"an open file ({kind}). {REGISTER}"
     if lookup.is_module(obj):
         return f"the module {obj.__name__}. Hold the functions that you need from it instead."
     if callable(obj) and type(obj).__module__ == "builtins":
         return f"{obj!r}, which has no name to be found by. Wrap it in a function of your own."
-    return f"a {kind}, which has no data form. {_REGISTER}"
+    return f"a {kind}, which has no data form. {REGISTER}"

@@ -13,6 +13,7 @@ from ..kinds.equality import STATELESS
 from ..libraries import is_own
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayouts
+from .describe import REGISTER
 from .live_paths import live_steps
 
 MOST = 20
@@ -82,7 +83,8 @@ def locate(
     kind = type(unit).__qualname__
     hook = "leave that out in its __getstate__, or " if is_own(lookup.home_of(type(unit))) else ""
     advice = f"To save {subject}, {hook}give {kind} a codec with pyjaxckpt.register."
-    return Refusal(path, problem, None, "" if callable(unit) and not hook else advice)
+    is_needless = not hook and (callable(unit) or problem.endswith(REGISTER))
+    return Refusal(path, problem, None, "" if is_needless else advice)
 
 
 def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts) -> bool:
@@ -101,7 +103,7 @@ def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts)
         or is_own(lookup.home_of(type(frame.obj)))
     ):
         return True
-    # A stranger's object is left out whole, unless that would lose its arrays for the sake of a lock.
+    # A stranger's object is left out whole, unless that would lose its arrays to save a lock.
     is_handle = isinstance(failed, (*STATELESS, io.IOBase))
     return (
         is_handle

@@ -147,7 +147,7 @@ def _allocate(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
 
 
 def _let_register(layout: ClassLayout) -> None:
-    """Run a `__new__` that makes its class a pytree node at the first instance, as distrax's does."""
+    """Run a `__new__` that makes its class a pytree node at its first call, as in distrax."""
     layout.registers_itself = False
     with contextlib.suppress(TypeError):  # it needs arguments, and so has another purpose
         layout.cls.__new__(layout.cls)  # type: ignore[call-overload]

@@ -53,6 +53,7 @@ class Loading:
         self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
         self.layouts = ClassLayouts()
         self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
+        self.default_functions: dict[types.CodeType, list[Any]] | None = None  # made on demand
         self.shared_cells: dict[int, types.CellType] = {}
 
 

@@ -110,7 +110,7 @@ def _state_of(obj: Any, layout: ClassLayout, before: dict[str, Any]) -> Any:
 
 
 def _as_attributes(state: Any) -> dict[str, Any]:
-    """The state of a class with no `__setstate__`: a dictionary, or one beside that of its slots."""
+    """The state of a class with no `__setstate__`: a dictionary, and perhaps one of its slots."""
     parts = state if type(state) is tuple and len(state) == 2 else (state,)
     if not all(part is None or isinstance(part, dict) for part in parts):
         raise UnsupportedError(

@@ -104,7 +104,7 @@ _LIFTS = {
 
 
 def _lifted_methods(cls: type) -> dict[str, dict[str, Any]]:
-    """For each method that a transform such as `nn.scan` made, the variables that it closes over."""
+    """For each method that a transform such as `nn.scan` made, the variables in its closure."""
     if not str(cls.__module__).startswith("flax.linen") or len(cls.__bases__) != 1:
         return {}
     found = {}

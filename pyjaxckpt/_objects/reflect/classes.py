@@ -40,22 +40,23 @@ class ClassLayout:
         self.native: Any = next(base for base in cls.__mro__ if base in _NATIVE)
         self.has_base = self.native not in (object, types.SimpleNamespace)
         self.has_dict = bool(cls.__dictoffset__)
-        self.slots: dict[str, Any] = {
-            name: member
+        slots = [
+            (name, member)
             for base in reversed(cls.__mro__)
             if "__slots__" in base.__dict__
             for name, member in base.__dict__.items()
             if type(member) is types.MemberDescriptorType and member.__objclass__ is base
-        }
+        ]
+        self.slots: dict[str, Any] = dict(slots)  # a subclass may declare a name again
         self.is_node = is_pytree_node(cls)
         self.registers_itself = not self.is_node and _has_hooks_and_own_new(cls)
         self.is_namedtuple = is_namedtuple(cls)
         self.defaults = _declared_fields(cls)
         self.field_names = list(self.defaults)
-        self.is_plain = self._is_plain()
+        self.is_plain = self._is_plain(len(slots))
         self._objections: dict[str, str] = {}
 
-    def _is_plain(self) -> bool:
+    def _is_plain(self, slot_count: int) -> bool:
         """Whether an instance is nothing but its attributes and its built-in base value."""
         cls = self.cls
         if issubclass(cls, enum.Enum) or (cls in _NATIVE and cls is not types.SimpleNamespace):
@@ -63,7 +64,7 @@ class ClassLayout:
         for base in cls.__mro__:
             if base not in (*_NATIVE, typing.Generic) and not is_written_in_python(base):
                 return False
-        return not is_larger_than_its_attributes(cls, self.native, len(self.slots))
+        return not is_larger_than_its_attributes(cls, self.native, slot_count)
 
     def attributes_of(self, obj: Any) -> dict[str, Any]:
         attributes = {}
@@ -111,7 +112,7 @@ class ClassLayout:
         return ""
 
     def _is_own_special(self, name: str) -> bool:
-        """Whether the name is the class's own invention, such as `__version__`, and no protocol's."""
+        """Whether the class made the name up, as with `__version__`. No protocol may read it."""
         is_array_protocol = "array" in name or "dlpack" in name  # looked up on the instance
         is_member = lookup.class_member(self.cls, name) is not ABSENT
         return not is_array_protocol and not is_member and self.mentions(name)

@@ -18,10 +18,10 @@ def find(holder: str) -> Any:
     found = lookup.find(name)
     if not parameter:
         return found
-    return dict(_defaults(found)).get(parameter, ABSENT)
+    return dict(defaults_of(found)).get(parameter, ABSENT)
 
 
-def _defaults(function: Any) -> list[tuple[str, Any]]:
+def defaults_of(function: Any) -> list[tuple[str, Any]]:
     """The default arguments of a function, behind any decorators."""
     defaults = []
     for _ in range(8):
@@ -42,7 +42,7 @@ class Holders:
         self._searched: set[str] = set()
 
     def globals_in(self, package: str) -> dict[int, list[tuple[str, str]]]:
-        """By id, the module and the name of each global of a package. "" stands for all packages."""
+        """By id, the module and the name of each global of a package. "" means all packages."""
         if package not in self._globals:
             index: dict[int, list[tuple[str, str]]] = {}
             for module_name, module in list(sys.modules.items()):
@@ -86,5 +86,5 @@ def _members_of(module: str) -> Iterator[tuple[str, Any]]:
                 yield holder, member
         for holder, function in functions.items():
             yield from (
-                (f"{holder}({parameter})", value) for parameter, value in _defaults(function)
+                (f"{holder}({parameter})", value) for parameter, value in defaults_of(function)
             )

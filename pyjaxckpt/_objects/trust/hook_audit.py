@@ -65,7 +65,7 @@ class HookAudit:
         return name if is_refused and not self._policy.may_run_code_of(cls) else None  # type: ignore[arg-type]
 
     def _hides_behaviour(self, node: nodes.Object) -> bool:
-        """Whether the node overrides a method, or puts something callable in place of a property."""
+        """Whether the node overrides a method, or puts a callable in the place of a property."""
         cls = self._objects.get(node.cls)
         if not node.overrides or not lookup.is_class(cls):
             return False

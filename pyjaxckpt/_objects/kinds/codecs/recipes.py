@@ -1,4 +1,4 @@
-"""Instances of extension types, such as a fitted decision tree, whose data only their class can read.
+"""Instances of extension types, such as a decision tree, whose data only their class can read.
 
 The class says with `__reduce_ex__` how an instance is made. That is followed only if it asks for
 nothing but the class itself, so a file can name no other function for a load to call.

@@ -1,4 +1,4 @@
-"""Weak references, and collections of them. The encoder checks that the tree holds their targets."""
+"""Weak references and their collections. The encoder checks that the tree holds their targets."""
 
 import types
 import weakref

@@ -148,7 +148,7 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
         return member
     if is_property or is_dynamic:
         raise UntrustedError(
-            f"a stored lambda may not use .{name} of a {cls.__name__}, since that class computes it."
+            f"a stored lambda may not use .{name} of a {cls.__name__}, which that class computes."
             f" Load with trust=[{lookup.plain_name(cls)!r}].",
             [lookup.plain_name(cls)],
         )

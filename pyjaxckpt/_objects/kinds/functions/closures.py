@@ -17,7 +17,7 @@ from ...reflect import lookup, sites, source
 from ...reflect.classes import HARMLESS_DUNDERS
 from ...reflect.sites import Site
 from ..kind import FITS, Fit, Kind, Loading, Saving
-from . import global_values
+from . import default_arguments, global_values
 
 _LABELS = ("__name__", "__qualname__", "__module__")
 
@@ -57,7 +57,8 @@ def _locate(function: types.FunctionType) -> tuple[Site, nodes.Closure]:
     name = f"{site.module}:{site.qualname}" if site else ""
     if site is None or not NAME.fullmatch(name):
         raise UnsupportedError(
-            f"the function {code.co_qualname}, which cannot be found again in {module}."
+            f"the function {code.co_qualname}, which cannot be found again in"
+            f" {module or 'any module'}."
             " Define it with def at the top level of a module."
         )
     fingerprint = source.fingerprint(code, function.__globals__)
@@ -190,4 +191,10 @@ def _set_defaults(function: types.FunctionType, node: nodes.Closure, site: Site)
 
 
 # The describer of lambdas chooses among all the forms of a function, and so calls `describe`.
-KIND = Kind(record=nodes.Closure, compare=_compare, make=_allocate, fill=_fill)
+KIND = Kind(
+    record=nodes.Closure,
+    compare=_compare,
+    make=_allocate,
+    fill=_fill,
+    finish=default_arguments.original_of,
+)
