@@ -1,5 +1,6 @@
 """SPEC.md's examples run, and its tables agree with the code."""
 
+import inspect
 import io
 import json
 import re
@@ -15,6 +16,7 @@ from pyjaxckpt._format import dtypes, features, manifest, text_records
 from pyjaxckpt._format.encodings import Coder
 from pyjaxckpt._format.graph import expressions, leaf_codecs, nodes
 from pyjaxckpt._io import checkpoint, text_form
+from pyjaxckpt._objects.libraries import pandas
 from pyjaxckpt._storage.streams import BytesPlace, StreamPlace
 
 pytestmark = pytest.mark.core
@@ -154,6 +156,8 @@ def test_node_kinds():
     }
     for kind in ("object", "closure"):
         listed[kind][1].update(name for row in rows("Graph", f"`{kind}`") for name in row[0])
+    for (kind,), members, *_ in rows("Graph", "Kind"):
+        listed[kind][1].update(members)
     assert listed == {
         kind.__struct_config__.tag: (
             "".join(kind.kind_traits.features),
@@ -164,8 +168,31 @@ def test_node_kinds():
 
 
 def test_leaf_codecs():
-    listed = {name: tuple(fields) for (name,), fields, _ in rows("Leaf codecs", "`codec`")}
-    assert listed == leaf_codecs.FIELDS
+    tables = {"`codec`": ("codecs",), "Extended `codec`": ("codecs", "extended_codecs")}
+    listed = {
+        name: (tuple(fields), used)
+        for heading, used in tables.items()
+        for (name,), fields, _ in rows("Leaf codecs", heading)
+    }
+    assert listed == {
+        name: (leaf_codecs.FIELDS[name], record.traits.features)
+        for name, record in leaf_codecs.RECORDS.items()
+    }
+
+
+def test_codecs_that_may_lie_on_a_cycle():
+    (listed,) = re.findall(r"\*\*Y2\*\*.* other than (.*)", SPEC)
+    assert set(re.findall(r"`(\w+)`", listed)) == {
+        name for name, record in leaf_codecs.RECORDS.items() if record.traits.on_cycle == "allowed"
+    }
+
+
+def test_pandas_types():
+    table = rows("Leaf codecs", "pandas `type`")
+    assert {name: parts for names, parts, _ in table for name in names} == {
+        name: list(inspect.signature(form.make).parameters)[1:]
+        for name, form in pandas._FORMS.items()
+    }
 
 
 def test_operators_and_methods():
