@@ -22,6 +22,27 @@ _FEATURES = {
     **dict.fromkeys(("namedtuple", "object", "enum", "pytree", "custom"), "objects"),
     **{"codec": "codecs", "lambda": "functions", "closure": "functions"},
 }
+_EXTENDED_MEMBERS = {
+    "object": ("same_as", "overrides", "setstate", "state", "places", "subclass"),
+    "lambda": ("shared",),
+    "closure": ("globals",),
+}
+_EXTENDED_CODECS = (
+    *("pattern", "logger", "attrgetter", "method_getter", "lru_cache", "jaxtyped", "nnx_jit"),
+    *("weak", "float0", "masked_array", "array_subclass", "recipe", "pandas"),
+    *("subscripted_class", "lifted_class"),
+)
+_GRAPH = {*_FEATURES.values(), "extended_objects", "extended_codecs"}
+
+
+def _features_of(node: Json) -> set[str]:
+    kind = str(node.get("kind"))
+    used = {_FEATURES[kind]} if kind in _FEATURES else set()
+    if any(node.get(member, []) != [] for member in _EXTENDED_MEMBERS.get(kind, ())):
+        used.add("extended_objects")
+    if kind == "codec" and node.get("codec") in _EXTENDED_CODECS:
+        used.add("extended_codecs")
+    return used
 
 
 def part_name(number: Any) -> str:
@@ -76,9 +97,9 @@ class File:
         storage = {block.get("encoding", "raw") for each in shards for block in each["blocks"]}
         storage |= {"shards" for record in records if len(record["shards"]) > 1}
         storage = sorted((storage | {"parts"} if parts else storage) & _STORAGE)
-        used = {_FEATURES.get(str(node.get("kind"))) for node in self.value["graph"]["nodes"]}
+        used = {each for node in self.value["graph"]["nodes"] for each in _features_of(node)}
         used |= {"objects"} if self.value.get("names") else set()
-        self.value_features = sorted(filter(None, used))
+        self.value_features = sorted(used)
         self.features = storage + self.value_features
         listed = {"storage": storage, "graph": self.value_features}
         self.manifest: Any = copy.deepcopy(self.value) | {"arrays": copy.deepcopy(records)}
@@ -101,7 +122,7 @@ class File:
 
     def listing(self, **lists: list[str]) -> Self:
         self.manifest["features"] = lists
-        known = _STORAGE | set(_FEATURES.values())
+        known = _STORAGE | _GRAPH
         listed = {name for names in lists.values() for name in names} & known
         self.features = sorted({*self.features, *listed})
         return self

@@ -2,12 +2,36 @@
 
 import json
 
-from . import arrays, container, functions, graph, libraries, limits, objects, paths, storage, text
+from . import (
+    arrays,
+    container,
+    extended,
+    functions,
+    graph,
+    libraries,
+    limits,
+    objects,
+    paths,
+    storage,
+    text,
+)
 from .cases import CODES, RULES, Case
 from .files import compact
 from .values import Json
 
-_SECTIONS = (container, arrays, storage, graph, objects, paths, functions, limits, libraries, text)
+_SECTIONS = (
+    container,
+    arrays,
+    storage,
+    graph,
+    objects,
+    paths,
+    functions,
+    limits,
+    libraries,
+    text,
+    extended,
+)
 
 
 def generate() -> dict[str, bytes]:
