@@ -54,6 +54,17 @@ def test_js_reads_every_value_as_python_writes_it(js, suite, tmp_path):
             assert meaning.difference(case.value(), reply.get("value")) is None, (case.id, reply)
 
 
+def test_extended_members_at_their_defaults_need_no_feature(js, tmp_path):
+    bare = {"kind": "object", "class": "app:Thing"}
+    graph = {"root": {"node": 0}, "nodes": [bare | {"overrides": [], "places": []}]}
+    value = {"jaxckpt": 1, "names": ["app:Thing"], "arrays": [], "graph": graph}
+    for name, ask in {"js": js, "python": adapter.answer}.items():
+        path = str(tmp_path / f"{name}.jaxckpt")
+        assert ask({"op": "write", "value": value, "path": path}) == {"ok": True}
+        assert ckpt.info(path).features == ("objects",)
+        assert js({"op": "read", "path": path})["value"]["graph"]["nodes"] == [bare]
+
+
 @pytest.mark.parametrize("compress", [False, True, 9])
 def test_a_training_state_goes_through_js_and_back(compress, js, tmp_path):
     model = eqx.nn.MLP(8, 2, 800, 2, key=jax.random.key(0))  # one weight is over a block

@@ -1,9 +1,10 @@
 import { blocksOf } from "./arrays.mjs";
 import { distinct, must } from "./errors.mjs";
+import { isExtendedCodec } from "./leaf-codecs.mjs";
 
 export const FEATURES = {
   storage: ["zstd", "planes", "shards", "parts"],
-  graph: ["objects", "codecs", "functions"],
+  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs"],
 };
 
 const KIND_FEATURES = {
@@ -16,6 +17,22 @@ const KIND_FEATURES = {
   lambda: "functions",
   closure: "functions",
 };
+
+const EXTENDED_MEMBERS = {
+  object: ["same_as", "overrides", "setstate", "state", "places", "subclass"],
+  lambda: ["shared"],
+  closure: ["globals"],
+};
+
+const extendedMembersOf = (node) => EXTENDED_MEMBERS[node.kind]?.filter((member) => member in node) ?? [];
+const isEmptyList = (member) => Array.isArray(member) && member.length === 0;
+const isExtendedObject = (node) => extendedMembersOf(node).some((member) => !isEmptyList(node[member]));
+
+/** A reader that lacks `extended_objects` may refuse its members even where they are at their defaults. */
+export function withoutExtendedDefaults(node) {
+  const empty = extendedMembersOf(node).filter((member) => isEmptyList(node[member]));
+  return empty.length ? Object.fromEntries(Object.entries(node).filter(([member]) => !empty.includes(member))) : node;
+}
 
 /** F1 outranks M1 to M3, so this takes nothing about the manifest's shape for granted. */
 export function checkImplemented(manifest, list, rule) {
@@ -43,5 +60,7 @@ export function storageFeaturesUsed({ arrays, parts }) {
 export function graphFeaturesUsed({ graph, names = [] }) {
   const used = new Set(graph.nodes.map((node) => KIND_FEATURES[node.kind]));
   if (names.length) used.add("objects");
+  if (graph.nodes.some(isExtendedObject)) used.add("extended_objects");
+  if (graph.nodes.some(isExtendedCodec)) used.add("extended_codecs");
   return FEATURES.graph.filter((feature) => used.has(feature));
 }

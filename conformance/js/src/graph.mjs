@@ -2,15 +2,15 @@
 
 import { distinct, must } from "./errors.mjs";
 import { checkLambda } from "./expressions.mjs";
-import { checkCodec } from "./leaf-codecs.mjs";
-import { checkCopies, checkDigits, checkNodeCount, measure, measureImmutable } from "./limits.mjs";
+import { checkCodec, isDerivation } from "./leaf-codecs.mjs";
+import { checkCopies, checkDerivations, checkDigits, checkNodeCount, measure, measureImmutable } from "./limits.mjs";
 import { checkNames } from "./names.mjs";
 import { fieldsOf, firsts, isMapping, isSequence, keysOf, nodeOf, valuesOf } from "./node-values.mjs";
 import { GRAPH } from "./nodes.mjs";
 import { firstPaths } from "./paths.mjs";
 import { checkCycles } from "./sharing-and-cycles.mjs";
 import { conform } from "./tables.mjs";
-import { checkRoute } from "./treedefs.mjs";
+import { checkRoute, leadsToValue } from "./treedefs.mjs";
 import { isNaNValue } from "./values.mjs";
 
 /** Returns the first path of each array. */
@@ -50,9 +50,19 @@ const CHECKS = {
   object: checkObject,
   enum: ({ members }) => must(distinct(members), "G7", "an enum repeats a member"),
   codec: checkCodec,
-  lambda: checkLambda,
+  lambda(node) {
+    checkLambda(node);
+    must(areAmong(firsts(node.shared), firsts(node.captures)), "G19", "shared has an unknown or repeated name");
+  },
   closure: checkClosure,
 };
+
+/** Whether the names all differ, and are all known. */
+function areAmong(names, known) {
+  if (names.length === 0) return true;
+  const set = new Set(known);
+  return distinct(names) && names.every((name) => set.has(name));
+}
 
 function checkKeys(keys) {
   if (keys.length < 2) return;
@@ -74,13 +84,35 @@ function checkObject(node, nodes) {
     must(isMapping(target) || isSequence(target) || target?.kind === "skipped", "G10", "through names no container");
   }
   for (const route of children) checkRoute(route, values, nodes);
+  checkState(node, nodes);
+  if (node.subclass !== undefined) checkSubclass(node, nodes);
 }
 
-function checkClosure({ fingerprint, alone, cells, unset = [], imports, defaults, attributes, shared }) {
+function checkState({ fields, attributes, overrides = [], setstate, state, places = [] }, nodes) {
+  const names = [...firsts(fields), ...firsts(attributes)];
+  must(areAmong(overrides, names), "G14", "overrides has an unknown or repeated name");
+  must(areAmong(firsts(places), names), "G15", "places has an unknown or repeated name");
+  must(state === undefined ? places.length === 0 : setstate, "G16", "places needs state, and state needs setstate");
+  must(places.every(([, picks]) => leadsToValue(state, picks, nodes)), "G17", "a place leads nowhere");
+}
+
+function checkSubclass(node, nodes) {
+  let value = node.subclass;
+  let count = 0;
+  // The derivations may not have passed K2 or Y2 yet. Z15 ends a cycle of them.
+  while (isDerivation(nodeOf(value, nodes))) {
+    checkDerivations(++count);
+    value = nodeOf(value, nodes).fields[0]?.[1];
+  }
+  must(count > 0 && value?.name === node.class, "G18", "subclass is not derived from the object's class");
+}
+
+function checkClosure({ fingerprint, alone, cells, unset = [], imports, defaults, attributes, shared, globals }) {
   const variables = [...firsts(cells), ...unset];
   const groups = [[...variables, ...firsts(imports)], firsts(defaults), firsts(attributes), firsts(shared)];
   must(groups.every(distinct), "G11", "a closure repeats a name");
   const known = new Set(variables);
   must(firsts(shared).every((name) => known.has(name)), "G12", "shared names an unknown cell");
   must(fingerprint || alone, "G13", "a closure has no fingerprint and is not alone");
+  must(distinct(firsts(globals)), "G20", "globals repeats a name");
 }

@@ -1,7 +1,7 @@
 import { must } from "./errors.mjs";
 import { firsts } from "./node-values.mjs";
 
-const FIELDS = {
+const ORIGINAL = {
   slice: ["start", "stop", "step"],
   range: ["start", "stop", "step"],
   bytearray: ["data"],
@@ -43,6 +43,30 @@ const FIELDS = {
   sharding: ["where", "spec", "memory"],
   enumeration: ["class", "members", "_value"],
 };
+
+const EXTENDED = {
+  pattern: ["text", "flags"],
+  logger: ["name"],
+  attrgetter: ["names"],
+  method_getter: ["name", "function"],
+  lru_cache: ["function", "maxsize", "typed"],
+  jaxtyped: ["function", "typechecker"],
+  nnx_jit: ["function", "options"],
+  weak: ["targets", "type", "values"],
+  float0: ["shape"],
+  masked_array: ["data", "mask", "fill_value", "hard"],
+  array_subclass: ["class", "data", "attributes"],
+  recipe: ["class", "maker", "args", "state"],
+  pandas: ["type", "parts"],
+  subscripted_class: ["base", "argument"],
+  lifted_class: ["base", "transform", "methods", "same_as"],
+};
+
+const FIELDS = { ...ORIGINAL, ...EXTENDED };
+
+export const isExtendedCodec = ({ kind, codec }) => kind === "codec" && Object.hasOwn(EXTENDED, codec);
+
+export const isDerivation = (node) => node?.codec === "subscripted_class" || node?.codec === "lifted_class";
 
 export function checkCodec({ codec, fields }) {
   must(Object.hasOwn(FIELDS, codec), "K1", `unknown codec ${codec}`);

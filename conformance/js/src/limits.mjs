@@ -95,4 +95,6 @@ export function checkDigits({ hex }) {
 
 export const checkExpressionDepth = (depth) => must(depth <= 64, "Z11", "an expression is nested more than 64 deep");
 
+export const checkDerivations = (count) => must(count <= 64, "Z15", "a class is derived more than 64 times");
+
 export const checkPathTotal = (total) => must(total <= 2 ** 28, "Z12", "the paths are too long in all");

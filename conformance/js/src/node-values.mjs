@@ -28,5 +28,5 @@ export function valuesOf(node) {
     const extra = [node.factory, node.aux].filter((value) => value !== undefined);
     return [...firsts(node.items), ...seconds(node.items), ...extra];
   }
-  return node.items ?? (node.kind === "custom" ? [node.state] : seconds(fieldsOf(node)));
+  return node.items ?? [...seconds(fieldsOf(node)), ...[node.state, node.subclass].filter((value) => value !== undefined)];
 }

@@ -2,7 +2,7 @@
 
 import { EXPRESSION, PARAMETER } from "./expressions.mjs";
 import * as t from "./tables.mjs";
-import { ROUTE } from "./treedefs.mjs";
+import { PICKS, ROUTE } from "./treedefs.mjs";
 import { base64, codePoint, floatText, largeInteger, value } from "./values.mjs";
 
 const items = t.list(value);
@@ -38,12 +38,24 @@ const MEMBERS = {
     "keys?": named(t.either(t.string, t.integer)),
     "through?": t.text,
     "singleton?": t.text,
+    "same_as?": t.text,
+    "overrides?": strings,
+    "setstate?": t.oneOf("optional", "required"),
+    "state?": value,
+    "places?": named(PICKS),
+    "subclass?": value,
   },
   enum: { class: t.text, members: strings, "bits?": t.count },
   pytree: { class: t.text, items: entries, aux: value },
   custom: { class: t.text, version: t.count, state: value },
   codec: { codec: t.string, fields },
-  lambda: { parameters: t.list(PARAMETER), body: EXPRESSION, "captures?": fields, "defaults?": fields },
+  lambda: {
+    parameters: t.list(PARAMETER),
+    body: EXPRESSION,
+    "captures?": fields,
+    "defaults?": fields,
+    "shared?": named(t.positive),
+  },
   closure: {
     site: t.text,
     "fingerprint?": t.hexDigits(16),
@@ -54,6 +66,7 @@ const MEMBERS = {
     "unset?": strings,
     "imports?": named(t.text),
     "shared?": named(t.positive),
+    "globals?": named(t.text),
   },
 };
 

@@ -51,6 +51,8 @@ function stepsOf(node, keyStep) {
     // G6 reserves this name in an object alone.
     return node.kind === "object" && name === "[base]" ? name : keyStep(name);
   });
+  if (node.state !== undefined) steps.push("[state]");
+  if (node.subclass !== undefined) steps.push("[class]");
   return unique(steps);
 }
 

@@ -16,8 +16,10 @@ export function isMutable(node, nodes) {
   return isFillable(node) || node.kind === "lambda" || node.kind === "closure";
 }
 
+const CYCLIC_CODECS = ["partial", "method", "jit", "method_getter", "lru_cache", "jaxtyped", "nnx_jit", "weak"];
+
 function mayLieOnCycle({ kind, codec }) {
-  if (kind === "codec") return ["partial", "method", "jit"].includes(codec);
+  if (kind === "codec") return CYCLIC_CODECS.includes(codec);
   return !["frozenset", "pytree", "custom"].includes(kind);
 }
 

@@ -1,5 +1,5 @@
 import { PREAMBLE, trailerFor } from "./container.mjs";
-import { graphFeaturesUsed } from "./features.mjs";
+import { graphFeaturesUsed, withoutExtendedDefaults } from "./features.mjs";
 import { replaceFile } from "./files.mjs";
 import { checkGraph } from "./graph.mjs";
 import { stringify } from "./json.mjs";
@@ -16,6 +16,7 @@ export function write(text, path) {
     stringify({
       features: used.length ? { graph: used } : {},
       ...members,
+      graph: { ...members.graph, nodes: members.graph.nodes.map(withoutExtendedDefaults) },
       arrays: members.arrays.map((array, index) => ({ path: paths[index], ...array, shards: shards[index] })),
     }),
   );
