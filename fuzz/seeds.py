@@ -8,13 +8,16 @@ import enum
 import fractions
 import functools
 import inspect
+import logging
 import operator
 import pathlib
 import random
+import re
 import threading
 import types
 import typing
 import uuid
+import weakref
 import zoneinfo
 
 import jax
@@ -84,6 +87,28 @@ class Counter:
 ckpt.register(Counter, to_state=lambda c: {"n": c.count}, from_state=lambda s, _: Counter(s["n"]))
 
 
+class Buffer:
+    def __init__(self, rows):
+        self.rows, self.index = rows, {len(rows): rows}
+
+    def __getstate__(self):
+        return 1, {"data": self.rows}
+
+    def __setstate__(self, state):
+        self.__init__(state[1]["data"])
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+class Sized:
+    @classmethod
+    @functools.cache
+    def __class_getitem__(cls, size):
+        return type("SizedSubclass", (cls,), {"size": size})
+
+
 def scaler(factor):
     def scale(x, offset=1):
         for _ in range(2):
@@ -100,6 +125,7 @@ def core_trees():
     loop.append({"back": loop, "pair": (loop, 1)})
     owner = Plain(w=w)
     owner.me, owner.call = owner, functools.partial(jnp.add, owner)
+    holder = Plain(layer=Layer(w))
     mesh = Mesh(np.array(jax.devices()[:1]), ("x",))
     spread = NamedSharding(mesh, PartitionSpec("x", None))
     record = np.dtype([("a", "<i2"), ("b", "<f4", (2,))])
@@ -138,14 +164,21 @@ def core_trees():
         [typed_literal(1.5, np.dtype("float32"), True), typed_literal(n, n.dtype, False)],
         [operator.itemgetter(0, "a"), jax.tree_util.tree_flatten_with_path([{"a": Point(1)}])[0]],
         [scaler(w), jax.nn.initializers.lecun_normal(), jnp.float32],
+        [re.compile("a+", re.I), logging.getLogger("seed"), operator.attrgetter("a.b", "c")],
+        [functools.lru_cache(4)(scaler(3)), lambda x: holder.layer.apply(x), holder],
+        [owner, weakref.ref(owner), weakref.WeakValueDictionary({"a": owner})],
+        [np.zeros(2, jax.dtypes.float0), np.ma.array([1, 2], mask=[0, 1]), n.view(Tagged)],
+        [Buffer([w, 1]), Sized[2], Sized[3]()],
     ]
 
 
 def library_trees():
     import equinox as eqx
     import flax.linen as nn
+    import jaxtyping
     import lineax
     import optax
+    import pandas as pd
     from flax import nnx
     from flax.training.train_state import TrainState
 
@@ -165,6 +198,9 @@ def library_trees():
         nn.FrozenDict(variables),
         nnx.Linear(2, 2, rngs=nnx.Rngs(0)),
         nnx.split(nnx.Dropout(0.5, rngs=nnx.Rngs(0))),
+        [nn.remat(nn.Dense)(2), nnx.jit(scaler(2))],
+        jaxtyping.jaxtyped(scaler(2), typechecker=None),
+        pd.DataFrame({"a": [1, 2], "b": ["x", None]}, pd.date_range("2020-01-01", periods=2)),
     ]
 
 

@@ -14,6 +14,7 @@ import pytest
 import pyjaxckpt as ckpt
 from fuzz import mutate, seeds, target
 from pyjaxckpt._format.graph import leaf_codecs
+from pyjaxckpt._objects import libraries
 
 pytestmark = pytest.mark.core
 
@@ -101,7 +102,8 @@ def test_the_seeds_of_the_fuzzer_load(seed_files):
     assert [target.exercise(data) for data in seed_files] == [(True, [])] * len(seed_files)
     nodes = [node for data in seed_files for node in mutate.unseal(data)[1]["graph"]["nodes"]]
     codecs = {node["codec"] for node in nodes if node["kind"] == "codec"}
-    assert set(leaf_codecs.FIELDS) - codecs == {"enumeration"}  # which needs Equinox
+    of_libraries = {codec.name for codec in libraries.CODECS}
+    assert set(leaf_codecs.FIELDS) - codecs == {*of_libraries, "recipe"}
 
 
 def test_a_short_fuzz(seed_files):

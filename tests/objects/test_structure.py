@@ -202,9 +202,9 @@ def deleted():
         (lambda: (x for x in ()), "no data form"),
         (lambda: np, "the module numpy"),
         (lambda: [].append, "no name"),
-        (lambda: np.ma.masked_array([1], [True]), "no data form"),
+        (lambda: iter([1]), "no data form"),
         (lambda: ValueError("x"), "no data form"),
-        (lambda: logging.getLogger("x"), "a logger"),
+        (lambda: logging.Logger("x"), "a logger that has no name"),
         (deleted, "a deleted array"),
     ],
 )

@@ -7,16 +7,22 @@ import decimal
 import fractions
 import functools
 import inspect
+import logging
 import operator
 import pathlib
 import random
+import re
 import types
 import typing
 import uuid
+import weakref
 
+import flax.linen as nn
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+from flax import nnx
 from support.crafted import EVENTS, MarkedModules, codec, craft, instance, name, partial, tuple_of
 
 import pyjaxckpt as ckpt
@@ -26,6 +32,7 @@ from pyjaxckpt._objects.kinds import codecs
 pytestmark = pytest.mark.core
 
 NODES = """
+import flax.linen as nn
 import jax
 
 @jax.tree_util.register_pytree_node_class
@@ -127,7 +134,15 @@ def samples():
         *(jax.tree.structure({"a": 1}), jax.ShapeDtypeStruct((1,), "f4"), jax.jit(len)),
         *(jax.random.key(0).dtype, jax.new_ref(np.ones(1, "f4")), jax.devices()[0]),
         *(mesh, spec, jax.sharding.NamedSharding(mesh, spec)),
-        *(jax.tree_util.GetAttrKey("a"), operator.itemgetter(0)),
+        *(jax.tree_util.GetAttrKey("a"), operator.itemgetter(0), operator.attrgetter("a")),
+        *(
+            re.compile("a"),
+            logging.getLogger("a"),
+            functools.cache(len),
+            np.ma.array([1], mask=[1]),
+        ),
+        *(weakref.ref(record), weakref.WeakKeyDictionary({record: 1}), nnx.jit(record)),
+        *(pd.DataFrame({"a": [1]}), pd.Series([1]), pd.Index([1]), pd.Categorical(["a"])),
     ]
 
 
@@ -149,8 +164,14 @@ def test_no_codec_calls_what_it_is_given():
         (codecs.BY_NAME["zoneinfo"], ("UTC",)),
         (codecs.BY_NAME["typed_literal"], (1.0, np.dtype("f4"), True)),
         (codecs.BY_NAME["enumeration"], (int, ("a",), 0)),
+        (codecs.BY_NAME["method_getter"], ("a", len)),
+        (codecs.BY_NAME["jaxtyped"], (record, "beartype")),
+        (codecs.BY_NAME["float0"], ((1,),)),
+        (codecs.BY_NAME["lifted_class"], (nn.Dense, "checkpoint", {"__call__": ((), {"a": 1})})),
     ]
-    assert {found.name for found, _ in cases} == set(leaf_codecs.FIELDS)
+    # These hand their values to a class's own code, and so need that class to be in `trust`.
+    need_trust = {n for n, r in leaf_codecs.RECORDS.items() if r.traits.hooks == "runs_class"}
+    assert {found.name for found, _ in cases} == set(leaf_codecs.FIELDS) - need_trust
     callers = set()
     for found, values in cases:
         for trap in (Duck(), collections.defaultdict(record)):

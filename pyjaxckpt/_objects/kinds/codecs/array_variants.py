@@ -31,7 +31,8 @@ def _split_masked(masked: Any) -> tuple[Any, ...]:
 def _make_masked(data: Any, mask: Any, fill_value: Any, hard: Any) -> Any:
     if data is None or isinstance(data, jax.ShapeDtypeStruct):  # the constant, or as was asked
         return np.ma.masked if data is None else data
-    expect(fill_value, bool, int, float, complex, str, bytes, tuple, type(None), *_TIMES)
+    for part in fill_value if type(fill_value) is tuple else (fill_value,):
+        expect(part, bool, int, float, complex, str, bytes, type(None), *_TIMES)
     mask = np.ma.nomask if mask is None else _on_host(mask)
     masked = np.ma.MaskedArray(_on_host(data), mask, hard_mask=expect(hard, bool), shrink=False)
     if mask is np.ma.nomask:
