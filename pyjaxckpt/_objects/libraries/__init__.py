@@ -22,6 +22,7 @@ LIBRARIES: dict[str, Library] = {file.LIBRARY.package: file.LIBRARY for file in 
 LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 
 STANDARD_NAMES = python.NAMES
+MIRRORS = frozenset(name for file in _KNOWN for name in file.LIBRARY.mirrors)
 CODECS = [codec for file in _KNOWN for codec in file.LIBRARY.codecs]
 # These have codecs, and are otherwise like any installed package: none of their names is trusted.
 CODECS += [*jaxtyping.CODECS, *pandas.CODECS]

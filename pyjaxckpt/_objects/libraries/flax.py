@@ -201,5 +201,6 @@ LIBRARY = Library(
         LeafCodec("lifted_class", is_metaclass, _split_lifted, _make_lifted, accepts=_is_lifted),
     ),
     roles={"flax:FrozenDict": "mapping"},
+    mirrors=("flax.nnx:State",),
     boxes={"flax:Variable": "_raw_value"},
 )

@@ -49,6 +49,8 @@ class Library:
     roles: Mapping[str, ClassRole] = dataclasses.field(default_factory=dict)
     # Classes that wrap one array and pass its attributes on, with the attribute that holds it.
     boxes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Stored names of mappings that are keyed by the attribute names of a model, at every depth.
+    mirrors: tuple[str, ...] = ()
     codecs: tuple[LeafCodec, ...] = ()
     # Its wrappers copy the private attributes of what they wrap, and these are not saved.
     copies_attributes: bool = False
