@@ -80,7 +80,7 @@ def class_source(rng, name):
     descriptor = rng.choice(list(DESCRIPTORS))
     slots = ("a", "b" if descriptor == "plain" else "_b", "helper", "__weakref__")
     layout = rng.choice(["", f"__slots__ = {slots}", "__slots__ = 'a', '__dict__', '__weakref__'"])
-    is_node = descriptor != "outside" and rng.random() < 0.4
+    is_node = rng.random() < 0.4
     parts = [
         layout,
         BODY.format(helper=rng.choice(["None", "{}", "[1]", "threading.Lock()"])),
@@ -117,8 +117,8 @@ def test_objects_are_refused_or_come_back_equal(seed, installed, tmp_path):
     saved = 0
     with MarkedModules(tmp_path) as modules:
         module = modules.load(package, PRELUDE + "".join(sources.values()), installed=installed)
-        for name, source in sources.items():
-            is_global = "Outside" not in source and rng.random() < 0.5
+        for name in sources:
+            is_global = rng.random() < 0.5
             live = getattr(module, f"the_{name}") if is_global else getattr(module, name)()
             live.a, live.b = random_value(rng), random_value(rng)
             expected, held = observe(live), identities(live)

@@ -1,6 +1,9 @@
 """Classes that keep their data, or come into being, in unusual ways."""
 
 import dataclasses
+import functools
+import io
+import threading
 
 import flax.linen as nn
 import jax
@@ -116,3 +119,35 @@ def test_a_default_initialiser_comes_back_as_itself():
     assert round_trip(nn.Dense(4)) == nn.Dense(4)
     other = round_trip(nn.Dense(4, kernel_init=nn.initializers.he_normal()))
     assert other.kernel_init is not nn.Dense(4).kernel_init
+
+
+
+class Log(io.TextIOWrapper):
+    pass
+
+
+def test_a_refused_file_stays_open():
+    log = Log(io.BytesIO())
+    with pytest.raises(ckpt.UnsupportedError, match="an open file"):
+        ckpt.dumps({"log": log})
+    assert not log.closed
+
+
+class Ready:
+    def __getstate__(self):
+        return (self.w,)
+
+    def __setstate__(self, state):
+        (self.w,), self.is_ready = state, True
+
+
+def test_setstate_runs_where_the_state_is_only_the_attributes():
+    obj = Ready()
+    obj.w = [1]
+    assert vars(round_trip(obj)) == {"w": [1], "is_ready": True}
+
+
+def test_the_advice_never_drops_the_array_of_a_partial():
+    with pytest.raises(ckpt.UnsupportedError) as caught:
+        ckpt.dumps({"data": functools.partial(max, np.ones(2), threading.Lock())})
+    assert "skip=['data']" not in str(caught.value)

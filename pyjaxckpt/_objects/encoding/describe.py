@@ -132,6 +132,8 @@ def _is_known(cls: type) -> bool:
 
 def _says_it_is_a_global(obj: Any) -> bool:
     """Whether a class written in C declares, as `pickle` asks, that the object is only a name."""
+    if lookup.class_member(type(obj), "__reduce__") is object.__reduce__:
+        return False  # that one copies the object, and a copy of a file closes the original
     try:
         return type(obj.__reduce__()) is str
     except Exception:  # as it does for any object that it does not know

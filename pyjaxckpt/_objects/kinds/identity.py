@@ -16,7 +16,7 @@ from ..reflect.classes import ClassLayout
 from ..reflect.lookup import MAIN
 from . import codecs, equality
 from .kind import Loading, Saving
-from .state_hooks import hooks_of
+from .state_hooks import hooks_of, state_of
 
 
 def hint_for(obj: Any, layout: ClassLayout, saving: Saving) -> dict[str, str]:
@@ -62,4 +62,10 @@ def original_of(copy: Any, node: nodes.Object, loading: Loading) -> Any:
         if layout.is_lazy(name) or (has_hooks and name not in stored and node.state is UNSET)
     }
     found = equality.difference(copy, original, loading.layouts, codecs.for_value, ignored)
+    if found is None and has_hooks and node.setstate and loading.trust.may_run_code_of(layout.cls):
+        # The state may hold values that are not among the attributes.
+        states = state_of(copy, layout), state_of(original, layout)
+        found = equality.difference(
+            *states, loading.layouts, codecs.for_value, ignored - stored, (copy, original)
+        )
     return original if found is None else copy

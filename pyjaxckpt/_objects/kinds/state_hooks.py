@@ -18,13 +18,12 @@ from ..reflect import lookup
 from ..reflect.classes import ClassLayout
 from ..reflect.contents import SCALARS
 from ..reflect.lookup import ABSENT
+from ..reflect.nested import Position, entries, value_at, with_values
 
 # With one of these, a class passes part of its state some other way, which is not followed here.
 _OTHER_PROTOCOLS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
 _GENERATED_BY = ("attr", "dataclasses")
 _SEARCH_DEPTH = 4
-
-Position = tuple[int, ...]
 
 
 class Hooks(NamedTuple):
@@ -56,22 +55,24 @@ def hooks_of(cls: type) -> Hooks | None:
 
 def stored_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> Stored:
     live = layout.attributes_of(obj)
-    state = _state_of(obj, layout, live)
+    state = state_of(obj, layout)
     if state is None or hooks.setstate is None:
         return Stored(_as_attributes(state), {})
     places = _places(state, live)
+    frame = with_values(state, dict.fromkeys(places.values()))
+    extras = [value for *_, value in _leaves([frame]) if not _is_empty(value)]
     is_whole = all(name in places or _holds(state, live[name]) for name in live)
-    if not is_whole and _loses_nothing_without_setstate(layout, live, places):
+    if not is_whole and not extras and _loses_nothing_without_setstate(layout, live, places):
         return Stored(live, {})
-    need = "optional" if is_whole else "required"
+    is_generated = lookup.package_of(lookup.home_of(hooks.setstate)) in _GENERATED_BY
+    if is_whole and is_generated and not extras:
+        return Stored(live, {})
     if _is_by_name(state, places, layout):
         is_exact = is_whole and state.keys() == places.keys()
-        if is_exact and lookup.package_of(lookup.home_of(hooks.setstate)) in _GENERATED_BY:
-            return Stored(live, {})
         return Stored(dict(state), {"setstate": "optional" if is_exact else "required"})
-    frame = _with_values(state, dict.fromkeys(places.values()))
-    if is_whole and sum(1 for _ in _leaves(frame)) == len(places):
-        return Stored(live, {})  # the state is only the attributes in another order
+    # A number beside the attributes is taken for a version, unless the class keeps values apart.
+    carries_more = extras and (layout.tables_by_instance or set(map(type, extras)) - set(SCALARS))
+    need = "optional" if is_whole and not carries_more else "required"
     named = {name: value for name, value in live.items() if is_whole or name in places}
     routes = [(name, list(position)) for name, position in places.items()]
     return Stored(named, {"setstate": need, "state": frame, "places": routes})
@@ -93,9 +94,9 @@ def omitted_names(obj: Any, layout: ClassLayout) -> set[str]:
     }
 
 
-def _state_of(obj: Any, layout: ClassLayout, before: dict[str, Any]) -> Any:
+def state_of(obj: Any, layout: ClassLayout) -> Any:
     """Call `__getstate__`, and undo what a careless one does to the object's own attributes."""
-    own = lookup.own_dict(obj)
+    own, before = lookup.own_dict(obj), layout.attributes_of(obj)
     try:
         state = layout.cls.__getstate__(obj)  # type: ignore[call-arg]
         return dict(state) if state is own else state
@@ -119,18 +120,12 @@ def _as_attributes(state: Any) -> dict[str, Any]:
     return {name: value for part in parts for name, value in (part or {}).items()}
 
 
-def _entries(holder: Any) -> list[tuple[Any, Any]] | None:
-    if type(holder) is dict:
-        return list(holder.items())
-    return list(enumerate(holder)) if type(holder) in (list, tuple) else None
-
-
 def _leaves(
     holder: Any, stop: frozenset[int] = frozenset(), position: Position = ()
 ) -> Iterator[tuple[Position, Any, Any]]:
     """The position, key and value of each item in nested containers, not entering `stop`."""
-    for index, (key, value) in enumerate(_entries(holder) or ()):
-        is_entered = _entries(value) and id(value) not in stop and len(position) < _SEARCH_DEPTH
+    for index, (key, value) in enumerate(entries(holder) or ()):
+        is_entered = entries(value) and id(value) not in stop and len(position) < _SEARCH_DEPTH
         if is_entered:
             yield from _leaves(value, stop, (*position, index))
         else:
@@ -164,12 +159,16 @@ def _holds(state: Any, scalar: Any) -> bool:
     )
 
 
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) in (dict, list, set, tuple) and not value)
+
+
 def _loses_nothing_without_setstate(
     layout: ClassLayout, live: dict[str, Any], places: dict[str, Position]
 ) -> bool:
     """Whether an installed pytree node leaves out only empty caches, and so need not be trusted."""
     left_out = [value for name, value in live.items() if name not in places]
-    are_empty = all(v is None or (type(v) in (dict, list, set, tuple) and not v) for v in left_out)
+    are_empty = all(map(_is_empty, left_out))
     return are_empty and layout.is_node and not is_own(lookup.home_of(layout.cls))
 
 
@@ -181,31 +180,10 @@ def _is_by_name(state: Any, places: dict[str, Position], layout: ClassLayout) ->
         return False
     keys = list(state)
     return all(
-        (len(position) == 1 and keys[position[0]] == name) or _is_scalar_at(state, position)
+        (len(position) == 1 and keys[position[0]] == name)
+        or type(value_at(state, position)) in SCALARS
         for name, position in places.items()
     )
-
-
-def _is_scalar_at(holder: Any, position: Position) -> bool:
-    for index in position:
-        holder = (_entries(holder) or [])[index][1]
-    return type(holder) in SCALARS
-
-
-def _with_values(holder: Any, values: dict[Position, Any]) -> Any:
-    """A copy of nested containers, with other values at some positions."""
-    if () in values:
-        return values[()]
-    if not values:
-        return holder
-    inner: dict[int, dict[Position, Any]] = collections.defaultdict(dict)
-    for position, value in values.items():
-        inner[position[0]][position[1:]] = value
-    entries = _entries(holder)
-    if entries is None:
-        raise TypeError("a place in its state is not in a list, a tuple or a dictionary")
-    pairs = [(key, _with_values(item, inner[i])) for i, (key, item) in enumerate(entries)]
-    return dict(pairs) if type(holder) is dict else type(holder)(item for _, item in pairs)
 
 
 def restore(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
@@ -214,8 +192,9 @@ def restore(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
     if node.state is UNSET:
         state = named
     else:
-        state = _with_values(
-            node.state, {tuple(where): named.pop(name) for name, where in node.places}
-        )
+        placed = {tuple(where): named.pop(name) for name, where in node.places}
+        if len(placed) < len(node.places):
+            raise TypeError("two of its attributes have one place in its state")
+        state = with_values(node.state, placed)
         layout.set(obj, list(named.items()))
     layout.cls.__setstate__(obj, state)  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """Look through the data that an object holds, without running any of its code."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -40,6 +41,8 @@ def held_by(obj: Any, layouts: ClassLayouts) -> list[Any]:
     if cls in SCALARS or issubclass(cls, ARRAYS) or lookup.is_class(obj) or lookup.is_module(obj):
         return []
     held = list(layouts[cls].attributes_of(obj).values())
+    if cls is functools.partial:
+        return [*held, obj.func, obj.args, obj.keywords]
     if issubclass(cls, dict):
         return held + list(dict.values(obj))
     base: Any = next((base for base in _SEQUENCES if issubclass(cls, base)), None)
