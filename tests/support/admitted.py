@@ -19,9 +19,8 @@ from pyjaxckpt._objects.trust.policy import Policy
 from pyjaxckpt._runtime.cpython import bytecode
 
 # Public modules that the policy never imports, and that a program may.
-EXPORTING = """jax.scipy jax.scipy.stats jax.scipy.interpolate jax.scipy.spatial.transform
-    jax.scipy.optimize jax.export jax.example_libraries.optimizers jax.example_libraries.stax
-    flax.nnx.bridge numpy.linalg numpy.random numpy.ma numpy.fft""".split()  # noqa: SIM905
+EXPORTING = """jax.scipy jax.export flax.nnx.bridge numpy.linalg numpy.random numpy.ma
+    numpy.fft""".split()  # noqa: SIM905
 
 
 def import_libraries():
@@ -34,6 +33,7 @@ def import_libraries():
             importlib.import_module(module)
             importable.update(n for n in sys.modules if is_first and lookup.is_within(n, module))
     for library in LIBRARIES.values():
+        importable.update(library.imported_by)
         for prefix in (*library.classes, *library.functions):
             _import_beneath(prefix)
     for name in EXPORTING:

@@ -1,5 +1,7 @@
 """What is known about each library: one short file apiece, none of which imports it early."""
 
+from typing import Any
+
 from ..reflect import lookup
 from . import (
     diffrax,
@@ -15,7 +17,7 @@ from . import (
     pandas,
     python,
 )
-from .library import Adapter, ClassRole, Library
+from .library import Adapter, ClassRole, Guard, Library
 
 _KNOWN = (diffrax, equinox, flax, jax, jaxopt, lineax, numpy, optax, optimistix)
 LIBRARIES: dict[str, Library] = {file.LIBRARY.package: file.LIBRARY for file in _KNOWN}
@@ -30,6 +32,7 @@ CODECS += [*jaxtyping.CODECS, *pandas.CODECS]
 _ADAPTERS = {name: found for one in LIBRARIES.values() for name, found in one.adapters.items()}
 _ROLES = {name: found for one in LIBRARIES.values() for name, found in one.roles.items()}
 _BOXES = {name: found for one in LIBRARIES.values() for name, found in one.boxes.items()}
+_GUARDS = {name: found for one in LIBRARIES.values() for name, found in one.guards.items()}
 
 
 def library_of(module: str) -> Library | None:
@@ -45,6 +48,11 @@ def is_own(module: str) -> bool:
 def adapter_for(cls: type) -> Adapter | None:
     """The adapter of the nearest base class that has one."""
     return next((_ADAPTERS[name] for name in lookup.base_names(cls) if name in _ADAPTERS), None)
+
+
+def guard_for(function: Any) -> Guard | None:
+    """The check that each call of this method needs, once a file has got hold of it."""
+    return next((guard for name, guard in _GUARDS.items() if lookup.find(name) is function), None)
 
 
 def has_role(cls: type, role: ClassRole, *, inherited: bool = True) -> bool:

@@ -1,11 +1,12 @@
 """Equinox: its wrappers, `filter_jit` and enumerations."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..leaf_codec import LeafCodec, expect_each
-from ..reflect.lookup import base_names
+from ..leaf_codec import LeafCodec, expect, expect_each
+from ..reflect.lookup import base_names, class_member, home_of, is_users_own, own_dict
 from .library import Adapter, Library, names, words
 
 # A wrapper copies these from what it wraps. Annotations can be any object at all.
@@ -81,6 +82,38 @@ def _are_leaves(values: tuple[Any, ...]) -> bool:
     return not any(is_pytree_node(type(value)) or isinstance(value, tuple) for value in held)
 
 
+def _check_weight_name(name: Any, layer: type) -> None:
+    """The class must declare the name: a call can put any other object in the layer's place."""
+    declared = {"bias", "kernel", "weight", *getattr(layer, "__dataclass_fields__", ())}
+    declared.update(getattr(layer, "_fields", ()) if issubclass(layer, tuple) else ())
+    is_declared = expect(name, str) in declared
+    if not is_declared and is_users_own(home_of(layer)):
+        constructor = getattr(class_member(layer, "__init__"), "__code__", None)
+        member = class_member(layer, name)
+        is_declared = isinstance(member, property) or name in getattr(constructor, "co_names", ())
+    if name.startswith("__") or not is_declared:
+        raise ValueError(f"its weight_name {name[:80]!r} is not a field of {layer.__name__}")
+
+
+def _finish_norm(norm: Any) -> None:
+    _finish_wrapper(norm)
+    attributes = own_dict(norm)
+    _check_weight_name(attributes.get("weight_name", "weight"), type(attributes.get("layer")))
+
+
+def _check_norm_treedef(cls: type, aux: Any, children: list[Any]) -> None:
+    fields = dataclasses.fields(cls)
+    static = [field.name for field in fields if field.metadata.get("static")]
+    dynamic = [field.name for field in fields if field.name not in static]
+    # The first item has what a wrapper copies.
+    stored = dict(zip(static, expect(aux, tuple)[1:], strict=True))
+    layer, _ = dict(zip(dynamic, children, strict=True))["layer"].node_data() or (object, None)
+    _check_weight_name(stored["weight_name"], layer)
+
+
+_NORMS = ("equinox:SpectralNorm", "equinox:WeightNorm")
+
+
 def _is_enumeration_item(cls: type) -> bool:
     return cls.__name__ == "EnumerationItem" and base_names(cls)[0] == "equinox:EnumerationItem"
 
@@ -132,7 +165,16 @@ LIBRARY = Library(
     listed=names(
         {
             "equinox": """apply_updates combine filter is_array is_array_like is_inexact_array
-                is_inexact_array_like partition if_array""",
+                is_inexact_array_like partition if_array filter_checkpoint filter_custom_jvp
+                filter_custom_vjp filter_eval_shape filter_grad filter_hessian filter_jacfwd
+                filter_jacrev filter_jvp filter_shard filter_value_and_grad filter_vjp filter_vmap
+                tree_equal""",
+            "equinox._ad": """filter_custom_jvp.__init__.<locals>.fn_wrapper
+                filter_custom_jvp.def_jvp.<locals>.fn_jvp_wrapper
+                filter_custom_vjp._defvjp.<locals>.fn_bwd_wrapped
+                filter_custom_vjp._defvjp.<locals>.fn_fwd_wrapped
+                filter_custom_vjp._defvjp.<locals>.fn_wrapped""",
+            "equinox.nn": "inference_mode",
             "equinox.nn._mlp": "_identity",
             "equinox.nn._shared": "SharedNode",
             "equinox.nn._weight_norm": "_norm_except_axis",
@@ -144,11 +186,13 @@ LIBRARY = Library(
     adapters={
         "equinox:_JitWrapper": Adapter(_prepare_jit, _finish_jit),
         "equinox:Module": Adapter(_prepare_wrapper, _finish_wrapper),
+        **dict.fromkeys(_NORMS, Adapter(_prepare_wrapper, _finish_norm, _check_norm_treedef)),
     },
     roles={
         "equinox:BoundMethod": "bound_method",
         "equinox:Enumeration": "enumeration",
         "equinox:Module": "plain_hooks",
+        **dict.fromkeys(_NORMS, "fetches_names"),
     },
     codecs=(LeafCodec("enumeration", _is_enumeration_item, _split_item, _make_item),),
 )

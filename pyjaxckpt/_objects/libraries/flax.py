@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from ..._errors import UnsupportedError
+from ..._errors import UnsupportedError, UntrustedError
 from ..leaf_codec import (
     LeafCodec,
     expect,
@@ -16,8 +16,8 @@ from ..leaf_codec import (
     is_metaclass,
 )
 from ..reflect import sites
-from ..reflect.lookup import base_names, class_member
-from .library import Adapter, Library, names, words
+from ..reflect.lookup import ABSENT, base_names, class_member
+from .library import WRAPPER, Adapter, Library, drop_copied, names, words
 
 
 def _prepare_linen(module: Any, attributes: dict[str, Any]) -> None:
@@ -29,6 +29,19 @@ def _prepare_linen(module: Any, attributes: dict[str, Any]) -> None:
 def _finish_linen(module: Any) -> None:
     if "_id" in vars(module):
         vars(module)["_id"] = sys.modules["flax.ids"].uuid()
+
+
+def _guard_method_name(module: Any, keywords: dict[str, Any]) -> None:
+    """`apply` and `init` would call any attribute that `method` names, such as `__setattr__`."""
+    name = keywords.get("method")
+    if not isinstance(name, str) or name == "__call__":
+        return
+    definer = next((base for base in type(module).__mro__ if name in vars(base)), None)
+    if name.startswith("__") or definer in sys.modules["flax.linen"].Module.__mro__:
+        raise UntrustedError(
+            f"a loaded apply or init may not take method={name[:80]!r}: a string can name only what"
+            " the module's own class adds to linen's. Pass the function itself."
+        )
 
 
 def _prepare_frozen_dict(frozen: Any, attributes: dict[str, Any]) -> None:
@@ -59,6 +72,22 @@ def _finish_nnx(node: Any) -> None:
         if type(node)._pytree__is_pytree:  # attributes that `rename` or `replace` brought
             is_data |= {k: library.is_data(v) for k, v in attributes.items() if k not in is_data}
         attributes["_pytree__nodes"] = type(type(node)._pytree__nodes)(is_data)
+
+
+def _finish_metrics(metrics: Any) -> None:
+    _finish_nnx(metrics)
+    for name in expect_each(vars(metrics).get("_metric_names", ()), str):
+        if name not in vars(metrics) and class_member(type(metrics), name) is not ABSENT:
+            raise ValueError(f"{name[:80]!r} is not one of its metrics")
+
+
+def _finish_mapped(function: Any) -> None:
+    """NNX looks up each key of `transform_metadata` on a variable, and so on its value."""
+    metadata = vars(function).get("transform_metadata", {})
+    if type(metadata) is sys.modules["flax.core"].FrozenDict:
+        metadata = metadata._dict
+    if any(key.startswith("_") for key in expect_each(list(expect(metadata, dict)), str)):
+        raise ValueError("its transform_metadata names a private attribute")
 
 
 def _prepare_variable(variable: Any, attributes: dict[str, Any]) -> None:
@@ -150,6 +179,28 @@ def _make_lifted(base: Any, transform: Any, methods: Any) -> Any:
     return make(lift, base, methods={name: own for name, (_, own) in methods.items()})
 
 
+_MAPPED = ("flax:ScanFn", "flax:VmapFn")
+_WRAPPERS = """CustomVjp SimpleCustomVjp SimpleCustomVjpFn SimpleGradFn SimpleRematFn SimpleScanFn
+    SimpleVmapFn"""
+# What NNX's transforms return. `vmap` and `scan` themselves take `transform_metadata` unchecked.
+_TRANSFORMED = {
+    "flax.nnx.graphlib": """UpdateContextManager
+        UpdateContextManager.__call__.<locals>.update_context_manager_wrapper""",
+    "flax.nnx.rnglib": "split_rngs.<locals>.split_rngs_decorator.<locals>.split_rngs_wrapper",
+    "flax.nnx.transforms.autodiff": """CustomVjp SimpleCustomVjp SimpleCustomVjpFn SimpleGradFn
+        SimpleRematFn _grad_general.<locals>.grad_wrapper _grad_general.<locals>.tree_grad_wrapper
+        remat.<locals>.simple_remat_wrapper""",
+    "flax.nnx.transforms.general": """merge_inputs.<locals>.merge_inputs_wrapper
+        split_inputs.<locals>.split_inputs_wrapper""",
+    "flax.nnx.transforms.iteration": """ScanFn SimpleScanFn SimpleVmapFn VmapFn
+        _graph_updates_scan.<locals>.scan_wrapper _simple_scan.<locals>.simple_scan_wrapper
+        vmap.<locals>.simple_vmap_wrapper vmap.<locals>.vmap_wrapper""",
+    "flax.nnx.transforms.transforms": (
+        "resolve_kwargs.<locals>.resolve_kwargs_decorator.<locals>.resolve_kwargs_wrapper"
+    ),
+}
+
+
 def _is_layer_or_filter(obj: Any) -> bool:
     if not isinstance(obj, type):
         return False
@@ -169,7 +220,7 @@ LIBRARY = Library(
     functions=words(
         """flax.linen.activation flax.linen.attention flax.linen.dtypes flax.linen.initializers
         flax.linen.pooling flax.nnx.nn.activations flax.nnx.nn.attention flax.nnx.nn.dtypes
-        flax.nnx.nn.initializers"""
+        flax.nnx.nn.initializers flax.linen.recurrent flax.nnx.nn.recurrent"""
     ),
     classes=words(
         """flax.core.frozen_dict flax.core.meta flax.core.scope flax.linen flax.nnx flax.struct
@@ -177,8 +228,9 @@ LIBRARY = Library(
     ),
     listed=names(
         {
-            "flax.linen": "Module.apply Module.init",
-            "flax.nnx": "Carry StateAxes",
+            "flax.linen": "BatchApply DenyList Module.apply Module.init with_partitioning",
+            "flax.nnx": """Carry DiffState StateAxes cond custom_vjp fori_loop grad remat switch
+                value_and_grad while_loop with_partitioning""",
             "flax.linen.module": "_ModuleInternalState",
             "flax.linen.spmd": "with_logical_partitioning.<locals>.wrapper",
             "flax.core.meta": "with_partitioning.<locals>.wrapper",
@@ -186,7 +238,8 @@ LIBRARY = Library(
             "flax.nnx.graphlib": "GenericPytree NodeAttr LeafAttr VariableDef IndexesPytreeDef",
             "flax.typing": "HashableMapping MISSING",
         }
-    ),
+    )
+    | names(_TRANSFORMED),
     admits=_is_layer_or_filter,
     # These take attributes by a given name, or change other objects.
     refused=frozenset(words("DelayedAccessor LiftedModule SplitBackups UpdateContext")),
@@ -195,12 +248,20 @@ LIBRARY = Library(
         "flax:FrozenDict": Adapter(_prepare_frozen_dict, _finish_frozen_dict),
         "flax:Pytree": Adapter(_prepare_nnx, _finish_nnx),
         "flax:Variable": Adapter(_prepare_variable, _finish_variable),
+        "flax:MultiMetric": Adapter(_prepare_nnx, _finish_metrics),
+        **dict.fromkeys(_MAPPED, Adapter(drop_copied, _finish_mapped)),
+        **{f"flax:{name}": WRAPPER for name in words(_WRAPPERS)},
     },
     codecs=(
         LeafCodec("nnx_jit", _is_nnx_jit, _split_nnx_jit, _make_nnx_jit, prefers_name=True),
         LeafCodec("lifted_class", is_metaclass, _split_lifted, _make_lifted, accepts=_is_lifted),
     ),
-    roles={"flax:FrozenDict": "mapping"},
+    roles={
+        "flax:FrozenDict": "mapping",
+        "flax:Dict": "attribute_items",
+        **dict.fromkeys(_MAPPED, "fetches_names"),
+    },
+    guards=dict.fromkeys(("flax.linen:Module.apply", "flax.linen:Module.init"), _guard_method_name),
     mirrors=("flax.nnx:State",),
     boxes={"flax:Variable": "_raw_value"},
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..leaf_codec import LeafCodec
+from ..reflect.lookup import ABSENT, own_dict
 
 ClassRole: TypeAlias = Literal[
     "array",  # has the attributes and methods of an array
@@ -14,14 +15,19 @@ ClassRole: TypeAlias = Literal[
     "bound_method",  # must be kept from a stored lambda, as Python's own are
     "enumeration",  # its subclasses are sets of names, as enums are
     "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
+    "fetches_names",  # takes attributes by names that it holds, which its adapter checks
+    "attribute_items",  # `obj[name]` gives any attribute
 ]
+Guard: TypeAlias = Callable[[Any, dict[str, Any]], None]
 
 
 class Adapter(NamedTuple):
     """Special care for a class with attributes that are live state, and not data."""
 
     prepare: Callable[[Any, dict[str, Any]], None]  # edits the attributes about to be saved
-    finish: Callable[[Any], None]  # undoes that on the loaded object
+    finish: Callable[[Any], None]  # undoes that on the loaded object, and may refuse it
+    # May refuse a node of a stored tree definition, given its class, aux data and children.
+    check_treedef: Callable[[type, Any, list[Any]], None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Library:
     package: str
     # Where public names are looked for, best first. The default policy imports no other module.
     public: tuple[str, ...]
+    # Private modules that no public parent imports, each with the public module that does.
+    imported_by: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Public modules whose exported functions are harmless on any arguments.
     exports: tuple[str, ...] = ()
     # Modules, with those beneath them, all of whose functions and closures are harmless.
@@ -51,9 +59,23 @@ class Library:
     boxes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Stored names of mappings that are keyed by the attribute names of a model, at every depth.
     mirrors: tuple[str, ...] = ()
+    # Listed methods that take an attribute by a name among their keywords, and the check of each
+    # call, which gets the instance and the keywords.
+    guards: Mapping[str, Guard] = dataclasses.field(default_factory=dict)
     codecs: tuple[LeafCodec, ...] = ()
     # Its wrappers copy the private attributes of what they wrap, and these are not saved.
     copies_attributes: bool = False
+
+
+def drop_copied(wrapper: Any, attributes: dict[str, Any]) -> None:
+    """Leave out the private attributes that `functools.wraps` copied, as from a jitted function."""
+    copied = own_dict(attributes.get("__wrapped__"))
+    for name, value in list(attributes.items()):
+        if name[:1] == "_" != name[1:2] and copied.get(name, ABSENT) is value:
+            del attributes[name]
+
+
+WRAPPER = Adapter(drop_copied, lambda wrapper: None)
 
 
 def words(text: str) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ def _is_tag(obj: Any) -> bool:
 LIBRARY = Library(
     "lineax",
     public=words("lineax lineax.internal"),
+    exports=("lineax",),
     functions=("lineax._norm",),
     classes=("lineax",),
     admits=_is_tag,

@@ -2,19 +2,25 @@
 
 from .library import Library, names, words
 
+_PUBLIC = words(
+    """optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree optax.tree_utils
+    optax.assignment optax.perturbations optax.projections optax.second_order"""
+)
+
 LIBRARY = Library(
     "optax",
-    public=words("optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree"),
-    exports=words("optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree"),
+    public=_PUBLIC,
+    exports=_PUBLIC,
     functions=words(
         """optax.contrib optax.schedules optax.transforms optax._src.alias optax._src.base
         optax._src.factorized optax._src.linesearch optax._src.lookahead optax._src.transform
-        optax._src.wrappers"""
+        optax._src.wrappers optax.losses optax.microbatching optax.perturbations"""
     ),
     classes=("optax",),
     listed=names(
         {
             "optax": "MultiSteps MultiSteps.init MultiSteps.update",
+            "optax.perturbations": "Gumbel Normal",
             "optax.schedules._inject": "WrappedSchedule",
         }
     ),

@@ -5,11 +5,19 @@ import json
 import subprocess
 import sys
 
+import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
+import optax
+import optimistix
 import pytest
 from flax import nnx
+from jax.example_libraries import optimizers, stax
+from jax.flatten_util import ravel_pytree
+from jax.scipy.interpolate import RegularGridInterpolator
 from support import admitted
 from support.crafted import (
     EVENTS,
@@ -50,8 +58,56 @@ def test_nothing_is_admitted_that_is_not_on_the_list():
     assert not new, f"read these, then refuse them or update the list:\n{as_text(new)}"
 
 
+def dense_interpolations():
+    """What a dense solution holds of each solver."""
+    held = {name: getattr(cls, "interpolation_cls", None) for name, cls in vars(diffrax).items()}
+    return {f"dense {name}": value for name, value in held.items() if callable(value)}
+
+
+def transformed():
+    f, policies, rngs = jnp.tanh, jax.checkpoint_policies, nnx.Rngs(0)
+    jvp, vjp = jax.custom_jvp(f), jax.custom_vjp(f)
+    jvp.defjvps(jnp.add)
+    vjp.defvjp(f, f)
+    filtered_jvp, filtered_vjp = eqx.filter_custom_jvp(f), eqx.filter_custom_vjp(f)
+    filtered_jvp.def_jvp(f)
+    filtered_vjp.def_fwd(f)
+    filtered_vjp.def_bwd(f)
+    transforms = nnx.vmap, nnx.scan, nnx.grad, nnx.remat, nnx.custom_vjp
+    cell = nnx.RNN(nnx.LSTMCell(2, 2, rngs=rngs))
+    return {
+        "custom": [jvp, vjp, filtered_jvp, filtered_vjp, jax.custom_gradient(f)],
+        "policies": [
+            *vars(policies).values(),
+            policies.save_from_both_policies(
+                policies.save_only_these_names("a"), policies.save_any_names_but_these("b")
+            ),
+        ],
+        "trees": [jax.tree_util.keystr, ravel_pytree({"a": jnp.ones(2)})[1], jnp.vectorize(f)],
+        "scipy": [
+            *(jax.scipy.stats.norm.logpdf, jax.scipy.signal.convolve, jax.ops.segment_sum),
+            RegularGridInterpolator((jnp.arange(2.0),), jnp.ones(2)),
+        ],
+        "examples": [stax.serial(stax.Dense(2), stax.Relu), optimizers.adam(0.1)],
+        "nnx transforms": [t(f, graph=graph) for t in transforms for graph in (True, False)],
+        "nnx layers": [nnx.Bidirectional(cell, cell), nnx.split_rngs(splits=2)(f)],
+        "functions": [
+            *(eqx.filter_vmap, diffrax.diffeqsolve, lineax.linear_solve, optimistix.minimise),
+            *(optax.projections.projection_box, optax.tree_utils.tree_add),
+        ],
+    }
+
+
+def test_a_loaded_transform_runs():
+    jvp = jax.custom_jvp(jnp.tanh)
+    jvp.defjvps(lambda tangent, out, x: 3 * tangent)
+    jvp, mapped = ckpt.loads(ckpt.dumps([jvp, nnx.vmap(lambda x: -x)]))
+    assert jax.grad(jvp)(0.0) == 3
+    assert mapped(jnp.ones(2)).tolist() == [-1, -1]
+
+
 def test_stock_objects_load_in_a_process_that_has_imported_nothing(tmp_path):
-    stock = stock_objects()
+    stock = stock_objects() | transformed() | dense_interpolations()
     expected = "optax.lbfgs optax.contrib.muon diffrax.Kvaerno5 optimistix.BFGS lineax.GMRES"
     assert set(expected.split()) <= set(stock)
     ckpt.save(tmp_path / "stock.jaxckpt", stock)
@@ -65,7 +121,10 @@ def test_stock_objects_load_in_a_process_that_has_imported_nothing(tmp_path):
     equinox.internal._noinline:_NoInlineWrapper flax.serialization:from_bytes flax.io:GFile
     flax.nnx:update flax.nnx:display flax.nnx:Module.set_attributes flax.linen:Module.tabulate
     flax.nnx.proxy_caller:DelayedAccessor optax._src.linesearch:_cond_print optax.tree:get
-    optax._src.utils:x64_precision optimistix._misc:_default_verbose""".split(),  # noqa: SIM905
+    optax._src.utils:x64_precision optimistix._misc:_default_verbose diffrax:citation jax:jit
+    jax:pure_callback jax.ad_checkpoint:print_saved_residuals jax.tree_util:register_static
+    equinox:filter_jit flax.nnx:vmap flax.nnx:merge flax.nnx.bridge:ToLinen
+    optax.tree_utils:tree_get""".split(),  # noqa: SIM905
 )
 def test_io_callbacks_printing_and_reflection_stay_out(text):
     __import__(text.partition(":")[0])
@@ -147,3 +206,8 @@ def test_a_lambda_reaches_only_data_through_an_nnx_variable():
     for held, attribute in ((np.float32, "tofile"), (nnx.Module, "eval"), (np.ones(1), "ctypes")):
         with pytest.raises(ckpt.UntrustedError, match="may not use"):
             evaluate(attr(var(), attribute), nnx.Param(held))
+
+
+def test_a_private_module_is_imported_through_its_public_one(tmp_path):
+    ckpt.save(tmp_path / "unravel.jaxckpt", [ravel_pytree({"a": jnp.ones(2)})[1]])
+    assert int(run("-c", LOADER, tmp_path / "unravel.jaxckpt")) == 1

@@ -13,9 +13,11 @@ from ...._errors import UnsupportedError
 from ...._runtime.cpython.objects import partial_sharing_keywords
 from ...leaf_codec import LeafCodec, exactly, expect, expect_callable, expect_options
 from ...reflect.classes import ClassLayout
+from ..functions import guards
 
 _CACHED = type(functools.cache(abs))
 _JITTED = type(jax.jit(lambda: None))
+_SPECIAL = frozenset(name for name in (*dir(dict), "__dict__") if name.startswith("__"))
 
 
 def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
@@ -44,6 +46,13 @@ def _make_partial(func: Any, args: Any, keywords: Any, pairs: Any) -> Any:
     if problem:
         raise TypeError(f"its {problem}")
     return partial_sharing_keywords(func, expect(args, tuple), expect(keywords, dict), attributes)
+
+
+def _make_itemgetter(items: Any) -> Any:
+    # Some containers give any attribute as an item. Keys such as "__key__" are ordinary, though.
+    if any(isinstance(item, str) and item in _SPECIAL for item in expect(items, tuple)):
+        raise ValueError("it reads a special attribute")
+    return operator.itemgetter(*items)
 
 
 def _split_jit(jitted: Any) -> tuple[Any, ...]:
@@ -94,14 +103,12 @@ def _make_signature(parameters: Any) -> inspect.Signature:
 
 CODECS = (
     LeafCodec("partial", exactly(functools.partial), _split_partial, _make_partial),
-    LeafCodec(
-        "method", exactly(types.MethodType), lambda m: (m.__func__, m.__self__), types.MethodType
-    ),
+    LeafCodec("method", exactly(types.MethodType), guards.unbind, guards.bind),
     LeafCodec(
         "itemgetter",
         exactly(operator.itemgetter),
         lambda getter: (getter.__reduce__()[1],),  # the only way to read its items
-        lambda items: operator.itemgetter(*expect(items, tuple)),
+        _make_itemgetter,
     ),
     LeafCodec("jit", exactly(_JITTED), _split_jit, _make_jit, prefers_name=True),
     LeafCodec("lru_cache", exactly(_CACHED), _split_cache, _make_cache, prefers_name=True),

@@ -7,7 +7,7 @@ from ...._errors import UntrustedError
 from ...leaf_codec import LeafCodec, exactly, expect, expect_callable, expect_each
 from ...libraries import is_own
 from ...reflect import lookup
-from ..functions import access
+from ..functions import access, guards
 
 
 class AttributeGetter:
@@ -62,7 +62,7 @@ class MethodGetter:
         owner = lookup.find(lookup.plain_name(self.function).rpartition(".")[0])
         is_override = lookup.is_class(owner) and owner in type(obj).__mro__
         if member is self.function or (is_override and is_own(lookup.home_of(member))):
-            return getattr(obj, self.name)
+            return guards.method_of(obj, self.name)
         raise UntrustedError(
             f"a stored lambda calls {lookup.plain_name(self.function)}, and may not call"
             f" .{self.name} of a {type(obj).__name__} in its place. Define the function with def."

@@ -11,6 +11,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from ...._arrays import jax_internals, shardings
 from ...._errors import UnsupportedError
 from ...leaf_codec import LeafCodec, exactly, expect, expect_each, expect_labels, expect_shape
+from ...libraries import adapter_for
 from ...reflect import classes, lookup
 
 _TREEDEF: Any = jax.tree_util.PyTreeDef
@@ -56,6 +57,9 @@ def _make_treedef(cls: Any, aux: Any, inner: Any, fields: Any) -> Any:
         )
     if count not in (None, len(inner)) or sum(t.num_nodes for t in inner) > _MAX_TREEDEF_NODES:
         raise ValueError("it has the wrong number of children")
+    adapter = adapter_for(cls)
+    if adapter and adapter.check_treedef:
+        adapter.check_treedef(cls, aux, inner)
     return jax_internals.treedef_of(cls, aux, inner)
 
 

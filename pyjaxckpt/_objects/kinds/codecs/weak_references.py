@@ -7,6 +7,7 @@ from typing import Any
 from ...._errors import UnsupportedError
 from ...leaf_codec import LeafCodec, exactly, expect
 from ..containers import check_collisions, in_stable_order
+from ..functions import guards
 
 _TYPES: dict[type, str] = {
     weakref.ref: "ref",
@@ -41,7 +42,7 @@ def _split(weak: Any) -> tuple[Any, ...]:
     if target is None:
         return (), "ref", ()
     if kind == "method":
-        return (target.__self__,), kind, (target.__func__,)
+        return (target.__self__,), kind, guards.unbind(target)[:1]
     if weak.__callback__ is not None:
         raise UnsupportedError("a weak reference with a callback.")
     return (target,), kind, ()

@@ -19,6 +19,7 @@ from ...libraries import boxed_attribute, has_role, is_own, library_of
 from ...reflect import classes, contents, lookup
 from ...reflect.lookup import ABSENT
 from ..kind import ClassTrust
+from . import guards
 
 TrustsClass: TypeAlias = Callable[[type], bool]
 
@@ -103,6 +104,18 @@ def checked(value: Any, holder: Any, name: str) -> Any:
     return value
 
 
+def item(holder: Any, index: Any) -> Any:
+    """`holder[index]`. Some containers give any attribute as an item, also through a box."""
+    if isinstance(index, str) and index.startswith("_"):
+        inner, seen = holder, set()
+        while (boxed := boxed_attribute(type(inner))) and id(inner) not in seen:
+            seen.add(id(inner))
+            inner = classes.ClassLayout(type(inner)).attributes_of(inner).get(boxed)
+        if has_role(type(inner), "attribute_items") and index not in lookup.own_dict(inner):
+            raise _refuse(inner, index)
+    return checked(holder[index], holder, "[...]")
+
+
 def is_computed(member: Any) -> bool:
     """Whether a class's member is a property or a lazy value, which runs code when it is read."""
     if isinstance(member, (property, enum.property)) or "property" in type(member).__name__.lower():
@@ -177,5 +190,5 @@ def method(obj: Any, name: str, trust: ClassTrust) -> Any:
     is_written = type(member) is types.FunctionType and name not in lookup.own_dict(obj)
     is_trusted = is_written and not _is_code(obj) and trust.trusts_class(cls)
     if is_trusted or has_listed_method(obj, name):
-        return getattr(obj, name)
+        return guards.method_of(obj, name)
     return attribute(obj, name, trust.trusts_class)

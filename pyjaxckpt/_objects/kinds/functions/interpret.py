@@ -26,7 +26,7 @@ _IRREGULAR: dict[str, Callable[..., Any]] = {
     "in": lambda item, holder: item in holder,
     "not_in": lambda item, holder: item not in holder,
     "slice": slice,
-    "item": lambda holder, index: access.checked(holder[index], holder, "[...]"),
+    "item": access.item,
     "dict": lambda *items: dict(zip(items[::2], items[1::2])),
 }
 _OPERATIONS = _IRREGULAR | {
