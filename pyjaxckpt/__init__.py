@@ -13,25 +13,55 @@ from ._errors import (
     CheckpointWarning,
     FormatError,
     MismatchError,
+    PeerTimeoutError,
+    StepExistsError,
+    StepNotFoundError,
     UnsupportedError,
     UntrustedError,
 )
 from ._version import __version__
 
 if TYPE_CHECKING:
+    from ._api.check import check
+    from ._api.formerly import formerly
     from ._api.info import info
     from ._api.load import load, load_into, loads
     from ._api.manager import Manager
     from ._api.read import load_arrays, verify
     from ._api.register import register
     from ._api.save import dumps, save, save_async
-    from ._inspect.info import Info
+    from ._api.trust import trust
+    from ._arrays.targets import ArraysAs, ShardingRule
+    from ._format.graph.paths import TreePath
+    from ._inspect.info import ArrayInfo, Info, ShardingInfo
+    from ._objects.decoding.edits import Replace
+    from ._objects.decoding.renames import Rename
+    from ._objects.kinds.stand_ins import StandIn
+    from ._objects.rehearsal import Report
+    from ._objects.trust.standing import TrustGrant
+    from ._runtime.progress import Progress
+    from ._storage.locate import Location, StorageOptions
 
 # Imported on first use, so that looking inside a file never starts JAX.
 _HOMES = {
+    "ArrayInfo": "_inspect.info",
+    "ArraysAs": "_arrays.targets",
     "Info": "_inspect.info",
+    "Location": "_storage.locate",
     "Manager": "_api.manager",
+    "Progress": "_runtime.progress",
+    "Rename": "_objects.decoding.renames",
+    "Replace": "_objects.decoding.edits",
+    "Report": "_objects.rehearsal",
+    "ShardingInfo": "_inspect.info",
+    "ShardingRule": "_arrays.targets",
+    "StandIn": "_objects.kinds.stand_ins",
+    "StorageOptions": "_storage.locate",
+    "TreePath": "_format.graph.paths",
+    "TrustGrant": "_objects.trust.standing",
+    "check": "_api.check",
     "dumps": "_api.save",
+    "formerly": "_api.formerly",
     "info": "_api.info",
     "load": "_api.load",
     "load_arrays": "_api.read",
@@ -40,19 +70,38 @@ _HOMES = {
     "register": "_api.register",
     "save": "_api.save",
     "save_async": "_api.save",
+    "trust": "_api.trust",
     "verify": "_api.read",
 }
 __all__ = [
+    "ArrayInfo",
+    "ArraysAs",
     "CheckpointError",
     "CheckpointWarning",
     "FormatError",
     "Info",
+    "Location",
     "Manager",
     "MismatchError",
+    "PeerTimeoutError",
+    "Progress",
+    "Rename",
+    "Replace",
+    "Report",
+    "ShardingInfo",
+    "ShardingRule",
+    "StandIn",
+    "StepExistsError",
+    "StepNotFoundError",
+    "StorageOptions",
+    "TreePath",
+    "TrustGrant",
     "UnsupportedError",
     "UntrustedError",
     "__version__",
+    "check",
     "dumps",
+    "formerly",
     "info",
     "load",
     "load_arrays",
@@ -61,6 +110,7 @@ __all__ = [
     "register",
     "save",
     "save_async",
+    "trust",
     "verify",
 ]
 

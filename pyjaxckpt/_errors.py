@@ -48,14 +48,20 @@ class MismatchError(CheckpointError):
 
 
 class StepExistsError(CheckpointError, FileExistsError):
+    """A manager was asked to save a step that it has."""
+
     code = "step-exists"
 
 
 class StepNotFoundError(CheckpointError, FileNotFoundError):
+    """A manager was asked for a step that it does not have."""
+
     code = "no-such-step"
 
 
 class PeerTimeoutError(CheckpointError, TimeoutError):
+    """Another process did not take part in a collective save in time."""
+
     code = "timeout"
 
 

@@ -8,14 +8,18 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 @pytest.fixture(autouse=True)
-def user_codecs_restored():
-    """`register` lasts for the process, and also grants trust, so no test may leave one behind."""
+def registries_restored():
+    """`register`, `formerly` and `trust` last for the process, so no test may leave one behind."""
+    from pyjaxckpt._objects.history import HISTORIES, SUCCESSORS
     from pyjaxckpt._objects.kinds.custom import USER_CODECS  # after JAX_PLATFORMS is set
+    from pyjaxckpt._objects.trust.standing import GRANTS
 
-    before = dict(USER_CODECS)
+    before = [(table, table.copy()) for table in (USER_CODECS, HISTORIES, SUCCESSORS)]
     yield
-    USER_CODECS.clear()
-    USER_CODECS.update(before)
+    GRANTS.clear()
+    for table, entries in before:
+        table.clear()
+        table.update(entries)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """`load`, `loads` and `load_into`."""
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ParamSpec
 
 from .._arrays import transfers
 from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
@@ -11,6 +12,7 @@ from .._io import checkpoint
 from .._io.document import Document, document_of
 from .._objects.decoding import edits
 from .._objects.decoding.decode import LoadOptions, load_tree
+from .._objects.decoding.renames import Rename, Renames
 from .._objects.templates.filling import fill
 from .._objects.trust.policy import Policy
 from .._runtime.progress import Progress
@@ -18,20 +20,39 @@ from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
 from .._storage.streams import BytesPlace
 
+P = ParamSpec("P")
 
+
+def _refusing_a_template(function: Callable[P, Any]) -> Callable[P, Any]:
+    """Other libraries take a model after the path, and Python's own error would not help."""
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if len(args) > 1 or "like" in kwargs:
+            raise TypeError(
+                "load takes no template, and its options are keywords. To fill a model that you"
+                " have built, call load_into(path, model)."
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+@_refusing_a_template
 def load(
     path: "Location | Place",
     *,
     trust: Iterable[Any] = (),
     select: TreePath | None = None,
     replace: edits.Replace = None,
-    rename: edits.Rename = None,
+    rename: Rename = None,
     arrays: ArraysAs = "saved",
     dtype: Any = None,
     sharding: ShardingRule = None,
     mmap: bool = False,
     progress: Progress = None,
     storage_options: StorageOptions = None,
+    stand_ins: bool = False,
 ) -> Any:
     """Return the tree that was saved at `path`: same classes, same bits, with no template.
 
@@ -50,6 +71,7 @@ def load(
         mmap: Map the file read-only instead of copying it. It is still verified.
         progress: `None` for a bar when the work is slow, `False`, or `fn(done, total)`.
         storage_options: Passed to fsspec for a URL.
+        stand_ins: Give a `StandIn` for whatever is missing or untrusted, instead of an error.
 
     Raises:
         FormatError: The file is damaged, foreign or too new.
@@ -62,6 +84,7 @@ def load(
     [0.9, 0.5]
     """
     options = _options(select, trust, rename, ArrayOptions(arrays, dtype, sharding, mmap, progress))
+    options = options._replace(stand_ins=stand_ins)
     return _read(path, storage_options, lambda document: load_tree(document, options, replace))
 
 
@@ -83,7 +106,7 @@ def load_into(
     skip: Iterable[TreePath] = (),
     dtype: Any = None,
     trust: Iterable[Any] = (),
-    rename: edits.Rename = None,
+    rename: Rename = None,
     progress: Progress = None,
     storage_options: StorageOptions = None,
 ) -> Any:
@@ -113,10 +136,10 @@ def load_into(
 
 
 def _options(
-    select: TreePath | None, trust: Iterable[Any], rename: edits.Rename, arrays: ArrayOptions
+    select: TreePath | None, trust: Iterable[Any], rename: Rename, arrays: ArrayOptions
 ) -> LoadOptions:
     steps = paths.parse(() if select is None else select)
-    return LoadOptions(steps, Policy(trust), edits.Renames(rename), arrays)
+    return LoadOptions(steps, Policy(trust), Renames(rename), arrays)
 
 
 def _read(

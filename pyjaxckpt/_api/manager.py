@@ -17,8 +17,10 @@ from .._format import scalars
 from .._format.graph.paths import TreePath
 from .._format.manifest import Step
 from .._io import steps
+from .._objects.decoding.renames import Rename
 from .._runs.pruning import Pruner
 from .._runs.records import manifest_of, record_of, spell_metrics, step_number
+from .._runs.resuming import Resuming
 from .._runs.retention import Retention
 from .._runtime.progress import Progress
 from .._saving import background
@@ -46,6 +48,7 @@ class Manager:
         collective: Whether all processes save together. By default they do, if there are several.
         timeout: How many seconds a collective save waits for another process.
         storage_options: Passed to fsspec, for a URL.
+        trust, rename: Added to those of each `load`. The first save warns if they are too few.
     """
 
     def __init__(
@@ -60,9 +63,12 @@ class Manager:
         collective: bool | None = None,
         timeout: float = 600,
         storage_options: StorageOptions = None,
+        trust: Iterable[Any] = (),
+        rename: Rename = None,
     ) -> None:
         check_timeout(timeout)
         self._retention = Retention(keep_last, keep_best, keep_every, metric, mode)
+        self._resuming = Resuming(trust, rename)
         self._place = locate(directory, storage_options)
         self._storage_options = storage_options
         self._entry(0)  # a stream cannot hold steps
@@ -122,7 +128,9 @@ class Manager:
         with self._lock:
             with telling_peers_of_failure(tree, options):
                 record = self._record_for_new_step(step, metrics or {}, overwrite)
-            job = prepare_save(self._entry(record.number), tree, options, record)
+            job = prepare_save(
+                self._entry(record.number), tree, options, record, self._resuming.foresee
+            )
             self._pending = job.start(functools.partial(self._pruner.after_saving, record))
             self._pending_step = record.number
             return self._pending
@@ -196,10 +204,11 @@ class Manager:
 
     def load(self, step: SupportsIndex | None = None, **load_options: Any) -> Any:
         """Load a step, by default the latest. Takes the options of `pyjaxckpt.load`."""
+        options = self._resuming.load_options(load_options)
         while True:
             number, entry = self._find(step)
             try:
-                return load(entry, **load_options)
+                tree = load(entry, **options)
             except (FormatError, FileNotFoundError) as error:
                 if not steps.is_committed(entry):  # the trainer has just deleted it
                     continue
@@ -208,6 +217,8 @@ class Manager:
                         f"{error}\n{self._advice_for_damaged(number)}", error.code
                     ) from None
                 raise
+            self._resuming.note_load(options)
+            return tree
 
     def _entry(self, number: int) -> Place:
         return self._place.child(steps.entry_name(number))

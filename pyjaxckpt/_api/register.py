@@ -14,12 +14,16 @@ def register(
     to_state: Callable[[T], Any],
     from_state: Callable[[Any, int], T],
     version: int = 1,
+    subclasses: bool = False,
 ) -> None:
-    """Say how to save instances of exactly `cls`, in place of the built-in handling.
+    """Say how to save instances of `cls`, in place of the built-in handling.
 
     `to_state(obj)` returns any tree that can be saved. `from_state(state, version)` makes the
     object again, and is told the version that the file was written with. Registering a class
     also trusts it, and replaces any earlier codec for it.
+
+    With `subclasses=True`, the codec also takes, and trusts, every subclass that has no nearer
+    one. `from_state` then chooses the class, so the state should hold it or say which it is.
 
     >>> import pyjaxckpt as ckpt, re
     >>> ckpt.register(re.Pattern, to_state=lambda p: p.pattern,
@@ -33,4 +37,8 @@ def register(
         raise TypeError("to_state and from_state must be functions")
     if type(version) is not int or not 0 <= version < 2**53:
         raise ValueError(f"version must be a whole number from 0, not {version!r}")
-    USER_CODECS[cls] = UserCodec(to_state, from_state, version)
+    if subclasses and cls.__module__ == "builtins":
+        raise ValueError(
+            f"subclasses=True would trust every kind of {cls.__name__}: name a subclass"
+        )
+    USER_CODECS[cls] = UserCodec(to_state, from_state, version, subclasses)

@@ -12,11 +12,10 @@ from msgspec import UNSET, UnsetType
 
 from .._arrays import assignment, host_values, transfers
 from .._arrays.assignment import LiveShard
-from .._arrays.table import ArrayTable
 from .._format.graph import paths
 from .._format.manifest import Contents, Manifest, Step
 from .._io import writer
-from .._objects.encoding.encode import encode
+from .._objects.encoding.encode import Encoded, encode, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
 from . import agreement, background, collective, directories
@@ -82,14 +81,24 @@ class SaveJob:
 
 
 def prepare_save(
-    destination: "Location | Place", tree: Any, options: SaveOptions, step: Step | UnsetType = UNSET
+    destination: "Location | Place",
+    tree: Any,
+    options: SaveOptions,
+    step: Step | UnsetType = UNSET,
+    foresee_load: Callable[[Encoded], None] = warn_of_names,
 ) -> SaveJob:
-    """Check the options, encode the tree, and find out whether other processes take part."""
+    """Check the options, encode the tree, and find out whether other processes take part.
+
+    `foresee_load` warns of what a load of the tree will lack.
+    """
     check_timeout(options.timeout)
     with telling_peers_of_failure(tree, options), transfers.allow_transfers():
         place = locate(destination, options.storage_options)
         level, progress = options.compression_level(), options.checked_progress()
-        draft, table = _draft(tree, options, step)
+        metadata = options.copy_of_metadata()
+        encoded = encode(tree, paths.parse_all(options.skip, "skip"))
+        draft, table = _draft(encoded, metadata, step), encoded.table
+        foresee_load(encoded)
     is_collective = table.has_global_array() if options.collective is None else options.collective
     peers = Peers(options.timeout) if is_collective else None
     with sharing_failure(peers):
@@ -98,14 +107,16 @@ def prepare_save(
     return SaveJob(place, Payload(draft, shards, level, progress), peers, replicas)
 
 
-def _draft(tree: Any, options: SaveOptions, step: Step | UnsetType) -> tuple[Manifest, ArrayTable]:
-    metadata = options.copy_of_metadata()
-    graph, names, libraries, table = encode(tree, paths.parse_all(options.skip, "skip"))
-    arrays, shardings = table.records()
+def _draft(encoded: Encoded, metadata: dict[str, Any], step: Step | UnsetType) -> Manifest:
+    arrays, shardings = encoded.table.records()
     contents = Contents(
-        libraries=libraries, metadata=metadata, step=step, names=names, shardings=shardings
+        libraries=encoded.libraries,
+        metadata=metadata,
+        step=step,
+        names=encoded.names,
+        shardings=shardings,
     )
-    return writer.draft(contents, arrays, graph), table
+    return writer.draft(contents, arrays, encoded.graph)
 
 
 @contextmanager

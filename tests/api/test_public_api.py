@@ -18,16 +18,20 @@ SIGNATURES = {
     "save_async": f"path, tree, *, {SAVE}",
     "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None",
     "load": "path, *, trust=(), select=None, replace=None, rename=None, arrays='saved',"
-    " dtype=None, sharding=None, mmap=False, progress=None, storage_options=None",
+    " dtype=None, sharding=None, mmap=False, progress=None, storage_options=None,"
+    " stand_ins=False",
+    "check": "tree, *, skip=(), trust=()",
+    "trust": "*entries",
+    "formerly": "*old_names, fields=None, upgrade=None",
     "loads": "data, **load_options",
     "load_into": "path, like, *, select=None, skip=(), dtype=None, trust=(), rename=None,"
     " progress=None, storage_options=None",
     "load_arrays": "path, *, select=None, progress=None, storage_options=None",
     "info": "path, *, storage_options=None",
     "verify": "path, *, storage_options=None, progress=None",
-    "register": "cls, *, to_state, from_state, version=1",
+    "register": "cls, *, to_state, from_state, version=1, subclasses=False",
     "Manager": "directory, *, keep_last=None, keep_best=None, keep_every=None, metric=None,"
-    " mode='min', collective=None, timeout=600, storage_options=None",
+    " mode='min', collective=None, timeout=600, storage_options=None, trust=(), rename=None",
     "Manager.save": "self, step, tree, *, metrics=None, overwrite=False, metadata=None,"
     " compress=False, skip=(), progress=None",
     "Manager.load": "self, step=None, **load_options",
@@ -36,10 +40,15 @@ SIGNATURES = {
     **{f"Manager.{name}": "self" for name in ("steps", "latest_step", "best_step", "wait")},
 }
 ERRORS = ["FormatError", "MismatchError", "UnsupportedError", "UntrustedError"]
+ERRORS += ["PeerTimeoutError", "StepExistsError", "StepNotFoundError"]
+CLASSES = ["ArrayInfo", "Info", "Report", "ShardingInfo", "StandIn", "TrustGrant"]
+ALIASES = ["ArraysAs", "Location", "Progress", "Rename", "Replace", "ShardingRule"]
+ALIASES += ["StorageOptions", "TreePath"]
 
 
 def test_names():
-    others = ["CheckpointError", "CheckpointWarning", "Info", "__version__", *ERRORS]
+    others = ["CheckpointError", "CheckpointWarning", "__version__", *ERRORS, *CLASSES, *ALIASES]
+    assert all(hasattr(ckpt, name) for name in ckpt.__all__)
     assert set(ckpt.__all__) == {*others, *(name for name in SIGNATURES if "." not in name)}
     assert all(issubclass(getattr(ckpt, name), ckpt.CheckpointError) for name in ERRORS)
 

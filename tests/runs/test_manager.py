@@ -204,10 +204,10 @@ def test_a_reader_whose_step_is_deleted_takes_the_next(tmp_path, monkeypatch, co
     trainer = ckpt.Manager(tmp_path, keep_last=1, collective=collective)
     trainer.save(1, tree(1))
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.undo()
         trainer.save(trainer.latest_step() + 1, tree(trainer.latest_step() + 1)).result()
-        return ckpt.load(*arguments)
+        return ckpt.load(*arguments, **options)
 
     trainer.wait()
     monkeypatch.setattr("pyjaxckpt._api.manager.load", overtaken)

@@ -35,9 +35,14 @@ def stage(seed, *arguments):
 
 
 @pytest.fixture(scope="module")
-def outcome(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fresh", numbered=False)
     stage(1, "save", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def outcome(folder):
     if EXCHANGE:
         shutil.copytree(folder, Path(EXCHANGE, OURS), dirs_exist_ok=True)
     return stage(2, "load", folder, *FOREIGN)
@@ -47,6 +52,16 @@ def outcome(tmp_path_factory):
 @pytest.mark.parametrize("origin", ["fresh", *(folder.name for folder in FOREIGN)])
 def test_comes_back(outcome, origin, name):
     outcome.check(f"{origin}/{name}")
+
+
+@pytest.fixture(scope="module")
+def without_libraries(folder):
+    return scenarios.finish([scenarios.start(STAGES.with_name("without_libraries.py"), folder)])[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_stand_ins_save_again_as_the_same_bytes(without_libraries, name):
+    without_libraries.check(name)
 
 
 def test_a_jaxpr_is_refused_with_its_path():

@@ -10,7 +10,7 @@ from ..._format import scalars
 from ..._format.graph import ordering
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._runtime.display import one_line
-from ..kinds.kind import Default, Given, Loading
+from ..kinds.kind import Default, Given, Kind, Loading
 from ..kinds.table import KINDS
 
 _LITERALS = frozenset({str, int, bool, type(None)})
@@ -99,9 +99,12 @@ class Builder:
         node = self._graph.nodes[index]
         return node.refill([v if type(v) in _LITERALS else self._value(v) for v in node.values()])
 
+    def _kind_of(self, index: int) -> Kind:
+        return KINDS[type(self._graph.nodes[index])]
+
     def _build_whole(self, index: int) -> Any:
         node, loading = self._with_built_values(index), self._loading
-        kind = KINDS[type(node)]
+        kind = self._kind_of(index)
         obj = kind.make(node, loading)
         if kind.fill:
             kind.fill(obj, node, loading)
@@ -125,15 +128,15 @@ class Builder:
         for index in mutable:
             self._current, node = index, stored[index]
             values = [v if self._is_unbuilt(v, members) else self._value(v) for v in node.values()]
-            self._built[index] = KINDS[type(node)].make(node.refill(values), loading)
+            self._built[index] = self._kind_of(index).make(node.refill(values), loading)
         for index in group[: len(group) - len(mutable)]:
             self._built[index] = self._build_whole(index)
         for index in sorted(mutable, key=lambda i: (_filling_stage(stored[i]), self._rank(i))):
-            fill = KINDS[type(stored[index])].fill
+            fill = self._kind_of(index).fill
             assert fill is not None  # every mutable kind has one
             fill(self._built[index], self._with_built_values(index), loading)
         for index in mutable:
-            finish = KINDS[type(stored[index])].finish
+            finish = self._kind_of(index).finish
             if finish:
                 finish(self._built[index], self._with_built_values(index), loading)
 

@@ -15,9 +15,17 @@ from .build import Subgraph
 
 
 def fit_to_program(
-    subgraph: Subgraph, prefix: str, loading: Loading, libraries: dict[str, str]
+    subgraph: Subgraph,
+    prefix: str,
+    loading: Loading,
+    libraries: dict[str, str],
+    kept: set[int] | None = None,
 ) -> Graph:
-    """Return the graph with defaults for new fields, or raise one error with every difference."""
+    """Return the graph with defaults for new fields, or raise one error with every difference.
+
+    `kept` has the nodes that will be stand-ins. Where it is given, names may be missing.
+    """
+    missing = loading.missing if kept is None else {}
     graph = subgraph.graph
     problems: dict[str, int] = {}  # each with the first node that has it
     refitted: dict[int, Node] = {}
@@ -25,7 +33,7 @@ def fit_to_program(
     changed: dict[str, None] = {}
     for index in subgraph.order:
         node = graph.nodes[index]
-        fit = _fit(node, loading)
+        fit = FITS if kept and index in kept else _fit(node, loading)
         if fit is FITS:
             continue
         for problem in fit.problems:
@@ -34,8 +42,8 @@ def fit_to_program(
             refitted[index] = fit.node
         defaulted.update((f"{node.own_name}: {name}", None) for name in fit.defaulted)
         changed.update((f"{node.own_name}: {text}", None) for text in fit.changed_globals)
-    if problems or loading.missing:
-        raise _mismatch(subgraph, prefix, loading.missing, problems, libraries)
+    if problems or missing:
+        raise _mismatch(subgraph, prefix, missing, problems, libraries)
     if defaulted:
         warn(f"these fields are not in the file, and got their defaults:{bullets(defaulted)}")
     if changed:
@@ -81,7 +89,8 @@ def _mismatch(
         "For what has moved, pass rename={'old.module:Name': NewClass}; for a field,"
         " rename={('module:Class', 'old'): 'new' or None}; to supply a value,"
         " replace={'tree.path': value}. If it cannot be bridged, install the versions that"
-        " saved it, or take the weights with select=, load_into or load_arrays."
+        " saved it, or take the weights with select=, load_into or load_arrays. stand_ins=True"
+        " loads what is missing as plain data."
     )
 
 
@@ -89,6 +98,7 @@ def versions_then_and_now(libraries: dict[str, str]) -> str:
     def now(package: str) -> str:
         return platform.python_version() if package == "python" else version_of(package) or "absent"
 
+    libraries = {p: version for p, version in libraries.items() if p != lookup.MAIN}
     changed = [f"{p} {then} then, {now(p)} now" for p, then in libraries.items() if then != now(p)]
     same = [f"{package} {then}" for package, then in libraries.items() if then == now(package)]
     parts = [*changed, *([f"then and now {', '.join(same)}"] if same else [])]

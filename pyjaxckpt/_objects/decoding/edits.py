@@ -1,8 +1,8 @@
-"""What `replace` and `rename` change in a graph. Each gives a new graph, and leaves the old."""
+"""What `replace` changes in a graph. It gives a new graph, and leaves the old."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import structs
 
@@ -10,91 +10,8 @@ from ..._errors import MismatchError
 from ..._format.graph import paths, traversal
 from ..._format.graph.nodes import Graph
 from ..kinds.kind import Given
-from ..reflect import lookup
-from ..reflect.lookup import ABSENT
 
-Rename: TypeAlias = Mapping[Any, Any] | None
 Replace: TypeAlias = Mapping[Any, Any] | None
-
-
-class Renamed(NamedTuple):
-    name: str
-    holder: Any = ABSENT  # an object that the caller gave; `name` is then relative to it
-
-
-class Renames:
-    def __init__(self, rename: Rename) -> None:
-        self._names: dict[str, Any] = {}
-        self._fields: dict[str, dict[str, str | None]] = {}
-        for old, new in (rename or {}).items():
-            if isinstance(old, tuple) and len(old) == 2 and (new is None or isinstance(new, str)):
-                owner = old[0] if isinstance(old[0], str) else lookup.plain_name(old[0])
-                self._fields.setdefault(owner, {})[old[1]] = new
-            elif isinstance(old, str) and _is_target(old, new):
-                self._names[old] = new.__name__ if lookup.is_module(new) else new
-            else:
-                raise TypeError(
-                    f"rename cannot map {old!r} to {new!r}. It takes 'module:Name' to an object or"
-                    " to 'module:Name', 'package' to 'package', and ('module:Class', 'field') to"
-                    " 'field' or None."
-                )
-
-    @property
-    def objects(self) -> list[Any]:
-        return [new for new in self._names.values() if not isinstance(new, str)]
-
-    def apply(self, name: str) -> Renamed:
-        """The longest match wins. Renaming a class carries its methods along."""
-        for old in sorted(self._names, key=len, reverse=True):
-            rest = name[len(old) :]
-            if name.startswith(old) and rest[:1] in ("." if ":" in old else ".:"):
-                new = self._names[old]
-                return Renamed(new + rest) if isinstance(new, str) else Renamed(rest[1:], new)
-        return Renamed(name)
-
-    def rename_fields(self, graph: Graph) -> Graph:
-        """The graph with its fields under their new names."""
-        if not self._fields:
-            return graph
-        renamed = {}
-        for index, node in enumerate(graph.nodes):
-            changes = self._changes(node.own_name) if node.has_fields else None
-            if changes:
-                renamed[index] = _with_names(node, changes)
-        return graph.with_nodes(renamed)
-
-    def _changes(self, stored: str) -> dict[str, str | None]:
-        """A class may be given by its stored name, its new one, or the one it gives itself."""
-        name, holder = self.apply(stored)
-        cls = lookup.find(name) if holder is ABSENT else holder
-        spellings = (stored, name, lookup.plain_name(cls))
-        return {k: v for key in spellings[::-1] for k, v in self._fields.get(key, {}).items()}
-
-
-def _is_target(old: str, new: Any) -> bool:
-    if isinstance(new, str):
-        return (":" in old) == (":" in new)
-    return lookup.is_module(new) if ":" not in old else new is not None
-
-
-def _with_names(node: Any, changes: dict[str, str | None]) -> Any:
-    supplied = {name for name, value in node.named() if type(value) is Given and value.missing}
-    members: dict[str, Any] = {}
-    for group in node.groups:
-        pairs = [(changes.get(name, name), name, value) for name, value in getattr(node, group)]
-        members[group] = [
-            (new, value)
-            for new, old, value in pairs
-            if new is not None and (new == old or new not in supplied)
-        ]
-    for member in ("unset", "from_class", "overrides"):
-        names = getattr(node, member, ())
-        if names:
-            members[member] = list(filter(None, (changes.get(name, name) for name in names)))
-    if getattr(node, "places", ()):
-        renamed = [(changes.get(name, name), where) for name, where in node.places]
-        members["places"] = [(name, where) for name, where in renamed if name is not None]
-    return structs.replace(node, **members)
 
 
 def replace(graph: Graph, replacements: Replace) -> Graph:

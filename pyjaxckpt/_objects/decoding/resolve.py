@@ -3,21 +3,25 @@
 import sys
 from typing import Any
 
-from ..._errors import UntrustedError
 from ..._format.graph import nodes
-from ..._runtime.display import bullets
 from ..kinds.kind import Loading
 from ..libraries import library_of
 from ..reflect import lookup, sites
-from ..reflect.lookup import ABSENT, MAIN
+from ..reflect.lookup import ABSENT
 from ..trust.hook_audit import HookAudit
 from ..trust.policy import Policy
 from .build import Subgraph
-from .edits import Renamed, Renames
+from .explanations import untrusted, why_missing
+from .renames import Renamed, Renames
 
 
-def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
-    """Find what each name stands for, or raise UntrustedError with all that lack trust."""
+def resolve(
+    subgraph: Subgraph, policy: Policy, renames: Renames, *, stand_ins: bool = False
+) -> Loading:
+    """Find what each name stands for, or raise UntrustedError with all that lack trust.
+
+    With `stand_ins`, a name that lacks trust counts as missing instead.
+    """
     names, site_names = subgraph.names, subgraph.sites
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
     stored = map(subgraph.graph.nodes.__getitem__, subgraph.order)
@@ -29,7 +33,7 @@ def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
     refused = {name for name in by_name if not policy.may_look_up(name)}
     failures = {}
     for name in sorted(by_name - refused):
-        if refused and not library_of(name.partition(":")[0]):
+        if refused and not stand_ins and not library_of(name.partition(":")[0]):
             continue  # a file that is refused anyway imports only known libraries, to list it all
         try:
             policy.import_for(name)
@@ -47,9 +51,14 @@ def resolve(subgraph: Subgraph, policy: Policy, renames: Renames) -> Loading:
         subgraph.order
     )
     refused.update(spellings[name] for name in exposed)
-    if refused:
-        raise _untrusted(sorted(refused))
-    return resolver.result
+    if refused and not stand_ins:
+        raise untrusted(sorted(refused))
+    loading = resolver.result
+    for name in targets:
+        if name in exposed or not (name in loading.objects or name in loading.sites):
+            loading.objects.pop(name, None)
+            loading.missing.setdefault(name, "it is not trusted")
+    return loading
 
 
 class _Resolver:
@@ -81,7 +90,7 @@ class _Resolver:
         if is_site:
             site = sites.find(holder, qualname)
             if site is None:
-                self.result.missing[name] = _why_missing(spelling)
+                self.result.missing[name] = why_missing(spelling)
             elif self._policy.admits_site(spelling, site.module, site.qualname) or _is_inside(
                 f"{site.module}:{site.qualname}", target.holder
             ):
@@ -91,7 +100,7 @@ class _Resolver:
             return []
         obj = lookup.follow(holder, qualname)
         if obj is ABSENT:
-            self.result.missing[name] = _why_missing(spelling)
+            self.result.missing[name] = why_missing(spelling)
         elif not lookup.is_code_or_singleton(obj):
             self.result.missing[name] = f"it is now a {type(obj).__name__}"
         elif self._policy.admits(spelling, obj) or _is_inside(
@@ -106,23 +115,3 @@ class _Resolver:
 def _is_inside(name: str, holder: Any) -> bool:
     """What `rename` gave brings along what is written in it, and not what it inherits."""
     return holder is not ABSENT and name.startswith(f"{lookup.plain_name(holder)}.")
-
-
-def _why_missing(name: str) -> str:
-    module, _, qualname = name.partition(":")
-    if "<locals>" in qualname and qualname[-1] != ">" and qualname.rpartition(".")[2][0].isupper():
-        return "it was defined inside a function, so it cannot be found by name"
-    if module == MAIN:
-        return "this script or notebook has not defined it, and loading never runs another"
-    return "it does not exist in this program"
-
-
-def _untrusted(names: list[str]) -> UntrustedError:
-    return UntrustedError(
-        f"the checkpoint refers to code that is not trusted:{bullets(names)}\n"
-        "If you know where the file came from and expect these in it, load it with\n"
-        f"    trust={names!r}\n"
-        "A package or module name trusts all that it defines. Your own model classes need only be"
-        " imported first. load_arrays reads the weights with no trust at all.",
-        names,
-    )

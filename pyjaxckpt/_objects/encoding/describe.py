@@ -14,7 +14,7 @@ from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
-from ..kinds import codecs, derived_classes, instances, pytrees
+from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
 from ..kinds.kind import Describe, Description, Saving
@@ -41,6 +41,9 @@ class Describer:
         return self._by_class[cls](obj)
 
     def _describer_for(self, cls: type) -> Describe:
+        describe = stand_ins.describer_for(cls, self.saving)
+        if describe:
+            return describe
         for kind in KINDS.values():
             describe = kind.describer(cls, self.saving)
             if describe:

@@ -12,8 +12,11 @@ from ..._format.graph import nodes, ordering, paths
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.scalars import is_unicode, spell_float
 from ..._runtime.display import bullets
+from ..history import SUCCESSORS
 from ..kinds import instances
 from ..kinds.kind import Description
+from ..kinds.stand_ins import StandIn
+from ..reflect import lookup
 from . import refusals
 from .describe import Describer
 from .skips import SKIPPED, Skips, is_constant
@@ -30,6 +33,7 @@ class Encoded(NamedTuple):
     names: list[str]
     libraries: dict[str, str]
     table: ArrayTable
+    unfindable: dict[str, type]  # the classes that no name leads to
 
 
 def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
@@ -38,14 +42,28 @@ def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
     graph = encoder.encode()
     if encoder.refusals:
         raise _explain(tree, skip, encoder)
-    names = sorted(_names_in(graph, encoder.seen))
-    unfindable = [name for name in names if name in encoder.describer.namer.unfindable]
+    return encoder.result(graph)
+
+
+def superseded(names: list[str]) -> dict[str, str]:
+    """The names that `formerly` gives to another object, each with that object's own name."""
+    return {
+        name: lookup.plain_name(SUCCESSORS[name])
+        for name in names
+        if name in SUCCESSORS and SUCCESSORS[name] is not lookup.find(name)
+    }
+
+
+def warn_of_names(encoded: Encoded) -> None:
+    """Warn of the names that a plain load will not find, or will take for something else."""
+    for name, successor in superseded(encoded.names).items():
+        warn(f"{name} will load as {successor}, which has that name in `formerly`.")
+    unfindable = encoded.unfindable
     if unfindable:
         warn(
             "no global holds these classes, so loading will need rename={name: class}. To avoid"
             f" that, define or assign each at the top level of a module:{bullets(unfindable)}"
         )
-    return Encoded(graph, names, versions_for(names), encoder.table)
 
 
 def _explain(tree: Any, skip: Sequence[tuple[str, ...]], failed: "Encoder") -> UnsupportedError:
@@ -126,6 +144,12 @@ class Encoder:
         if self._weak:
             self._refuse_dangling_references(graph)
         return graph
+
+    def result(self, graph: Graph) -> Encoded:
+        saving, names = self.describer.saving, sorted(_names_in(graph, self.seen))
+        unfindable = {n: saving.namer.unfindable[n] for n in names if n in saving.namer.unfindable}
+        libraries = versions_for(names, saving.libraries_of_stand_ins)
+        return Encoded(graph, names, libraries, self.table, unfindable)
 
     def _refuse_dangling_references(self, graph: Graph) -> None:
         """A weak reference would be dead after a load, unless the tree also holds its target."""
@@ -212,7 +236,7 @@ class Encoder:
 
     def _start(self, frame: Any, node: nodes.Node) -> None:
         frame.node, frame.children, frame.done = node, list(node.values()), []
-        if type(node) in (nodes.Object, nodes.NamedTuple):
+        if type(node) in (nodes.Object, nodes.NamedTuple) and not isinstance(frame.obj, StandIn):
             self._vet(frame.obj, node, frame.children)
         if self._skips and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
             for position, stand_in in self._skips.get(id(frame.obj), {}).items():
@@ -260,6 +284,7 @@ class Encoder:
         if (
             type(node) is not nodes.Object
             or node.setstate
+            or isinstance(obj, StandIn)
             or not self.describer.layouts[type(obj)].is_node
         ):
             return None

@@ -11,16 +11,28 @@ class UserCodec(NamedTuple):
     to_state: Callable[[Any], Any]
     from_state: Callable[[Any, int], Any]
     version: int
+    takes_subclasses: bool = False
 
 
 USER_CODECS: dict[type, UserCodec] = {}
 
 
+def classes_with_codecs() -> list[type]:
+    """The classes that were registered, and the subclasses that their codecs take."""
+    families = [cls for cls, codec in USER_CODECS.items() if codec.takes_subclasses]
+    for cls in families:
+        families += type.__subclasses__(cls)
+    return [*USER_CODECS, *families]
+
+
 def _describer(cls: type, saving: Saving) -> Describe | None:
-    codec = USER_CODECS.get(cls)
-    if codec is None:
-        return None
-    return lambda obj: nodes.Custom(saving.namer.of_class(cls), codec.version, codec.to_state(obj))
+    """An instance of a subclass is stored under the name of the class that has the codec."""
+    for base in cls.__mro__ if USER_CODECS else ():
+        codec = USER_CODECS.get(base)
+        if codec and (base is cls or codec.takes_subclasses):
+            name = saving.namer.of_class(base)
+            return lambda obj: nodes.Custom(name, codec.version, codec.to_state(obj))
+    return None
 
 
 def _compare(node: nodes.Custom, loading: Loading) -> Fit:

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from ..._errors import UnsupportedError
-from ..._format.graph import leaf_codecs, paths
+from ..._format.graph import leaf_codecs, nodes, paths
 from ..leaf_codec import LeafCodec
 from ..libraries import adapter_for
 from ..reflect import lookup, sites
@@ -86,6 +86,9 @@ def _parts(obj: Any, layouts: ClassLayouts, codec_for: Callable[[Any], LeafCodec
             1: getattr(obj, "default_factory", None),
             **dict(zip(steps, obj.values())),
         }
+    if issubclass(cls, nodes.Node):  # in a stand-in
+        values = obj.values()
+        return {(repr(obj.refill([None] * len(values))),): values}
     codec = codec_for(obj)
     if codec and codec.prefers_name:  # a function that is compiled or cached, with any options
         return {0: obj.__wrapped__}

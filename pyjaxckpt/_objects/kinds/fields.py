@@ -8,6 +8,7 @@ from msgspec import UNSET, structs
 from ..._format.graph import nodes
 from ..libraries import adapter_for
 from ..reflect.classes import HIDES_MEMBER, ClassLayout
+from . import upgrades
 from .kind import FITS, Default, Fit, Given, Loading
 
 
@@ -16,6 +17,13 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     had_base = getattr(node, "base", UNSET) is not UNSET
     if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != had_base:
         return Fit(["it is now another kind of class, whose instances cannot be built from this"])
+    if upgrades.is_marked(node):  # its fields are compared once the upgrade has run
+        is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
+        return (
+            FITS
+            if is_same_kind
+            else Fit(node=_refitted(node, layout, node.fields, node.attributes))
+        )
     if isinstance(node, nodes.Object) and node.state is not UNSET:
         return _compare_state(node, layout)
     declared = layout.defaults

@@ -15,7 +15,7 @@ from ..libraries import adapter_for
 from ..reflect import children, lookup
 from ..reflect.classes import DEFAULT_FACTORY, HIDES_MEMBER, MUTABLE_BASES, ClassLayout, base_value
 from ..reflect.lookup import ABSENT
-from . import derived_classes, identity, state_hooks
+from . import derived_classes, identity, state_hooks, upgrades
 from .fields import compare_fields
 from .kind import Kind, Loading, Saving
 
@@ -137,8 +137,12 @@ def _allocate(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
     layout = loading.layouts[derived_classes.class_of(node, loading)]
     native = layout.native
     if isinstance(node, nodes.NamedTuple):
-        fields = dict(node.fields)
-        return tuple.__new__(layout.cls, [fields[name] for name in layout.defaults])
+        record = upgrades.upgraded(node, layout) if upgrades.is_marked(node) else node
+        fields = dict(record.fields)
+        obj: Any = tuple.__new__(layout.cls, [fields[name] for name in layout.defaults])
+        if record is not node:
+            layout.set(obj, record.attributes)
+        return obj
     if layout.registers_itself and loading.trust.may_run_code_of(layout.cls):
         _let_register(layout)
     if not layout.has_base or native in MUTABLE_BASES:
@@ -161,6 +165,10 @@ def _checked_base(node: nodes.Object, native: type) -> Any:
 
 def _fill(obj: Any, node: nodes.Object | nodes.NamedTuple, loading: Loading) -> None:
     layout = loading.layouts[type(obj)]
+    if node.attributes and upgrades.is_marked(node):
+        if layout.is_namedtuple:
+            return
+        node = upgrades.upgraded(node, layout)
     pairs = node.attributes if isinstance(node, nodes.NamedTuple) else node.fields + node.attributes
     for name, value in pairs:
         if name == "__signature__" and not isinstance(value, inspect.Signature):

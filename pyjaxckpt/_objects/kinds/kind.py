@@ -26,6 +26,7 @@ class Saving:
         # By the ids of a nested function's code and globals. The code is held to keep its id.
         self.sites: dict[tuple[int, int], tuple[types.CodeType, Site, Closure]] = {}
         self.class_members: dict[type, tuple[str, dict[str, Any]]] = {}
+        self.libraries_of_stand_ins: dict[str, str] = {}  # as the files that they came from say
         self._cell_numbers: dict[int, int] = {}
 
     def number_of(self, cell: types.CellType) -> int:

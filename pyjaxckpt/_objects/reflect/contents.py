@@ -41,8 +41,6 @@ def held_by(obj: Any, layouts: ClassLayouts) -> list[Any]:
     if cls in SCALARS or issubclass(cls, ARRAYS) or lookup.is_class(obj) or lookup.is_module(obj):
         return []
     held = list(layouts[cls].attributes_of(obj).values())
-    if cls is functools.partial:
-        return [*held, obj.func, obj.args, obj.keywords]
     if issubclass(cls, dict):
         return held + list(dict.values(obj))
     base: Any = next((base for base in _SEQUENCES if issubclass(cls, base)), None)
@@ -50,4 +48,13 @@ def held_by(obj: Any, layouts: ClassLayouts) -> list[Any]:
 
 
 def holds_arrays(obj: Any, layouts: ClassLayouts) -> bool:
-    return any(isinstance(value, ARRAYS) for value in values_in(obj, layouts))
+    """Whether there is an array in its data, or among the arguments of a partial in that."""
+    queue, seen = [obj], {id(obj)}
+    for holder in queue:
+        for value in values_in(holder, layouts):
+            if isinstance(value, ARRAYS):
+                return True
+            if type(value) is functools.partial and id(value.keywords) not in seen:
+                seen.add(id(value.keywords))
+                queue.append((value.args, value.keywords))
+    return False

@@ -20,6 +20,7 @@ from ..._io.document import Document
 from ..._runtime.display import bullets
 from ..decoding.build import Builder, Subgraph
 from ..decoding.decode import LoadOptions, decode
+from ..decoding.field_changes import rename_fields
 from ..kinds import enums
 from ..kinds.kind import Loading
 from ..reflect.lookup import ABSENT
@@ -32,7 +33,9 @@ def fill(
 ) -> Any:
     """Return a copy of the template with the document's leaves. Neither is changed."""
     _, start = traversal.Index(document.graph).find(options.select)
-    document = document._replace(graph=options.renames.rename_fields(document.graph))
+    options = options.for_file(document.contents.libraries)
+    renamed = rename_fields(document.graph, options.renames, runs_upgrades=False)
+    document = document._replace(graph=renamed)
     pairing = Pairing(document.graph, like)
     for steps in skip:
         pairing.skip(start, steps, options.select)

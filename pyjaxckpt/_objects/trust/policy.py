@@ -13,10 +13,12 @@ from typing import Any
 
 from ..._arrays import jax_internals
 from ..._runtime.cpython.objects import is_written_in_python
-from ..kinds.custom import USER_CODECS
+from ..kinds.custom import classes_with_codecs
 from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT, MAIN, is_within
+from ..reflect.scripts import is_running, running_name
+from . import standing
 
 _LISTED_METHODS = ("__call__",)
 
@@ -32,10 +34,8 @@ class Policy:
         self._objects: dict[int, Any] = {}
         # Trusted objects, under the names that they give themselves.
         self.given: dict[str, Any] = {}
-        if isinstance(trust, bool):
-            raise TypeError("trust lists packages, names or objects; there is no 'trust all'")
-        is_single = isinstance(trust, (str, type)) or not isinstance(trust, Iterable)
-        for entry in (*((trust,) if is_single else trust), *USER_CODECS):
+        self.mentions_main = False  # whether the caller has spelt `__main__`
+        for entry in (*standing.entries_of(trust), *standing.granted(), *classes_with_codecs()):
             self.add(entry)
 
     def add(self, entry: Any) -> None:
@@ -44,12 +44,16 @@ class Policy:
         if not isinstance(entry, str):
             self._objects[id(entry)] = entry
             self.given[lookup.plain_name(entry)] = entry
-        elif ":" in entry:
-            self._names.add(entry)
-        elif not entry or "*" in entry:
-            raise ValueError(f"trust takes package names, with no wildcard: {entry!r}")
+            return
+        module, is_name, qualname = entry.partition(":")
+        self.mentions_main |= module == MAIN
+        # The running script goes by `__main__`, whichever name it is trusted under.
+        if is_name:
+            self._names.update([entry, f"{MAIN}:{qualname}"] if is_running(module) else [entry])
+        elif is_running(module) or is_within(running_name(), module):
+            self._modules += [module, MAIN]
         else:
-            self._modules.append(entry)
+            self._modules.append(module)
 
     def _in_trusted_module(self, module: str) -> bool:
         return any(is_within(module, trusted) for trusted in self._modules)
@@ -85,7 +89,7 @@ class Policy:
         elif library:
             # Never a module of the file's choosing: the public ones bring in the private ones.
             for public in library.public:
-                if is_within(module, public):
+                if is_within(module, public) or library.imported_by.get(module) == public:
                     importlib.import_module(public)
 
     def withholds_import(self, name: str) -> bool:

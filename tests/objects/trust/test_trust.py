@@ -493,7 +493,7 @@ def test_the_error_s_names_are_enough_for_one_retry(modules):
     names = caught.value.names
     assert "import marker" not in EVENTS
     assert "friend:g" not in names
-    assert f"trust={list(names)!r}" in str(caught.value)
+    assert "trust=['marker', 'numpy:load', 'other']" in str(caught.value)
     assert ckpt.loads(data, trust=["friend", *names])[-1] is np.load
 
 

@@ -33,7 +33,8 @@ def may_have_recipe(cls: type) -> bool:
 def _split(obj: Any) -> tuple[Any, ...]:
     cls = type(obj)
     try:
-        function, args, state, *rest = (*obj.__reduce_ex__(_PROTOCOL), None)
+        recipe: list[Any] = [*obj.__reduce_ex__(_PROTOCOL), None]
+        function, args, state, *rest = recipe
     except Exception as error:
         raise UnsupportedError(f"it gives no recipe ({error})") from None
     if any(item is not None for item in rest):

@@ -1,0 +1,57 @@
+"""`formerly`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .._format.graph.rules import NAME
+from .._objects.history import HISTORIES, SUCCESSORS, History
+from .._objects.reflect import lookup
+
+T = TypeVar("T")
+
+
+def formerly(
+    *old_names: str,
+    fields: Mapping[str, str | None] | None = None,
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+) -> Callable[[T], T]:
+    """Record a refactor on a class or function, so that a plain `load` opens older files.
+
+    The object then counts as given in `rename`, and so is trusted. An explicit `rename` wins.
+
+    Args:
+        old_names: What it was called, each as `"module:Name"`.
+        fields: Each old field with its new name, or with None if it was dropped.
+        upgrade: Takes the attributes of an older instance, after `fields` has been applied, and
+            returns today's. It runs if the instance was stored under an old name, or with other
+            fields than the class declares now.
+
+    >>> import dataclasses, pyjaxckpt as ckpt
+    >>> @ckpt.formerly("old.module:Settings", fields={"lr": "rate", "debug": None})
+    ... @dataclasses.dataclass
+    ... class Config:
+    ...     rate: float
+    """
+    for name in old_names:
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise TypeError(f"write @formerly('module:Name'), with the old names: not {name!r}")
+    changes = dict(fields or {})
+    if not all(type(old) is str and isinstance(new, str | None) for old, new in changes.items()):
+        raise TypeError("fields maps each old name to a new one, or to None")
+    if upgrade is not None and not callable(upgrade):
+        raise TypeError("upgrade must be a function from a dict of attributes to another")
+
+    def record(target: T) -> T:
+        if not callable(target) or ((changes or upgrade) and not isinstance(target, type)):
+            raise TypeError("formerly goes on a class, or with names alone on a function")
+        for name in old_names:
+            # The same name again is a cell that was run twice, or a module that was reloaded.
+            other = lookup.plain_name(SUCCESSORS.get(name, target))
+            if other != lookup.plain_name(target):
+                raise ValueError(f"{other} is already what {name} has become")
+        SUCCESSORS.update(dict.fromkeys(old_names, target))
+        if isinstance(target, type):
+            HISTORIES.setdefault(target, []).append(History(old_names, changes, upgrade))
+        return target
+
+    return record

@@ -1,0 +1,100 @@
+"""What a load says of names that it does not trust or cannot find, and what to do about them."""
+
+import dataclasses
+import sys
+
+from ..._errors import UntrustedError
+from ..._runtime.display import bullets
+from ..libraries import is_own, library_of
+from ..reflect import lookup
+from ..reflect.lookup import ABSENT, MAIN
+from ..trust.policy import Policy, is_data_class
+
+_MOST_SHOWN = 12
+
+
+def untrusted(names: list[str]) -> UntrustedError:
+    packages = sorted({_package_of(name) for name in names})
+    grants = grants_for(names)
+    lines = [name + _where_defined(name) for name in sorted(names, key=_is_private)]
+    if len(lines) > _MOST_SHOWN:
+        lines[_MOST_SHOWN:] = [f"and {len(lines) - _MOST_SHOWN} more, in this error's `names`"]
+    whole = [grant for grant in grants if ":" not in grant]
+    advice = [f"That admits every class and function that is defined in {', '.join(whole)}."]
+    advice += ["To admit only what this file names, pass this error's `names` instead."]
+    return UntrustedError(
+        f"the checkpoint refers to code that is not trusted, from {', '.join(packages)}:"
+        f"{bullets(lines)}\n"
+        "If you know where the file came from and expect these in it, add this to the load:\n"
+        f"    trust={grants!r}\n"
+        + " ".join([*(advice if whole else ()), *_causes(names)] or ["That admits only these."])
+        + "\nstand_ins=True loads the rest without them, and load_arrays needs no trust at all.",
+        names,
+    )
+
+
+def grants_for(names: list[str] | tuple[str, ...]) -> list[str]:
+    """The shortest `trust` for these names: their packages, where it is sound to offer those."""
+    return sorted(set(map(_grant_for, names)))
+
+
+def _grant_for(name: str) -> str:
+    package, obj = _package_of(name), lookup.find(name)
+    # These hold much that does harm, and their harmless parts are trusted already.
+    is_broad = package in sys.stdlib_module_names or library_of(package) or package == "pyjaxckpt"
+    if is_broad or not package.isidentifier():
+        return name
+    return package if obj is ABSENT or Policy([package]).was_given(name, obj) else name
+
+
+def _package_of(name: str) -> str:
+    obj = lookup.find(name)
+    return lookup.package_of(name.partition(":")[0] if obj is ABSENT else lookup.home_of(obj))
+
+
+def _is_private(name: str) -> bool:
+    return not lookup.is_public(name.replace(":", "."))
+
+
+def _where_defined(name: str) -> str:
+    is_elsewhere = _package_of(name) != lookup.package_of(name.partition(":")[0])
+    return f" (defined in {lookup.home_of(lookup.find(name))})" if is_elsewhere else ""
+
+
+def _causes(names: list[str]) -> list[str]:
+    """Why names that a user would expect to load do not."""
+    absent = {n.partition(":")[0] for n in names} - set(sys.modules)
+    installed = {_package_of(name) for name in names if _would_load_if_own(name)}
+    causes = []
+    if absent:
+        causes.append("Your own model classes need no trust once their module is imported.")
+    for package in sorted(installed):
+        causes.append(
+            f"{package} is installed and not editable, so it does not count as your own code. If it"
+            " is yours, call pyjaxckpt.trust(__name__) in its __init__.py."
+        )
+    return causes
+
+
+def _would_load_if_own(name: str) -> bool:
+    module, _, qualname = name.partition(":")
+    package, outer = lookup.package_of(module), lookup.find(f"{module}:{qualname.split('.')[0]}")
+    if is_own(module) or library_of(module) or package in sys.stdlib_module_names:
+        return False
+    return lookup.is_class(outer) and (dataclasses.is_dataclass(outer) or is_data_class(outer))
+
+
+def why_missing(name: str) -> str:
+    module, _, qualname = name.partition(":")
+    if "<locals>" in qualname and qualname[-1] != ">" and qualname.rpartition(".")[2][0].isupper():
+        return "it was defined inside a function, so it cannot be found by name"
+    if module == MAIN:
+        reason = "this script or notebook has not defined it, and loading never runs another"
+    else:
+        reason = "it does not exist in this program"
+    outermost = qualname.partition(".")[0]
+    for other in filter(lambda m: m != module and is_own(m), list(sys.modules)):
+        if lookup.plain_name(lookup.find(f"{other}:{outermost}")) == f"{other}:{outermost}":
+            line = f"rename={{'{module}:{outermost}': '{other}:{outermost}'}}"
+            return f"{reason}. If it is the {outermost} of {other}, pass {line}"
+    return reason

@@ -1,0 +1,98 @@
+"""What a stored name is called today: by `rename`, by `formerly`, or as the name of a script."""
+
+import copy
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from ..history import SUCCESSORS
+from ..reflect import lookup, scripts
+from ..reflect.lookup import ABSENT, MAIN
+
+Rename: TypeAlias = Mapping[Any, Any] | None
+
+
+class Renamed(NamedTuple):
+    name: str
+    holder: Any = ABSENT  # an object that the caller gave; `name` is then relative to it
+
+
+class Renames:
+    def __init__(self, rename: Rename) -> None:
+        self._names: dict[str, Any] = {}
+        self.fields: dict[str, dict[str, str | None]] = {}
+        self.objects: list[Any] = list(SUCCESSORS.values())  # which are trusted for being given
+        self._script, self._prefers_main = "", False
+        for old, new in (rename or {}).items():
+            if isinstance(old, tuple) and len(old) == 2 and (new is None or isinstance(new, str)):
+                owner = old[0] if isinstance(old[0], str) else lookup.plain_name(old[0])
+                self.fields.setdefault(owner, {})[old[1]] = new
+            elif isinstance(old, str) and _is_target(old, new):
+                self._names[old] = new.__name__ if lookup.is_module(new) else new
+                self.objects += [] if isinstance(new, str) else [new]
+            else:
+                raise TypeError(
+                    f"rename cannot map {old!r} to {new!r}. It takes 'module:Name' to an object or"
+                    " to 'module:Name', 'package' to 'package', and ('module:Class', 'field') to"
+                    " 'field' or None."
+                )
+
+    def for_file(self, libraries: Mapping[str, str], *, prefers_main: bool) -> Self:
+        """These renames, for a file that may say which script saved it."""
+        bound = copy.copy(self)
+        bound._script, bound._prefers_main = libraries.get(MAIN, ""), prefers_main
+        return bound
+
+    def spellings(self, name: str) -> list[str]:
+        """A stored name, and then the same under the name of the script that saved it."""
+        module, _, qualname = name.partition(":")
+        return [name, f"{self._script}:{qualname}"] if module == MAIN and self._script else [name]
+
+    def apply(self, name: str) -> Renamed:
+        spellings = self.spellings(name)
+        for table in (self._names, SUCCESSORS):
+            for spelling in spellings if table else ():
+                renamed = _longest_match(spelling, table)
+                if renamed:
+                    return renamed
+        return Renamed(self._across_scripts(name))
+
+    def find(self, name: str) -> Any:
+        """What a stored name stands for, if that is imported already."""
+        name, holder = self.apply(name)
+        if holder is ABSENT:
+            return lookup.find(name)
+        return lookup.follow(holder, name) if name else holder
+
+    def _across_scripts(self, name: str) -> str:
+        """The file chooses the script's name, so the result is judged like any other name."""
+        module, _, qualname = name.partition(":")
+        outermost = qualname.partition(".")[0]
+        if module != MAIN:
+            is_main = module not in sys.modules and scripts.is_running(module)
+            is_main = is_main and lookup.find(f"{MAIN}:{outermost}") is not ABSENT
+            return f"{MAIN}:{qualname}" if is_main else name
+        imported = scripts.imported_as(self._script) if self._script else None
+        here, there = (lookup.find(f"{home}:{outermost}") for home in (MAIN, imported))
+        if imported is None or there is ABSENT:
+            return name
+        is_surely_other = imported == self._script and not scripts.is_running(imported)
+        if here is ABSENT or (here is not there and is_surely_other and not self._prefers_main):
+            return f"{imported}:{qualname}"
+        return name
+
+
+def _longest_match(name: str, table: Mapping[str, Any]) -> Renamed | None:
+    """Renaming a class carries its methods along."""
+    for old in sorted(table, key=len, reverse=True):
+        rest = name[len(old) :]
+        if name.startswith(old) and rest[:1] in ("." if ":" in old else ".:"):
+            new = table[old]
+            return Renamed(new + rest) if isinstance(new, str) else Renamed(rest[1:], new)
+    return None
+
+
+def _is_target(old: str, new: Any) -> bool:
+    if isinstance(new, str):
+        return (":" in old) == (":" in new)
+    return lookup.is_module(new) if ":" not in old else new is not None

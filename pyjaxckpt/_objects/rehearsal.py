@@ -1,0 +1,136 @@
+"""Rehearse the load of a tree that has only been encoded, with the loader's own steps."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._errors import MismatchError, UnsupportedError, UntrustedError
+from .._format.graph import paths, traversal
+from .._format.manifest import Contents
+from .._io import writer
+from .._runtime.display import bullets
+from .decoding.build import Builder, Subgraph
+from .decoding.compare import fit_to_program
+from .decoding.explanations import grants_for
+from .decoding.field_changes import rename_fields
+from .decoding.renames import Rename, Renames
+from .decoding.resolve import resolve
+from .encoding.encode import Encoded, Encoder, superseded
+from .reflect import lookup
+from .trust.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """What `check` found. It prints as a list of things to do, and is true if there are none.
+
+    Attributes:
+        refused: The path of each value that cannot be saved or made again, with the reason.
+        trust: The names that the load would need in `trust`, beyond those that were given.
+        renames: The classes that no name leads to, by the name that `rename` would need.
+    """
+
+    refused: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    trust: tuple[str, ...] = ()
+    renames: Mapping[str, type] = dataclasses.field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the tree saves, and loads with the `trust` that was given."""
+        return not (self.refused or self.trust or self.renames)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        parts = []
+        if self.refused:
+            lines = [f"{paths.shown(path)}: {reason}" for path, reason in self.refused.items()]
+            parts.append(f"These will not come back:{bullets(lines)}")
+        if self.trust or self.renames:
+            needs = [*self.trust, *(f"{name}, which no global holds" for name in self.renames)]
+            parts.append(f"A load needs to be told of:{bullets(needs)}\nPass {arguments(self)}")
+        return "\n".join(parts) or "This tree saves and loads."
+
+
+def arguments(report: Report, trust: Iterable[Any] = ()) -> str:
+    """The arguments that a load lacks, as source text. `trust` is what it has already."""
+    had = [
+        entry
+        if isinstance(entry, str)
+        else entry.__name__
+        if lookup.is_module(entry)
+        else lookup.plain_name(entry)
+        for entry in trust
+    ]
+    renames = ", ".join(f"{name!r}: {cls.__name__}" for name, cls in report.renames.items())
+    needed = [f"trust={[*had, *grants_for(report.trust)]!r}"] if report.trust else []
+    return ", ".join([*needed, f"rename={{{renames}}}"] if renames else needed)
+
+
+def check_tree(tree: Any, skip: Sequence[tuple[str, ...]], trust: list[Any]) -> Report:
+    encoder = Encoder(tree, skip)
+    try:
+        encoded = encoder.result(encoder.encode())
+        arrays, shardings = encoded.table.records()
+        writer.draft(Contents(names=encoded.names, shardings=shardings), arrays, encoded.graph)
+    except UnsupportedError as error:
+        return Report({"": str(error)})
+    refused = {found.path: f"{found.problem} {found.advice}".strip() for found in encoder.refusals}
+    report = rehearse(encoded, trust, None, builds=not refused)
+    return dataclasses.replace(report, refused=refused or report.refused)
+
+
+def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool) -> Report:
+    """Without `builds`, it stops before any code of the tree's classes would run."""
+    policy, given = Policy(trust), Renames(rename)
+    lacking = {
+        name: cls
+        for name, cls in encoded.unfindable.items()
+        if name not in policy.given and not lookup.is_class(given.find(name))
+    }
+    renames = Renames({**lacking, **(rename or {})})
+    taken = [f"{name} would load as {new}." for name, new in superseded(encoded.names).items()]
+    refused = {"": " ".join(taken)} if taken else {}
+    try:
+        graph = rename_fields(encoded.graph, renames, runs_upgrades=True)
+        subgraph = Subgraph(graph, graph.root)
+        loading = resolve(subgraph, policy, renames)
+        graph = fit_to_program(subgraph, "", loading, encoded.libraries)
+        if builds:
+            refused |= _build(encoded, subgraph, lambda arrays: Builder(graph, loading, arrays))
+    except UntrustedError as error:
+        return Report(refused, error.names, lacking)
+    except MismatchError as error:
+        refused[""] = str(error)
+    return Report(refused, (), lacking)
+
+
+def _build(encoded: Encoded, subgraph: Subgraph, builder_for: Any) -> dict[str, str]:
+    """Build with abstract arrays. Only if some hook needs values is it given the live ones."""
+    where = [""]
+
+    def explain(index: int) -> tuple[str, str]:
+        where[0] = traversal.path_of(subgraph.graph, index)
+        return paths.shown(where[0]), ""
+
+    for stand_for in (_abstract, _safe_to_lend):
+        try:
+            arrays = dict(enumerate(map(stand_for, encoded.table.values)))
+            builder_for(arrays).build(subgraph, explain)
+        except MismatchError as error:
+            reason = str(error).strip()
+        else:
+            return {}
+    return {where[0]: reason}
+
+
+def _abstract(array: Any) -> Any:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+def _safe_to_lend(array: Any) -> Any:
+    return array.copy() if isinstance(array, np.ndarray) else array
