@@ -121,7 +121,6 @@ def test_a_default_initialiser_comes_back_as_itself():
     assert other.kernel_init is not nn.Dense(4).kernel_init
 
 
-
 class Log(io.TextIOWrapper):
     pass
 
