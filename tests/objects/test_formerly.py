@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import optax
 import pytest
 from flax import nnx
+from support.crafted import craft, name, tuple_of
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._format.graph import nodes
 
 X = jnp.ones(2)
 
@@ -193,3 +195,11 @@ def test_an_upgrade_that_strands_the_optimiser_is_reported_with_a_remedy_that_wo
         ckpt.loads(data)
     replace = ast.literal_eval(re.search(r"replace=(\{.*?\})", str(caught.value))[1])
     assert ckpt.loads(data, replace=replace)["model"](X).shape == (2,)
+
+
+def test_a_file_cannot_supply_an_upgrade_of_its_own():
+    ckpt.formerly("old:Name", upgrade=to_percent)(Second)
+    plan = tuple_of(tuple_of(name(name_of(activation))), nodes.Dict([]))
+    forged = nodes.Object(name_of(Second), [("percent", 1)], [("[upgrade]", plan)])
+    loaded = ckpt.loads(craft(forged), trust=[activation])
+    assert vars(loaded) == {"percent": 1, "[upgrade]": ((activation,), {})}

@@ -117,7 +117,7 @@ def test_objects_are_refused_or_come_back_equal(seed, installed, tmp_path):
     saved = 0
     with MarkedModules(tmp_path) as modules:
         module = modules.load(package, PRELUDE + "".join(sources.values()), installed=installed)
-        for name in sources:
+        for name, source in sources.items():
             is_global = rng.random() < 0.5
             live = getattr(module, f"the_{name}") if is_global else getattr(module, name)()
             live.a, live.b = random_value(rng), random_value(rng)

@@ -4,8 +4,9 @@ import sys
 from typing import Any
 
 from ..._format.graph import nodes
+from ..kinds.functions import guards
 from ..kinds.kind import Loading
-from ..libraries import library_of
+from ..libraries import guard_for, library_of
 from ..reflect import lookup, sites
 from ..reflect.lookup import ABSENT
 from ..trust.hook_audit import HookAudit
@@ -58,6 +59,10 @@ def resolve(
         if name in exposed or not (name in loading.objects or name in loading.sites):
             loading.objects.pop(name, None)
             loading.missing.setdefault(name, "it is not trusted")
+        elif name in spellings and name in loading.objects:
+            obj = loading.objects[name]
+            if guard_for(obj) and not policy.was_given(spellings[name], obj):
+                loading.objects[name] = guards.guarded(obj)
     return loading
 
 

@@ -17,6 +17,7 @@ from ..._format.graph import nodes
 from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
+from ..kinds.functions import guards
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
 from ..libraries import is_own, library_of
@@ -52,6 +53,8 @@ class Describer:
             return self._numpy_array
         if issubclass(cls, type):
             return lambda value: derived_classes.describe_class(value, self.saving)
+        if cls is guards.Guarded:
+            return lambda function: self.describe(guards.bare(function))
         if cls is typing.TypeVar:
             return _type_variable
         if issubclass(cls, jax.core.Tracer):

@@ -6,13 +6,10 @@ from typing import Any
 from ..._arrays import jax_internals
 from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Graph, Ref
-from ..libraries import guard_for, has_role
+from ..libraries import has_role
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
 from .policy import Policy
-
-# For each codec that checks a function or class that takes attributes by name, that one's place.
-_CHECKED_PLACES = {"method": 0, "method_getter": 1, "treedef": 0}
 
 
 class HookAudit:
@@ -57,21 +54,17 @@ class HookAudit:
     def _find_unchecked_fetchers(self, order: Sequence[int]) -> None:
         """Note code that takes attributes by name, where the file could give it any name.
 
-        An instance is checked when it is built, and a bound method at each call. The class or the
-        bare function would escape both.
+        An instance is checked when it is built, and so is a tree definition. The class as a value,
+        or one of its functions, would escape that.
         """
         fetchers = {name for name in self._spellings if self._fetches_names(name)}
         for index in order if fetchers else ():
             node = self._nodes[index]
             if node.own_name in fetchers and not isinstance(node, nodes.Object):
                 self._found.add(node.own_name)
-            checked = _CHECKED_PLACES.get(node.codec) if isinstance(node, nodes.Codec) else None
-            for place, value in enumerate(node.values()):
-                if type(value) is Ref and value.name in fetchers:
-                    obj = self._objects[value.name]
-                    is_tree = isinstance(node, nodes.Codec) and node.codec == "treedef"
-                    if place != checked or not (is_tree or guard_for(obj)):
-                        self._found.add(value.name)
+            is_tree = isinstance(node, nodes.Codec) and node.codec == "treedef"
+            unchecked = node.values()[1:] if is_tree else node.values()
+            self._found.update(v.name for v in unchecked if type(v) is Ref and v.name in fetchers)
 
     def _fetches_names(self, name: str) -> bool:
         obj = self._objects.get(name)
@@ -81,7 +74,7 @@ class HookAudit:
         if not lookup.is_class(obj):
             holder = lookup.plain_name(obj).rpartition(".")[0]
             owner = lookup.find(holder) if ":" in holder else ABSENT
-        if not lookup.is_class(owner) or not (has_role(owner, "fetches_names") or guard_for(obj)):
+        if not lookup.is_class(owner) or not has_role(owner, "fetches_names"):
             return False
         is_given = self._policy.was_given(self._spellings[name], obj)
         return not is_given and not self._policy.may_run_code_of(owner)

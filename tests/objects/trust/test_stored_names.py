@@ -91,8 +91,8 @@ def test_an_honest_norm_loads(weight_name):
 @pytest.mark.parametrize(
     "text",
     """equinox.nn:WeightNorm equinox.nn:SpectralNorm equinox.nn:WeightNorm.__call__
-    equinox.nn._weight_norm:WeightNorm.__call__.__wrapped__ flax.linen:Module.apply
-    flax.linen:Module.init flax.nnx.transforms.iteration:VmapFn
+    equinox.nn._weight_norm:WeightNorm.__call__.__wrapped__
+    flax.nnx.transforms.iteration:VmapFn
     flax.nnx.transforms.iteration:ScanFn.__call__""".split(),  # noqa: SIM905
 )
 def test_such_code_needs_trust_where_it_would_go_unchecked(text):
@@ -156,3 +156,14 @@ def test_an_item_is_no_way_to_a_special_attribute():
     assert get({"__class__": 1}) == again(operator.itemgetter("__key__"))({"__key__": 1}) == 1
     with pytest.raises(ckpt.MismatchError, match="special attribute"):
         ckpt.loads(craft(codec("itemgetter", tuple_of("__getattribute__"))))
+
+
+def test_an_unbound_apply_loads_with_no_trust_and_is_checked_too():
+    dense = nn.Dense(1)
+    variables = dense.init(jax.random.key(0), jnp.ones(1))
+    data = ckpt.dumps(functools.partial(nn.Module.apply, dense))
+    loaded = ckpt.loads(data)
+    assert loaded(variables, jnp.ones(1)) == dense.apply(variables, jnp.ones(1))
+    assert ckpt.dumps(loaded) == data
+    with pytest.raises(ckpt.UntrustedError, match="method='__getattribute__'"):
+        loaded(variables, "__class__", method="__getattribute__")

@@ -72,7 +72,7 @@ class MethodGetter:
 def _make_method_getter(name: Any, function: Any) -> MethodGetter:
     if not expect(name, str).isidentifier() or name.startswith("__"):
         raise ValueError("its name is not that of an ordinary method")
-    return MethodGetter(name, expect_callable(function))
+    return MethodGetter(name, expect_callable(guards.bare(function)))
 
 
 CODECS = (

@@ -1,4 +1,4 @@
-"""Bound methods that check each call, because a call could name any attribute for them to take.
+"""Methods that check each call, because a call could name any attribute for them to take.
 
 A file can compute that name when the method is called, so no check during the load would do.
 """
@@ -9,8 +9,8 @@ from typing import Any
 from ...libraries import Guard, guard_for
 
 
-class _Guarded:
-    """Stands for a function inside a bound method, and is equal to it."""
+class Guarded:
+    """Stands for a method's function, and is equal to it."""
 
     __slots__ = ("__weakref__", "__wrapped__", "_guard")
 
@@ -25,23 +25,27 @@ class _Guarded:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
     def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ is _bare(other)
+        return self.__wrapped__ is bare(other)
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
 
 
-def _bare(function: Any) -> Any:
-    return function.__wrapped__ if type(function) is _Guarded else function
+def bare(function: Any) -> Any:
+    return function.__wrapped__ if type(function) is Guarded else function
+
+
+def guarded(function: Any) -> Any:
+    guard = guard_for(function)
+    return Guarded(function, guard) if guard else function
 
 
 def bind(function: Any, obj: Any) -> types.MethodType:
-    guard = guard_for(function)
-    return types.MethodType(_Guarded(function, guard) if guard else function, obj)
+    return types.MethodType(guarded(function), obj)
 
 
 def unbind(method: Any) -> tuple[Any, Any]:
-    return _bare(method.__func__), method.__self__
+    return bare(method.__func__), method.__self__
 
 
 def method_of(obj: Any, name: str) -> Any:
