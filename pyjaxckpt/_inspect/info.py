@@ -19,6 +19,8 @@ from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
 from .outline import items, labels, lines, notebook, text
 
+_MAIN = "__main__"
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ShardingInfo:
@@ -59,7 +61,7 @@ class Info:
         metadata: What was given to `save` as `metadata`.
         arrays: Each array by its tree path. A shared array is under its first path.
         names: Every class, function and singleton that the file refers to.
-        libraries: The versions that wrote it.
+        libraries: The versions that wrote it, and under `__main__` the name of its script.
         step: The step's number, if a `Manager` saved it.
         metrics: The step's metrics, if a `Manager` saved it.
         features: The features of the format that it uses.
@@ -144,7 +146,8 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
         ("step", "" if found.step is None else str(found.step)),
         ("metrics", metrics_text(found.metrics)),
         ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),
-        ("written with", ", ".join(" ".join(pair) for pair in found.libraries.items())),
+        ("written with", ", ".join(f"{p} {v}" for p, v in found.libraries.items() if p != _MAIN)),
+        ("script", found.libraries.get(_MAIN, "")),
     ]
     if found._graph is None:
         unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)

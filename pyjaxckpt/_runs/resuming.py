@@ -41,10 +41,10 @@ class Resuming:
             return
         self._has_warned = True
         if report.refused:
-            warn(f"this step is saved, but resuming from it would fail. {report}")
+            warn(f"resuming from this step would fail. {report}")
         else:
             warn(
-                "this step is saved, but resuming from it would fail, since a load will not find or"
-                " trust all of its code. Unless you pass these to load, give them to the manager:\n"
+                "resuming from this step would fail, since a load will not find or trust all of its"
+                " code. The step itself is not affected. Pass these to load, or to the manager:\n"
                 f"    Manager(..., {arguments(report, trust)})"
             )

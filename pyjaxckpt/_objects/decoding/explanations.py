@@ -1,5 +1,6 @@
 """What a load says of names that it does not trust or cannot find, and what to do about them."""
 
+import collections
 import dataclasses
 import sys
 
@@ -64,7 +65,11 @@ def _where_defined(name: str) -> str:
 def _causes(names: list[str]) -> list[str]:
     """Why names that a user would expect to load do not."""
     absent = {n.partition(":")[0] for n in names} - set(sys.modules)
-    installed = {_package_of(name) for name in names if _would_load_if_own(name)}
+    # Only where that explains a third of a package's names is it likely to be the user's.
+    balance: collections.Counter[str] = collections.Counter()
+    for name in names:
+        balance[_package_of(name)] += 2 if _would_load_if_own(name) else -1
+    installed = [package for package, count in balance.items() if count >= 0]
     causes = []
     if absent:
         causes.append("Your own model classes need no trust once their module is imported.")

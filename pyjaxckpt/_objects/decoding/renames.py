@@ -39,8 +39,9 @@ class Renames:
 
     def for_file(self, libraries: Mapping[str, str], *, prefers_main: bool) -> Self:
         """These renames, for a file that may say which script saved it."""
-        bound = copy.copy(self)
-        bound._script, bound._prefers_main = libraries.get(MAIN, ""), prefers_main
+        bound, script = copy.copy(self), libraries.get(MAIN, "")
+        bound._script = script if scripts.is_importable(script) else ""
+        bound._prefers_main = prefers_main
         return bound
 
     def spellings(self, name: str) -> list[str]:

@@ -15,7 +15,11 @@ def running_name() -> str:
     """The name under which the running script could be imported. Empty in a notebook."""
     spec = lookup.own_dict(sys.modules.get(MAIN)).get("__spec__")
     name = str(spec.name) if spec else _name_from_path(_file_of(MAIN))
-    return name if name != MAIN and all(map(str.isidentifier, name.split("."))) else ""
+    return name if is_importable(name) else ""
+
+
+def is_importable(name: str) -> bool:
+    return name != MAIN and all(map(str.isidentifier, name.split(".")))
 
 
 @functools.cache
