@@ -4,6 +4,7 @@ Each is tried on a known case first. If that fails, it takes a public route wher
 otherwise raises an error that names the cause.
 """
 
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -169,15 +170,19 @@ def flatten_one_level(obj: Any) -> tuple[Any, Any]:
     return jax.tree_util.default_registry.flatten_one_level_with_keys(obj)  # type: ignore[return-value]
 
 
-def _probe_arity(arity_of: Any) -> bool:
+@functools.cache
+def _sample_dataclass() -> type:
     @dataclasses.dataclass
     class Sample:
         data: int
         first: int
         second: int
 
-    jax.tree_util.register_dataclass(Sample, ["data"], ["first", "second"])
-    return arity_of(Sample) == (1, 2)
+    return jax.tree_util.register_dataclass(Sample, ["data"], ["first", "second"])
+
+
+def _probe_arity(arity_of: Any) -> bool:
+    return bool(arity_of(_sample_dataclass()) == (1, 2))
 
 
 @probed(_JAX, "check a stored tree before JAX reads it", _probe_arity)
@@ -198,10 +203,22 @@ def _unchecked_treedef(cls: type, aux: Any, children: list[PyTreeDef]) -> PyTree
     return make(jax.tree_util.default_registry, (cls, aux), children)
 
 
+@functools.cache
+def checks_arity_itself() -> bool:
+    """True from jax 0.12.2. It is tried with too many values, which no version reads past."""
+    leaf = jax.tree.structure(0)
+    for aux, children in (((1, 2, 3), [leaf]), ((1, 2), [leaf, leaf])):
+        with contextlib.suppress(ValueError):
+            _unchecked_treedef(_sample_dataclass(), aux, children)
+            return False
+    return True
+
+
 def treedef_of(cls: type, aux: Any, children: list[PyTreeDef]) -> PyTreeDef:
     """The tree definition of one node. It is never made if it cannot be checked."""
     # With the wrong number of either, JAX would read past the end of a list, and crash.
-    arity = None if cls.__module__ == "builtins" else dataclass_arity(cls)
+    is_safe = cls.__module__ == "builtins" or checks_arity_itself()
+    arity = None if is_safe else dataclass_arity(cls)
     if arity and (type(aux) is not tuple or arity != (len(children), len(aux))):
         raise ValueError(f"{cls.__name__} has {arity[0]} data and {arity[1]} static fields now")
     return _unchecked_treedef(cls, aux, children)

@@ -40,7 +40,8 @@ def change(monkeypatch):
 
 @pytest.mark.parametrize("name", PROBED)
 def test_each_works_on_the_versions_that_are_tested(name):
-    assert PROBED[name].works
+    is_needless = name == "dataclass_arity" and jax_internals.checks_arity_itself()
+    assert PROBED[name].works or is_needless
 
 
 @pytest.mark.parametrize("how", ["gone", "another signature", "another meaning"])
@@ -70,13 +71,17 @@ class Pair:
     second: int
 
 
-def test_the_guard_against_a_crash_fails_closed(change):
-    class Forgetful(dict):
-        def get(self, cls):
-            return None
+def test_a_tree_definition_of_the_wrong_size_is_never_made():
+    leaf = jax.tree.structure(0)
+    for aux, children in (((), [leaf]), ((1,), [leaf, leaf]), (None, [leaf, leaf])):
+        with pytest.raises(ValueError, match="fields"):
+            jax_internals.treedef_of(Pair, aux, children)
 
+
+def test_the_guard_against_a_crash_fails_closed(change):
     data = ckpt.dumps(jax.tree.structure(Pair(1, 2)))
-    change("jax._src.tree_util._registry", Forgetful(jax._src.tree_util._registry))
+    change(jax_internals, "checks_arity_itself", lambda: False)
+    change(jax._src.tree_util, "_registry", {}, False)
     with pytest.raises(ckpt.MismatchError, match=f"jax {jax.__version__} has changed a private"):
         ckpt.loads(data)
     assert trip(Pair(1, 2)) == Pair(1, 2)  # which needs no tree definition
