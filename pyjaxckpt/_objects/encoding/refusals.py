@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 from msgspec import UNSET
 
+from ..._arrays import jax_internals
 from ..._errors import FormatError, UnsupportedError
 from ..._format.graph import nodes, paths
 from ..kinds.equality import STATELESS
@@ -116,6 +117,8 @@ def _is_data(obj: Any, layouts: ClassLayouts) -> bool:
     """Whether leaving an object out would lose what the user may well have come to save."""
     if isinstance(obj, jax.Array):  # a tracer or a deleted array, which has a remedy of its own
         return True
+    if jax_internals.is_jaxpr_class(type(obj)):  # its arrays are constants of a program
+        return False
     is_table = any(
         lookup.class_member(type(obj), name) is not lookup.ABSENT for name in _DATA_PROTOCOLS
     )
