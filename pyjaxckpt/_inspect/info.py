@@ -15,11 +15,10 @@ from .._format.graph import paths, traversal
 from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Manifest, Sharding
 from .._io.checkpoint import Checkpoint
+from .._objects.reflect.lookup import MAIN
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
 from .outline import items, labels, lines, notebook, text
-
-_MAIN = "__main__"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -146,8 +145,8 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
         ("step", "" if found.step is None else str(found.step)),
         ("metrics", metrics_text(found.metrics)),
         ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),
-        ("written with", ", ".join(f"{p} {v}" for p, v in found.libraries.items() if p != _MAIN)),
-        ("script", found.libraries.get(_MAIN, "")),
+        ("written with", ", ".join(f"{p} {v}" for p, v in found.libraries.items() if p != MAIN)),
+        ("script", found.libraries.get(MAIN, "")),
     ]
     if found._graph is None:
         unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)

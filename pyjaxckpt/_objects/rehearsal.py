@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import MismatchError, UnsupportedError, UntrustedError
 from .._format.graph import paths, traversal
+from .._format.graph.nodes import Graph
 from .._format.manifest import Contents
 from .._io import writer
 from .._runtime.display import bullets
@@ -19,6 +20,7 @@ from .decoding.field_changes import rename_fields
 from .decoding.renames import Rename, Renames
 from .decoding.resolve import resolve
 from .encoding.encode import Encoded, Encoder, superseded
+from .kinds.kind import Loading
 from .reflect import lookup
 from .trust.policy import Policy
 
@@ -58,17 +60,16 @@ class Report:
 
 def arguments(report: Report, trust: Iterable[Any] = ()) -> str:
     """The arguments that a load lacks, as source text. `trust` is what it has already."""
-    had = [
-        entry
-        if isinstance(entry, str)
-        else entry.__name__
-        if lookup.is_module(entry)
-        else lookup.plain_name(entry)
-        for entry in trust
-    ]
+    had = map(_spelling, trust)
     renames = ", ".join(f"{name!r}: {cls.__name__}" for name, cls in report.renames.items())
     needed = [f"trust={[*had, *grants_for(report.trust)]!r}"] if report.trust else []
     return ", ".join([*needed, f"rename={{{renames}}}"] if renames else needed)
+
+
+def _spelling(entry: Any) -> str:
+    if isinstance(entry, str):
+        return entry
+    return str(entry.__name__) if lookup.is_module(entry) else lookup.plain_name(entry)
 
 
 def check_tree(tree: Any, skip: Sequence[tuple[str, ...]], trust: list[Any]) -> Report:
@@ -101,7 +102,7 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
         loading = resolve(subgraph, policy, renames)
         graph = fit_to_program(subgraph, "", loading, encoded.libraries)
         if builds:
-            refused |= _build(encoded, subgraph, lambda arrays: Builder(graph, loading, arrays))
+            refused |= _build(encoded, subgraph, graph, loading)
     except UntrustedError as error:
         return Report(refused, error.names, lacking)
     except MismatchError as error:
@@ -109,7 +110,7 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
     return Report(refused, (), lacking)
 
 
-def _build(encoded: Encoded, subgraph: Subgraph, builder_for: Any) -> dict[str, str]:
+def _build(encoded: Encoded, subgraph: Subgraph, graph: Graph, loading: Loading) -> dict[str, str]:
     """Build with abstract arrays. Only if some hook needs values is it given the live ones."""
     where = [""]
 
@@ -120,7 +121,7 @@ def _build(encoded: Encoded, subgraph: Subgraph, builder_for: Any) -> dict[str, 
     for stand_for in (_abstract, _safe_to_lend):
         try:
             arrays = dict(enumerate(map(stand_for, encoded.table.values)))
-            builder_for(arrays).build(subgraph, explain)
+            Builder(graph, loading, arrays).build(subgraph, explain)
         except MismatchError as error:
             reason = str(error).strip()
         else:

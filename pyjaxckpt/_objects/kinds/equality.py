@@ -1,6 +1,5 @@
 """Whether two live objects hold the same data, found without running any code of theirs."""
 
-import collections
 import struct
 import threading
 import types
@@ -18,11 +17,11 @@ from ..libraries import adapter_for
 from ..reflect import lookup, sites
 from ..reflect.classes import ClassLayouts, base_value
 from ..reflect.contents import SCALARS
+from ..reflect.nested import MAPPINGS
 
 # A new one of these is as good as an old one.
 STATELESS = (type(threading.Lock()), type(threading.RLock()))
 
-_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 
 Parts = dict[Any, Any]
 
@@ -79,7 +78,7 @@ def _parts(obj: Any, layouts: ClassLayouts, codec_for: Callable[[Any], LeafCodec
         return {str(index): item for index, item in enumerate(obj)}
     if cls in (set, frozenset):
         return {(type(m), m if type(m) in SCALARS else id(m)): None for m in obj}
-    if cls in _MAPPINGS:
+    if cls in MAPPINGS:
         steps = paths.distinct([paths.key_step(key) or "[#]" for key in obj])
         return {
             0: list(obj),

@@ -58,12 +58,7 @@ class StandIn:
             object.__setattr__(self, name, value)
             return
         getattr(self, name)
-        node = self.__stored__.what
-        groups = {
-            group: [(key, value if key == name else old) for key, old in getattr(node, group)]
-            for group in node.groups
-        }
-        fill(self, structs.replace(node, **groups))
+        fill(self, _with_attributes(self.__stored__.what, {name: value}))
 
     def __getitem__(self, key: Any) -> Any:
         node = self.__stored__.what
@@ -126,6 +121,14 @@ def _attributes(stand_in: StandIn) -> dict[str, Any]:
     return {} if isinstance(what, str) else dict(what.named())
 
 
+def _with_attributes(node: nodes.Node, changes: Mapping[str, Any]) -> nodes.Node:
+    groups = {
+        group: [(name, changes.get(name, value)) for name, value in getattr(node, group)]
+        for group in node.groups
+    }
+    return structs.replace(node, **groups)
+
+
 def _is_constant(stand_in: StandIn) -> bool:
     return isinstance(stand_in.__stored__.what, (str, nodes.Enum))
 
@@ -157,14 +160,8 @@ def _describe(stand_in: StandIn, saving: Saving) -> Description:
         return what
     node = what
     if skipped:
-        groups = {
-            group: [
-                (name, _Omitted() if name in skipped and value is None else value)
-                for name, value in getattr(node, group)
-            ]
-            for group in node.groups
-        }
-        node = structs.replace(node, **groups)
+        unfilled = [name for name, value in node.named() if name in skipped and value is None]
+        node = _with_attributes(node, {name: _Omitted() for name in unfilled})
     if getattr(node, "shared", ()):
         cells = [(name, origin.cells.setdefault(n, types.CellType())) for name, n in node.shared]
         node = structs.replace(node, shared=[(name, saving.number_of(c)) for name, c in cells])

@@ -1,6 +1,5 @@
 """SPEC.md, "Treedefs": where among an object's attributes JAX finds its children."""
 
-import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from ..._format.graph import paths
 from ..._format.graph.nodes import Route
 from ..._runtime.probes import InternalsChangedError
 from .lookup import ABSENT
+from .nested import MAPPINGS
 
-_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _SEARCH_DEPTH = 4
 
 
@@ -83,7 +82,7 @@ class Finder:
 
 
 def _entries(holder: Any) -> Any:
-    if type(holder) in _MAPPINGS:
+    if type(holder) in MAPPINGS:
         return holder.items()
     return enumerate(holder) if type(holder) in (list, tuple) else ()
 
@@ -107,7 +106,7 @@ def structure_of(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dic
         place = finder.find(key, child)
         if place:
             located.append((key, place))
-        elif type(child) in (list, tuple, *_MAPPINGS) and len(pending) < limits.NODES:
+        elif type(child) in (list, tuple, *MAPPINGS) and len(pending) < limits.NODES:
             pending += [(ABSENT, inner) for _, inner in reversed(flatten(child)[0])]
         elif jax.tree.leaves(child):
             return {}
@@ -131,7 +130,7 @@ def _steps(located: list[tuple[Any, ChildPlace]], attributes: dict[str, Any]) ->
 
 def through(name: str, attributes: dict[str, Any]) -> dict[str, Any]:
     holder = attributes[name]
-    if type(holder) not in (list, tuple, *_MAPPINGS):
+    if type(holder) not in (list, tuple, *MAPPINGS):
         return {}
-    collides = type(holder) in _MAPPINGS and any(other in holder for other in attributes)
+    collides = type(holder) in MAPPINGS and any(other in holder for other in attributes)
     return {} if collides else {"through": name}

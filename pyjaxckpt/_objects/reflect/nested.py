@@ -6,12 +6,12 @@ from typing import Any
 
 Position = tuple[int, ...]
 
-_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
+MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 
 
 def entries(holder: Any) -> list[tuple[Any, Any]] | None:
     """Each key or index with its value. None for anything but such a container."""
-    if type(holder) in _MAPPINGS:
+    if type(holder) in MAPPINGS:
         return list(holder.items())
     return list(enumerate(holder)) if type(holder) in (list, tuple) else None
 
@@ -21,7 +21,7 @@ def value_at(holder: Any, position: Position) -> Any:
     for index in position:
         if holder is None:
             break
-        holder = list(holder.values())[index] if type(holder) in _MAPPINGS else holder[index]
+        holder = list(holder.values())[index] if type(holder) in MAPPINGS else holder[index]
     return holder
 
 
