@@ -6,7 +6,7 @@ from .._errors import MismatchError
 from .._format.graph import paths, traversal
 from .._format.graph.paths import TreePath
 from .._io import checkpoint
-from .._io.lazy_array import LazyArray, Request, read_many
+from .._io.array_source import ArraySource, Request, read_many
 from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
@@ -33,7 +33,7 @@ def load_arrays(
 
     def read(opened: checkpoint.Checkpoint) -> dict[str, np.ndarray]:
         chosen = _choose(opened, steps)
-        requests = [Request(LazyArray(opened.manifest.arrays[index], opened)) for index in chosen]
+        requests = [Request(ArraySource(opened.manifest.arrays[index], opened)) for index in chosen]
         with tracking(progress, sum(request.nbytes for request in requests), "Loading") as advance:
             arrays = [whole for (whole,) in read_many(requests, advance=advance)]
         return dict(zip(chosen.values(), arrays))

@@ -24,6 +24,7 @@ def save(
     collective: bool | None = None,
     timeout: float = 600,
     storage_options: StorageOptions = None,
+    dtype: Any = None,
 ) -> None:
     """Write `tree` to `path`. What was there is replaced atomically, or stays as it was.
 
@@ -32,12 +33,13 @@ def save(
         tree: Any pytree, with its classes, static data and functions.
         metadata: A JSON object of your own, which `info` reads back.
         compress: True for fast lossless compression, or a zstd level from 1 to 22.
-        skip: Tree paths to leave out. They load as None.
+        skip: Tree paths or patterns to leave out. They load as None.
         progress: False for no bar, or `fn(done_bytes, total_bytes)`.
         collective: Whether all processes save together, into a directory. By default they do
             when some array spans several processes.
         timeout: How many seconds a collective save waits for another process.
         storage_options: Passed to fsspec, for a URL.
+        dtype: Stores the floating arrays in this dtype, and warns of values that it cannot hold.
 
     Raises:
         UnsupportedError: Something in `tree` has no data form. Nothing is written.
@@ -55,6 +57,7 @@ def save(
         collective=collective,
         timeout=timeout,
         storage_options=storage_options,
+        dtype=dtype,
     )
     prepare_save(path, tree, options).run()
 
@@ -66,11 +69,17 @@ def dumps(
     compress: bool | int = False,
     skip: Iterable[TreePath] = (),
     progress: Progress = None,
+    dtype: Any = None,
 ) -> bytes:
     """Return the bytes that `save` would write to a file. The options are those of `save`."""
     stream = io.BytesIO()
     options = SaveOptions(
-        metadata=metadata, compress=compress, skip=skip, progress=progress, collective=False
+        metadata=metadata,
+        compress=compress,
+        skip=skip,
+        progress=progress,
+        collective=False,
+        dtype=dtype,
     )
     prepare_save(stream, tree, options).write()
     return stream.getvalue()
@@ -87,6 +96,7 @@ def save_async(
     collective: bool | None = None,
     timeout: float = 600,
     storage_options: StorageOptions = None,
+    dtype: Any = None,
 ) -> Future[None]:
     """Like `save`, but returns as soon as `tree` may be donated, deleted or changed.
 
@@ -102,5 +112,6 @@ def save_async(
         collective=collective,
         timeout=timeout,
         storage_options=storage_options,
+        dtype=dtype,
     )
     return prepare_save(path, tree, options).start()

@@ -20,6 +20,7 @@ class LiveShard(msgspec.Struct, gc=False):
     array: Array
     box: Box | UnsetType  # UNSET for the whole array
     values: Any  # on the host, or a jax.Array on one device
+    is_cast: bool = False  # the values have another dtype than `array` says
 
 
 class _Cell(NamedTuple):
@@ -45,7 +46,7 @@ def shards_to_write(
             if is_collective:
                 assigned_bytes[0] += array.nbytes
             if this_process == 0:
-                shards.append(LiveShard(index, array, UNSET, value))
+                shards.append(LiveShard(index, array, UNSET, value, index in table.cast_indices))
             continue
         key = value.sharding, array.shape, is_collective and table.is_global(index)
         if key not in grids:
@@ -63,7 +64,9 @@ def shards_to_write(
                     " Call save on every process, without collective=False."
                 )
             own_box = box if len(cells) > 1 else UNSET
-            shards.append(LiveShard(index, array, own_box, local[device].data))
+            shards.append(
+                LiveShard(index, array, own_box, local[device].data, index in table.cast_indices)
+            )
     return shards
 
 

@@ -10,9 +10,12 @@ import numpy as np
 from msgspec import structs
 
 from .._format import boxes
+from .._io.array_source import chunks_of
 from .._io.writer import Blob
 from .._runtime.allocator import Allocator
 from .._runtime.threads import cores, ordered_map
+from .._weights.casts import Casts
+from .._weights.lazy_array import LazyArray, streams_of
 from . import slabs, transfers
 from .assignment import LiveShard
 
@@ -23,9 +26,38 @@ _COPY_BYTES = 4 << 20
 
 
 def blobs(shards: Sequence[LiveShard]) -> Iterator[Blob]:
-    """The shards for the writer, which must use up each blob's chunks before the next blob's."""
-    if not transfers.has_accelerator():
-        return _from_host(shards)
+    """The shards for the writer, which must use up each blob's chunks before the next blob's.
+
+    Values are cast if the manifest gives their array another dtype than they have.
+    """
+    in_memory = [shard for shard in shards if type(shard.values) is not LazyArray]
+    live = _from_devices(in_memory) if _has_accelerator_array(in_memory) else _from_host(in_memory)
+    lazy = streams_of([shard.values for shard in shards if type(shard.values) is LazyArray])
+    casts = Casts()
+    for shard in shards:
+        if type(shard.values) is LazyArray:
+            blob = Blob(shard.index, shard.array.dtype, next(lazy), shard.box)
+        else:
+            blob = next(live)
+        if shard.is_cast:
+            blob.chunks = _cast(blob.chunks, shard, casts)
+        yield blob
+    casts.report()
+
+
+def _cast(chunks: Any, shard: LiveShard, casts: Casts) -> Iterator[np.ndarray]:
+    for chunk in chunks:
+        for piece in chunks_of(chunk):
+            yield casts.cast(piece, shard.array.path, shard.array.dtype)
+
+
+def _has_accelerator_array(shards: Sequence[LiveShard]) -> bool:
+    """Asks JAX only about JAX's arrays, since asking starts its backend."""
+    has_jax_array = any(isinstance(shard.values, jax.Array) for shard in shards)
+    return has_jax_array and transfers.has_accelerator()
+
+
+def _from_devices(shards: Sequence[LiveShard]) -> Iterator[Blob]:
     streams = _streams([shard.values for shard in shards])
     return (
         Blob(shard.index, shard.array.dtype, chunks, shard.box)
@@ -40,6 +72,7 @@ def _from_host(shards: Sequence[LiveShard]) -> Iterator[Blob]:
         if (
             array.dtype in _HAVE_BUFFER_PROTOCOL
             and array.kind == "jax"
+            and not shard.is_cast
             and math.prod(array.shape) <= 512
         ):
             try:
@@ -69,7 +102,8 @@ def _streams(shards: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
 
 def snapshot(shards: Sequence[LiveShard]) -> list[LiveShard]:
     """The shards with values that donation, deletion and mutation cannot change."""
-    away = [transfers.has_accelerator() and _is_on_accelerator(shard.values) for shard in shards]
+    may_be_away = _has_accelerator_array(shards)
+    away = [may_be_away and _is_on_accelerator(shard.values) for shard in shards]
     copies = iter(_download([shard.values for shard, is_away in zip(shards, away) if is_away]))
     return [
         structs.replace(shard, values=next(copies) if is_away else _hold(shard.values))
@@ -81,13 +115,17 @@ def _is_on_accelerator(values: Any) -> bool:
     return isinstance(values, jax.Array) and not transfers.is_on_cpu(values.sharding)
 
 
-def _hold(values: Any) -> np.ndarray:
+def _hold(values: Any) -> Any:
     """Copy a NumPy array, and view a JAX one: JAX leaves a buffer alone while it has a view."""
+    if type(values) is LazyArray:
+        return values
     return values.copy() if isinstance(values, np.ndarray) else np.asarray(values)
 
 
 def _download(shards: Sequence[jax.Array]) -> list[np.ndarray]:
     """Copy shards into ordinary memory. Threads share the cost of touching fresh pages."""
+    if not shards:
+        return []
     allocator, results = Allocator(sum(shard.nbytes for shard in shards)), []
 
     def copies() -> Iterator[tuple[np.ndarray, np.ndarray]]:

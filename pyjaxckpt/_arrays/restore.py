@@ -11,10 +11,10 @@ from .._errors import MismatchError
 from .._format import boxes, dtypes
 from .._format.graph import paths
 from .._format.manifest import Box
-from .._io.lazy_array import Request, read_many
+from .._io.array_source import Request, read_many
 from .._runtime.progress import is_reported, tracking
+from .._weights.casts import Casts
 from . import jax_internals, shardings, slabs, transfers
-from .casts import Casts
 from .targets import ArrayOptions, Target, abstract, check_shardings, check_x64, shape_and_dtype
 
 

@@ -9,10 +9,13 @@ from msgspec import structs
 
 from .._errors import UnsupportedError, warn
 from .._format import dtypes
+from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Sharding
+from .._weights import casts, lazy_array
+from .._weights.lazy_array import LazyArray
 from . import jax_internals, shardings
 
-LiveArray = jax.Array | np.ndarray | np.generic
+LiveArray = jax.Array | np.ndarray | np.generic | LazyArray
 
 
 class ArrayTable:
@@ -23,6 +26,8 @@ class ArrayTable:
         # None for an array on the host, and for an uncommitted one on a single device.
         self.shardings: list[jax.sharding.Sharding | None] = []
         self._entries: list[Array] = []  # with no path, sharding or shards yet
+        self._lazy_shardings: dict[int, Sharding] = {}  # as their own files record them
+        self.cast_indices: set[int] = set()
         # By the id of a JAX type, which includes the mesh if there is one.
         self._entry_by_type: dict[int, tuple[Any, Array]] = {}
         self._type_of: Callable[[jax.Array], Any] | None = None
@@ -34,6 +39,8 @@ class ArrayTable:
             return self._append(_entry("numpy", value, big_endian=not value.dtype.isnative), value)
         if isinstance(value, np.generic):
             return self._append(_entry("scalar", value), value)
+        if isinstance(value, LazyArray):
+            return self._add_lazy(value)
         if value.is_deleted():
             raise UnsupportedError(
                 "a deleted array. It was probably donated to a jitted function: save that"
@@ -68,6 +75,20 @@ class ArrayTable:
         self.shardings.append(None)
         return len(self.values) - 1
 
+    def _add_lazy(self, value: LazyArray) -> int:
+        header, sharding = lazy_array.stored_form(value)
+        if sharding:
+            self._lazy_shardings[len(self.values)] = sharding
+        entry = structs.replace(header, path="", shards=[], sharding=-1)
+        return self._append(entry, lazy_array.held(value))
+
+    def cast(self, dtype: str, graph: Graph) -> None:
+        """Have the floating arrays stored in another dtype. Their values are cast as they go."""
+        for index in casts.weights_among(self._entries, graph):
+            if self._entries[index].dtype != dtype:
+                self._entries[index] = casts.with_dtype(self._entries[index], dtype)
+                self.cast_indices.add(index)
+
     def _append(self, entry: Array, value: Any, sharding: Any = None) -> int:
         self._entries.append(entry)
         self.values.append(value)
@@ -87,10 +108,11 @@ class ArrayTable:
     def truncate(self, count: int) -> None:
         """Forget all but the first `count` arrays."""
         del self._entries[count:], self.values[count:], self.shardings[count:]
+        self._lazy_shardings = {i: s for i, s in self._lazy_shardings.items() if i < count}
 
     def records(self) -> tuple[list[Array], list[Sharding]]:
         """The manifest's arrays, which have no paths or shards yet, and its shardings."""
-        if not any(self.shardings):
+        if not any(self.shardings) and not self._lazy_shardings:
             return self._entries, []
         records: dict[Sharding, int] = {}
         numbers: dict[Any, int] = {None: -1}
@@ -100,7 +122,11 @@ class ArrayTable:
                 warn(f"cannot record {sharding}: pass sharding= when you load its arrays.")
             numbers[sharding] = records.setdefault(record, len(records)) if record else -1
         pairs = zip(self._entries, self.shardings)
-        return [structs.replace(entry, sharding=numbers[own]) for entry, own in pairs], [*records]
+        entries = [structs.replace(entry, sharding=numbers[own]) for entry, own in pairs]
+        for index, record in self._lazy_shardings.items():
+            number = records.setdefault(record, len(records))
+            entries[index] = structs.replace(entries[index], sharding=number)
+        return entries, [*records]
 
     def is_global(self, index: int) -> bool:
         """Whether other processes hold part of the array."""

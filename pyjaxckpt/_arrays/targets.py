@@ -13,7 +13,7 @@ from .._errors import MismatchError
 from .._format import dtypes
 from .._format.graph import paths
 from .._format.manifest import Array, Sharding
-from .._io.lazy_array import LazyArray
+from .._io.array_source import ArraySource
 from .._runtime.display import bullets
 from .._runtime.progress import Progress
 from . import jax_internals, shardings
@@ -27,7 +27,7 @@ ShardingRule: TypeAlias = (
 class Target(msgspec.Struct, frozen=True, gc=False):
     """What to make of one stored array."""
 
-    source: LazyArray
+    source: ArraySource
     kind: str  # as in the manifest
     dtype: str
     sharding: jax.sharding.Sharding | None = None  # None for the default device
@@ -81,7 +81,7 @@ class TargetChooser:
         self._float_name = options.float_name
         self._saved: dict[int, jax.sharding.Sharding | None] = {-1: None}
 
-    def target(self, source: LazyArray) -> Target:
+    def target(self, source: ArraySource) -> Target:
         array, mode, rule = source.header, self._options.arrays, self._options.sharding
         kind, dtype = array.kind, self.dtype_for(array)
         if kind in ("numpy", "scalar") and mode == "jax":

@@ -13,9 +13,9 @@ from .._errors import FormatError, UnsupportedError
 from .._format import layout
 from .._format.manifest import total_bytes
 from .._io import checkpoint as checkpoints
+from .._io.array_source import ArraySource
 from .._io.checkpoint import Checkpoint
 from .._io.document import Document, document_of, rewrite, write_document
-from .._io.lazy_array import LazyArray
 from .._io.text_form import read_text, to_text, write_text
 from .._runtime.display import bullets
 from .._runtime.progress import Advance, Progress, tracking
@@ -245,10 +245,10 @@ class _Conversion:
         return [place for place, _ in shards]
 
 
-def _counted(array: LazyArray, advance: Advance) -> LazyArray:
+def _counted(array: ArraySource, advance: Advance) -> ArraySource:
     def chunks() -> Iterator[np.ndarray]:
         for chunk in array.chunks():
             advance(chunk.nbytes)
             yield chunk
 
-    return LazyArray(array.header, chunks)
+    return ArraySource(array.header, chunks)

@@ -13,8 +13,8 @@ from .._format import dtypes
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.graph.ordering import with_all_holders
+from .._io.array_source import ArraySource
 from .._io.document import Document
-from .._io.lazy_array import LazyArray
 from .foreign import Loss, refuse
 
 _ROOT_NAME = "array"
@@ -22,7 +22,7 @@ _ROOT_NAME = "array"
 
 def flatten(
     document: Document, target: str, held: Collection[str]
-) -> tuple[dict[str, LazyArray], list[Loss]]:
+) -> tuple[dict[str, ArraySource], list[Loss]]:
     """Name each array, for a format that has only the dtypes in `held`, and list what is lost."""
     if not document.arrays:
         raise UnsupportedError(f"there are no arrays to convert, and {target} holds nothing else.")
@@ -85,14 +85,14 @@ def _wider(dtype: str) -> str | None:
     return "float32" if dtypes.is_floating(dtype) else "uint8" if dtype[0] == "u" else "int8"
 
 
-def _widened(array: LazyArray, dtype: str) -> LazyArray:
+def _widened(array: ArraySource, dtype: str) -> ArraySource:
     def chunks() -> Iterator[np.ndarray]:
         for chunk in array.chunks():
             with np.errstate(invalid="ignore"):  # a signalling NaN
                 wide = chunk.astype(dtype)
             yield wide
 
-    return LazyArray(structs.replace(array.header, dtype=dtype), chunks)
+    return ArraySource(structs.replace(array.header, dtype=dtype), chunks)
 
 
 def _beyond_arrays(graph: Graph) -> Iterator[tuple[str, str]]:

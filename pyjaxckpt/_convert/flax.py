@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._format.dtypes import ITEM_BYTES
-from .._io.lazy_array import LazyArray
+from .._io.array_source import ArraySource
 from .._storage.base import Source
 from .foreign import foreign_array, unreadable
 from .sources import as_file, damaged, stored_chunks
@@ -102,7 +102,7 @@ class _Parser:
             raise ValueError("a value does not have the length that it declares")
         return value
 
-    def _array(self, kind: str) -> LazyArray:
+    def _array(self, kind: str) -> ArraySource:
         self._unpack("read_array_header")
         shape, dtype = _shape(self._unpack("unpack")), self._unpack("unpack")
         size = self._number(_BINARIES[self._number(1)])
@@ -121,13 +121,13 @@ def _shape(extents: Any) -> list[int]:
     return extents
 
 
-def _joined(parts: dict[str, Any]) -> LazyArray:
+def _joined(parts: dict[str, Any]) -> ArraySource:
     """Join the flat chunks into which Flax cuts an array of more than 1 GiB."""
     shape, chunks = (
         [parts[name][str(index)] for index in range(len(parts[name]))]
         for name in ("shape", "chunks")
     )
-    kinds = {type(chunk) is LazyArray and chunk.header.dtype for chunk in chunks}
+    kinds = {type(chunk) is ArraySource and chunk.header.dtype for chunk in chunks}
     if len(kinds) != 1 or not all(kinds):
         raise ValueError("the chunks of an array are not arrays of one dtype")
     if chunks[0].problem:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .._errors import UnsupportedError
 from .._format.graph import paths
 from .._format.manifest import Array
-from .._io.lazy_array import LazyArray, Stream
+from .._io.array_source import ArraySource, Stream
 from .._runtime.display import bullets
 
 _NOT_FOR_JAX = frozenset(
@@ -23,15 +23,19 @@ class Loss(NamedTuple):
     where: Sequence[str] = ()
 
 
-def foreign_array(dtype: str, shape: Iterable[int], stream: Stream, kind: Any = "jax") -> LazyArray:
+def foreign_array(
+    dtype: str, shape: Iterable[int], stream: Stream, kind: Any = "jax"
+) -> ArraySource:
     """An array from another format. It loads as a JAX array wherever that keeps its values."""
     kind = "numpy" if kind == "jax" and dtype in _NOT_FOR_JAX else kind
-    return LazyArray(Array(path="", kind=kind, dtype=dtype, shape=tuple(shape), shards=[]), stream)
+    return ArraySource(
+        Array(path="", kind=kind, dtype=dtype, shape=tuple(shape), shards=[]), stream
+    )
 
 
-def unreadable(problem: str) -> LazyArray:
+def unreadable(problem: str) -> ArraySource:
     """Stands for a value that cannot be converted, so that the caller can still skip it."""
-    return LazyArray(foreign_array("uint8", (0,), tuple).header, tuple, problem)
+    return ArraySource(foreign_array("uint8", (0,), tuple).header, tuple, problem)
 
 
 def refuse(problems: Sequence[tuple[str, str]], target: str = "") -> None:

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from .._errors import FormatError
 from .._format import boxes, dtypes
-from .._io.lazy_array import CHUNK_BYTES, LazyArray, stream_many
+from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .foreign import foreign_array, unreadable
@@ -40,7 +40,7 @@ def _reading(what: str) -> Iterator[None]:
         raise damaged(f"{what} cannot be read: {str(error) or 'it is cut off'}") from None
 
 
-def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
+def read(source: Source, raw_dtype: str | None) -> dict[str, ArraySource]:
     """List the arrays. Those that NumPy wrote with no dtype, such as bfloat16, get `raw_dtype`."""
     with _reading("the archive"):
         archive = zipfile.ZipFile(as_file(source))
@@ -66,7 +66,7 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, LazyArray]:
 
 def _lazy_array(
     archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes], raw_dtype: str | None
-) -> LazyArray:
+) -> ArraySource:
     read_header = _HEADER_READERS.get(npy.read_magic(file))
     if read_header is None:
         return unreadable("an array of records, or a newer .npy version")
@@ -138,7 +138,7 @@ class _Sink:
         return None
 
 
-def write(arrays: Mapping[str, LazyArray], place: Place, compress: bool) -> None:
+def write(arrays: Mapping[str, ArraySource], place: Place, compress: bool) -> None:
     size = sum(found.header.nbytes for found in arrays.values())
     with (
         place.create(size) as append,

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._errors import FormatError
 from .._format import boxes, dtypes
-from .._io.lazy_array import CHUNK_BYTES, LazyArray
+from .._io.array_source import CHUNK_BYTES, ArraySource
 from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -86,7 +86,7 @@ def read(place: Place) -> tuple[Any, dict[str, Any], list[Loss]]:
             items[name] = read_json(item.child(files.pop()), f"the item {name}")
         else:
             items[name] = unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
-    if all(type(item) is LazyArray for item in items.values()):
+    if all(type(item) is ArraySource for item in items.values()):
         raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
     return items, metadata, losses
 

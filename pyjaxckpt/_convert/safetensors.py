@@ -21,7 +21,7 @@ from .._format import boxes, strict_json
 from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Shape
 from .._format.records import Count
-from .._io.lazy_array import LazyArray, stream_many
+from .._io.array_source import ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .._storage.locate import locate
@@ -61,7 +61,7 @@ class _Index(msgspec.Struct):
     metadata: dict[str, Any] | None = None
 
 
-def read_file(source: Source) -> tuple[dict[str, LazyArray], dict[str, Any]]:
+def read_file(source: Source) -> tuple[dict[str, ArraySource], dict[str, Any]]:
     """The arrays and the metadata."""
     length = _LENGTH.unpack(source.read(0, _LENGTH.size))[0] if source.size >= _LENGTH.size else 0
     start = _LENGTH.size + length
@@ -88,7 +88,7 @@ def read_file(source: Source) -> tuple[dict[str, LazyArray], dict[str, Any]]:
     }, metadata
 
 
-def _lazy_array(source: Source, start: int, name: str, entry: _Entry) -> LazyArray:
+def _lazy_array(source: Source, start: int, name: str, entry: _Entry) -> ArraySource:
     dtype = _DTYPES.get(entry.dtype)
     if dtype is None:
         return unreadable(f"the packed or unknown dtype {entry.dtype}")
@@ -101,14 +101,14 @@ def _lazy_array(source: Source, start: int, name: str, entry: _Entry) -> LazyArr
 
 def read_index(
     source: Source, stack: ExitStack
-) -> tuple[dict[str, LazyArray], dict[str, Any], list[Loss]]:
+) -> tuple[dict[str, ArraySource], dict[str, Any], list[Loss]]:
     try:
         parsed = sources.parse_json(bytes(source.read(0, source.size)), "the index")
         index = msgspec.convert(parsed, _Index)
     except msgspec.ValidationError as error:
         raise FormatError(f"not a safetensors index: {one_line(str(error))}.", "convert") from None
     metadata = {key: value for key, value in (index.metadata or {}).items() if key != "total_size"}
-    arrays: dict[str, LazyArray] = {}
+    arrays: dict[str, ArraySource] = {}
     losses = []
     for file in sorted(set(index.weight_map.values())):
         shown = one_line(file, 200)
@@ -146,16 +146,18 @@ def as_strings(metadata: Mapping[str, Any]) -> tuple[dict[str, str], list[Loss]]
     return {**metadata, **others}, [loss] if others else []
 
 
-def write_file(arrays: Mapping[str, LazyArray], metadata: Mapping[str, str], place: Place) -> None:
+def write_file(
+    arrays: Mapping[str, ArraySource], metadata: Mapping[str, str], place: Place
+) -> None:
     with place.create(_size(arrays)) as write:
         _append(write, arrays, metadata)
 
 
 def plan_shards(
-    arrays: Mapping[str, LazyArray], index: Place, shard_bytes: int
-) -> list[tuple[Place, dict[str, LazyArray]]]:
+    arrays: Mapping[str, ArraySource], index: Place, shard_bytes: int
+) -> list[tuple[Place, dict[str, ArraySource]]]:
     """Named as Hugging Face names them. An array larger than a shard gets one to itself."""
-    groups: list[dict[str, LazyArray]] = []
+    groups: list[dict[str, ArraySource]] = []
     size = 0
     for name, found in arrays.items():
         if not groups or size + found.header.nbytes > shard_bytes:
@@ -171,7 +173,7 @@ def plan_shards(
 
 
 def write_shards(
-    shards: list[tuple[Place, dict[str, LazyArray]]], metadata: Mapping[str, str], index: Place
+    shards: list[tuple[Place, dict[str, ArraySource]]], metadata: Mapping[str, str], index: Place
 ) -> None:
     """No file appears until all are written, and the index appears last."""
     files = {name: os.path.basename(place.name) for place, group in shards for name in group}
@@ -183,11 +185,11 @@ def write_shards(
             _append(stack.enter_context(place.create(_size(group))), group, metadata)
 
 
-def _size(arrays: Mapping[str, LazyArray]) -> int:
+def _size(arrays: Mapping[str, ArraySource]) -> int:
     return sum(found.header.nbytes for found in arrays.values())
 
 
-def _append(write: Write, arrays: Mapping[str, LazyArray], metadata: Mapping[str, str]) -> None:
+def _append(write: Write, arrays: Mapping[str, ArraySource], metadata: Mapping[str, str]) -> None:
     # The format allows no padding, so the widest types go first to keep each array aligned.
     order = sorted(arrays, key=lambda name: -ITEM_BYTES[arrays[name].header.dtype])
     entries, offset = {}, 0

@@ -8,8 +8,8 @@ from msgspec import structs
 from .._errors import UnsupportedError
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
+from .._io.array_source import ArraySource
 from .._io.document import Document
-from .._io.lazy_array import LazyArray
 
 
 def narrow(document: Document, select: str | None, skip: Sequence[str]) -> Document:
@@ -23,7 +23,7 @@ def narrow(document: Document, select: str | None, skip: Sequence[str]) -> Docum
     if None in skipped:
         raise UnsupportedError("--skip names the root, which would leave nothing to convert.")
     old_nodes: list[Ref | None] = []  # None where something is skipped
-    arrays: list[LazyArray] = []
+    arrays: list[ArraySource] = []
     renumbered: dict[Ref, Ref] = {}
     names: set[str] = set()
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import FormatError
 from .._format import strict_json
 from .._format.dtypes import numpy_dtype
-from .._io.lazy_array import CHUNK_BYTES
+from .._io.array_source import CHUNK_BYTES
 from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
 

@@ -10,8 +10,8 @@ from .._format import limits, scalars
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Contents
+from .._io.array_source import ArraySource
 from .._io.document import Document
-from .._io.lazy_array import LazyArray
 from .._runtime.display import one_line
 from .._version import __version__
 
@@ -21,11 +21,11 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,14}")
 def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
     """Describe a nest of plain values whose arrays are lazy."""
     found: list[Any] = []
-    arrays: list[LazyArray] = []
+    arrays: list[ArraySource] = []
 
     def encode(value: Any) -> Any:
         kind = type(value)
-        if kind is LazyArray:
+        if kind is ArraySource:
             arrays.append(value)
             return Ref(array=len(arrays) - 1)
         if kind is float:

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Array
-from .._io import lazy_array
+from .._io import array_source
+from .._io.array_source import ArraySource
 from .._io.checkpoint import Checkpoint, prefix_errors_with
-from .._io.lazy_array import LazyArray
 from .._runtime.progress import Advance, tracking
 from . import structure
 from .distance import Distance
@@ -43,7 +43,7 @@ def _measure(
     advance: Advance | None,
 ) -> None:
     widest = max(ITEM_BYTES[pair.old.dtype], ITEM_BYTES[pair.new.dtype])
-    elements = lazy_array.CHUNK_BYTES // widest
+    elements = array_source.CHUNK_BYTES // widest
     with (
         closing(_chunks(old, pair.old, elements)) as old_chunks,
         closing(_chunks(new, pair.new, elements)) as new_chunks,
@@ -58,4 +58,4 @@ def _chunks(
     checkpoint: Checkpoint, array: Array, elements: int
 ) -> Generator[np.ndarray, None, None]:
     with prefix_errors_with(checkpoint.place):
-        yield from LazyArray(array, checkpoint).chunks(elements * ITEM_BYTES[array.dtype])
+        yield from ArraySource(array, checkpoint).chunks(elements * ITEM_BYTES[array.dtype])

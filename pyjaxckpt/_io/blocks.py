@@ -1,6 +1,8 @@
 """Where each block of an array is stored, and how blocks are grouped into requests and checked."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -11,9 +13,18 @@ from .._format.encodings import Coder
 from .._format.graph import paths
 from .._format.manifest import Array, Block, Shard
 from .._runtime.display import one_line
-from .._storage.base import Buffer, Tuning
+from .._storage.base import Buffer, Source, Tuning
 
 _AHEAD_BYTES = 64 << 20
+
+
+class BlockFile(Protocol):
+    """What blocks are read from: a checkpoint, or a file of another format that has raw arrays."""
+
+    @property
+    def tuning(self) -> Tuning: ...
+
+    def part(self, number: int) -> AbstractContextManager[Source]: ...
 
 
 class LocatedBlock(msgspec.Struct, frozen=True, gc=False):
@@ -65,7 +76,8 @@ def unpack(located: LocatedBlock, stored: Buffer, coder: Coder, out: Buffer | No
     """Check a block's stored bytes, and decode them (into `out`, if given) unless they are raw."""
     block = located.block
     try:
-        if xxhash.xxh3_64_hexdigest(stored) != block.xxh3:
+        # Only other formats have blocks with no checksum: the manifest's schema demands one.
+        if block.xxh3 and xxhash.xxh3_64_hexdigest(stored) != block.xxh3:
             problem = f"the block at byte {located.offset:,} fails its checksum"
             raise FormatError(problem, "checksum")
         if not block.stored:

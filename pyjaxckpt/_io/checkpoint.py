@@ -32,7 +32,7 @@ class Checkpoint:
     """A checkpoint that is open. It never changes, so any number of loads can share it."""
 
     def __init__(self, place: Place) -> None:
-        self.place = place
+        self.place, self.tuning = place, place.tuning
         self._parts: dict[int, Source] = {}
         self._lock = threading.Lock()
         self.source, is_directory = _open(place)
@@ -84,6 +84,14 @@ class Checkpoint:
                 return
         yield source
 
+    def hold_parts(self) -> None:
+        """Open the parts now where that keeps them readable after a writer has removed them."""
+        parts = self.manifest.parts
+        count = len(parts.sizes) if parts is not UNSET and self.place.opens_snapshots else 0
+        for number in range(min(count, _MAX_OPEN_PARTS)):
+            with suppress(FormatError), self.part(number):  # a read of it will say what is wrong
+                pass
+
     def _open_part(self, number: int) -> Source:
         parts = self.manifest.parts
         assert parts is not UNSET
@@ -112,7 +120,7 @@ class Checkpoint:
     def was_replaced(self) -> bool:
         if not self._is_directory and self.place.opens_snapshots:
             return False
-        with suppress(CheckpointError, OSError), closing(_open_one_version(self.place)) as now:
+        with suppress(CheckpointError, OSError), closing(open_one_version(self.place)) as now:
             return now.manifest_bytes != self.manifest_bytes
         return False
 
@@ -121,7 +129,7 @@ def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
     """Run `action` on one version of a checkpoint, starting again if a writer replaces it."""
     with prefix_errors_with(place):
         for _ in range(_MAX_REOPENINGS):
-            with closing(_open_one_version(place)) as checkpoint:
+            with closing(open_one_version(place)) as checkpoint:
                 try:
                     return action(checkpoint)
                 except (FormatError, OSError):
@@ -130,7 +138,7 @@ def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
         raise _unstable()
 
 
-def _open_one_version(place: Place) -> Checkpoint:
+def open_one_version(place: Place) -> Checkpoint:
     """Open a checkpoint, again if it was replaced between two requests and so looked damaged."""
     version: object = UNSET
     for _ in range(_MAX_REOPENINGS):
@@ -170,7 +178,9 @@ def _open(place: Place) -> tuple[Source, bool]:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), place.name) from None
     entries = place.list()
     if "_METADATA" in entries or "_CHECKPOINT_METADATA" in entries:
-        advice = "It looks like an Orbax checkpoint. Use `pyjaxckpt convert`."
+        advice = (
+            "It looks like an Orbax checkpoint. Use load_into, load_arrays or `pyjaxckpt convert`."
+        )
     elif any(name.startswith("step-") for name in entries):
         advice = "It looks like a run of steps. Open it with Manager(directory).load()."
     else:

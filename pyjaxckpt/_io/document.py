@@ -12,8 +12,9 @@ from .._format.manifest import Box, Contents, Manifest
 from .._runtime.progress import Advance
 from .._storage.base import Place
 from . import writer
+from .array_source import ArraySource, stored_arrays, stream_many
 from .checkpoint import Checkpoint
-from .lazy_array import LazyArray, stored_arrays, stream_many
+from .opened import Opened
 
 
 class Document(NamedTuple):
@@ -21,16 +22,16 @@ class Document(NamedTuple):
 
     contents: Contents
     graph: Graph
-    arrays: Sequence[LazyArray]
+    arrays: Sequence[ArraySource]
 
     def draft(self) -> Manifest:
         """Check it against the format's rules, and give each array its path."""
         return writer.draft(self.contents, [array.header for array in self.arrays], self.graph)
 
 
-def document_of(checkpoint: Checkpoint) -> Document:
-    contents = Contents(**checkpoint.manifest.content_fields())
-    return Document(contents, checkpoint.graph, stored_arrays(checkpoint))
+def document_of(opened: Opened) -> Document:
+    contents = Contents(**opened.manifest.content_fields())
+    return Document(contents, opened.graph, stored_arrays(opened))
 
 
 def write_document(
@@ -59,7 +60,7 @@ def rewrite(
 
 def _copy(
     draft: Manifest,
-    arrays: Sequence[LazyArray],
+    arrays: Sequence[ArraySource],
     shards: Sequence[tuple[int, Box | None]],
     place: Place,
     level: int | None,

@@ -16,8 +16,7 @@ from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from .._runtime.threads import ordered_map
 from .._storage.base import Buffer
-from .blocks import BlockGroup, LocatedBlock, groups_ahead, located_blocks, unpack
-from .checkpoint import Checkpoint
+from .blocks import BlockFile, BlockGroup, LocatedBlock, groups_ahead, located_blocks, unpack
 
 # An array, and the boxes of it that are wanted. None stands for the whole array, as one box.
 Wanted = tuple[Array, Sequence[Box] | None]
@@ -32,18 +31,18 @@ def wanted_bytes(array: Array, wanted: Sequence[Box] | None) -> int:
 
 
 def read_boxes(
-    checkpoint: Checkpoint,
+    file: BlockFile,
     requests: Sequence[Wanted],
     *,
     mmap: bool = False,
     advance: Advance | None = None,
 ) -> Generator[list[np.ndarray], None, None]:
     """Yield the boxes of each request in turn, reading only a little ahead of the consumer."""
-    tuning, coder = checkpoint.place.tuning, Coder()
-    planned = _Planner(checkpoint, requests, mmap).batches()
+    tuning, coder = file.tuning, Coder()
+    planned = _Planner(file, requests, mmap).batches()
 
     def fetch(batch: _Batch) -> tuple[int, list[list[np.ndarray]]]:
-        delivered = _fetch(checkpoint, batch, coder) if batch.reads else 0
+        delivered = _fetch(file, batch, coder) if batch.reads else 0
         batch.reads.clear()
         return delivered, batch.finished
 
@@ -77,12 +76,12 @@ class _Batch:
 class _Planner:
     """Allocates the results, and works out which blocks fill which part of them."""
 
-    def __init__(self, checkpoint: Checkpoint, requests: Sequence[Wanted], mmap: bool) -> None:
-        self._checkpoint, self._requests, self._mmap = checkpoint, requests, mmap
+    def __init__(self, file: BlockFile, requests: Sequence[Wanted], mmap: bool) -> None:
+        self._file, self._requests, self._mmap = file, requests, mmap
         self._allocator = Allocator(sum(itertools.starmap(wanted_bytes, requests)))
 
     def batches(self) -> Iterator[_Batch]:
-        batch, tuning = _Batch(), self._checkpoint.place.tuning
+        batch, tuning = _Batch(), self._file.tuning
         for array, wanted in self._requests:
             reads: list[_BlockRead] = []
             results = self._plan(array, wanted, reads)
@@ -123,7 +122,7 @@ class _Planner:
     ) -> np.ndarray:
         size, mapping = math.prod(shape) * ITEM_BYTES[array.dtype], None
         if self._mmap and not any(block.stored for block in shard.blocks):
-            with self._checkpoint.part(shard.part) as source:
+            with self._file.part(shard.part) as source:
                 mapping = source.mapped()
         if mapping is None:
             buffer = self._allocator.take(size)
@@ -154,10 +153,10 @@ def _reads_of_part_of_shard(
             yield _BlockRead(located, None, copies)
 
 
-def _fetch(checkpoint: Checkpoint, batch: _Batch, coder: Coder) -> int:
+def _fetch(file: BlockFile, batch: _Batch, coder: Coder) -> int:
     """Read, check and place a batch's blocks. Returns how many wanted bytes that delivered."""
     reads = batch.reads
-    stored = [read.target for read in reads] if reads[0].is_mapped else _request(checkpoint, reads)
+    stored = [read.target for read in reads] if reads[0].is_mapped else _request(file, reads)
     delivered = 0
     for read, data in zip(reads, stored):
         decoded = unpack(read.located, data, coder, read.target)
@@ -165,7 +164,7 @@ def _fetch(checkpoint: Checkpoint, batch: _Batch, coder: Coder) -> int:
     return delivered
 
 
-def _request(checkpoint: Checkpoint, reads: list[_BlockRead]) -> list[Buffer]:
+def _request(file: BlockFile, reads: list[_BlockRead]) -> list[Buffer]:
     """The stored bytes of each block. Those of a raw block land straight in its target."""
     first = reads[0].located
     buffers: list[Buffer] = []
@@ -179,6 +178,6 @@ def _request(checkpoint: Checkpoint, reads: list[_BlockRead]) -> list[Buffer]:
         stored.append(buffer)
         buffers.append(buffer)
         position = located.end
-    with checkpoint.part(first.part) as source:
+    with file.part(first.part) as source:
         source.read_into(first.offset, buffers)
     return stored

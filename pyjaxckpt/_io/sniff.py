@@ -21,8 +21,13 @@ def foreign_format(head: bytes) -> str | None:
         return "json"
     if text.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         return "html"
-    is_map = b"\x81" <= head[:1] <= b"\x8f" and b"\xa1" <= head[1:2] <= b"\xbf"
-    return "msgpack" if is_map or head[:1] == b"\xde" else None
+    return "msgpack" if _MSGPACK.match(head) else None
+
+
+# A small map and the start of its first key, a larger map, or a lone array in Flax's extension.
+_MSGPACK = re.compile(
+    rb"[\x81-\x8f][\xa0-\xbf\xd9\xda\x00\x01]|[\xde\xdf]|(\xc7.|\xc8..|\xc9....)\x01\x93", re.DOTALL
+)
 
 
 _FIRST_BYTES = (
@@ -34,7 +39,7 @@ _FIRST_BYTES = (
     (b"version https://git-lfs", "lfs"),
     (b"\x1f\x8b", "gzip"),
 )
-_CONVERT = "Use `pyjaxckpt convert`."
+_CONVERT = "Use load_into, load_arrays or `pyjaxckpt convert`."
 _ADVICE = {
     "safetensors": f"It looks like a safetensors file. {_CONVERT}",
     "pickle": "It looks like a pickle, which can run code and is never read here. If you trust"
@@ -46,7 +51,7 @@ _ADVICE = {
     "zip": f"It looks like a zip archive, such as an .npz file. {_CONVERT}",
     "lfs": "It is a Git LFS pointer. Fetch the real file with `git lfs pull`.",
     "gzip": "It looks like a gzip archive. Unpack it first.",
-    "json": f"It looks like JSON. If it is a checkpoint's text form: {_CONVERT}",
+    "json": "It looks like JSON. If it is a checkpoint's text form, use `pyjaxckpt convert`.",
     "html": "It looks like a web page. Check the address that it came from.",
     "msgpack": f"It looks like Flax msgpack. {_CONVERT}",
 }

@@ -20,9 +20,9 @@ from .._format.text_values import exact_values, pack_values
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Write
+from .array_source import ArraySource, stream_many
 from .checkpoint import Checkpoint
 from .document import Document, document_of, write_document
-from .lazy_array import LazyArray, stream_many
 
 MAX_VALUES = 1024  # a larger array is written as hex
 _CHUNK_BYTES = 2 << 20
@@ -103,9 +103,9 @@ def read_text(data: bytes) -> Document:
     return Document(Contents(**text.content_fields()), text.graph, list(map(_in_memory, arrays)))
 
 
-def _in_memory(array: TextArray) -> LazyArray:
+def _in_memory(array: TextArray) -> ArraySource:
     elements = _elements(array)
-    return LazyArray(Array(**array.header_fields(), shards=[]), lambda: [elements])
+    return ArraySource(Array(**array.header_fields(), shards=[]), lambda: [elements])
 
 
 def _decode(data: bytes) -> TextForm:

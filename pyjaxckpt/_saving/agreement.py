@@ -1,8 +1,10 @@
 """Whether the processes of a collective save hold the same tree, and where not."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import jax
 import msgspec
 import numpy as np
 import xxhash
@@ -26,7 +28,7 @@ def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
     for index, (array, value) in enumerate(zip(arrays, table.values)):
         if table.is_global(index) or not array.nbytes:
             continue
-        if array.kind in ("numpy", "scalar") or len(value.sharding.device_set) == 1:
+        if not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
             found.append(LiveShard(index, array, UNSET, value))
         else:
             held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
@@ -40,8 +42,8 @@ def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[s
     for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
         array, box = shard.array, shard.box
         held.append((layout.whole(array) if box is UNSET else box, values))
-        filled += values.nbytes
-        if filled == array.nbytes:
+        filled += values.size
+        if filled == math.prod(array.shape):
             digests[array.path] = f"contents {_digest(array, held)}"
             held, filled = [], 0
     # A global array's sharding decides which process writes what.

@@ -12,12 +12,14 @@ from msgspec import UNSET, UnsetType
 
 from .._arrays import assignment, host_values, transfers
 from .._arrays.assignment import LiveShard
+from .._errors import warn
 from .._format.graph import paths
 from .._format.manifest import Contents, Manifest, Step
 from .._io import writer
 from .._objects.encoding.encode import Encoded, encode, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
+from .._weights import casts
 from . import agreement, background, collective, directories
 from .options import SaveOptions, check_timeout
 from .payload import Payload
@@ -96,15 +98,32 @@ def prepare_save(
         place = locate(destination, options.storage_options)
         level, progress = options.compression_level(), options.checked_progress()
         metadata = options.copy_of_metadata()
-        encoded = encode(tree, paths.parse_all(options.skip, "skip"))
+        encoded = _encode(tree, options)
         draft, table = _draft(encoded, metadata, step), encoded.table
         foresee_load(encoded)
+        _warn_of_foreign_suffix(place)
     is_collective = table.has_global_array() if options.collective is None else options.collective
     peers = Peers(options.timeout) if is_collective else None
     with sharing_failure(peers):
         shards = assignment.shards_to_write(table, draft.arrays, peers is not None)
         replicas = agreement.replicas(table, draft.arrays) if peers else []
     return SaveJob(place, Payload(draft, shards, level, progress), peers, replicas)
+
+
+def _encode(tree: Any, options: SaveOptions) -> Encoded:
+    dtype = casts.float_name(options.dtype)
+    encoded = encode(tree, paths.parse_all(options.skip, "skip"))
+    if dtype:
+        encoded.table.cast(dtype, encoded.graph)
+    return options.add_programs(tree, encoded) if options.add_programs else encoded
+
+
+def _warn_of_foreign_suffix(place: Place) -> None:
+    if place.name.lower().endswith((".safetensors", ".npz")):
+        warn(
+            f"{place.name} will be a pyjaxckpt checkpoint, whatever its name says, and other"
+            " libraries will not read it. To write that format, call save_arrays."
+        )
 
 
 def _draft(encoded: Encoded, metadata: dict[str, Any], step: Step | UnsetType) -> Manifest:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import zstandard
 from .._errors import FormatError, UnsupportedError
 from .._format import encodings, limits, strict_json
 from .._format.graph.paths import TreePath
+from .._objects.encoding.encode import Encoded
 from .._runtime.progress import Progress
 from .._storage.locate import StorageOptions
 
@@ -31,6 +32,9 @@ class SaveOptions:
     collective: bool | None = None
     timeout: float = 600
     storage_options: StorageOptions = None
+    dtype: Any = None
+    # Given the tree and its encoding, returns the encoding with the caller's programs added.
+    add_programs: Callable[[Any, Encoded], Encoded] | None = None
 
     def compression_level(self) -> int | None:
         """The level for the writer, which is None for no compression."""

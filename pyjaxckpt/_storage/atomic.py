@@ -25,7 +25,7 @@ def replace(path: str) -> Iterator[Write]:
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
     with errors_naming(path, temporary, folder):
         try:
-            _make_folders(folder)
+            make_folders(folder)
             nameless = _open_nameless(folder)
             if nameless is None:
                 with _appending(_open_new(temporary)) as file:
@@ -102,11 +102,11 @@ def _rename(temporary: str, path: str) -> None:
     return os.replace(temporary, path)
 
 
-def _make_folders(folder: str) -> None:
+def make_folders(folder: str) -> None:
     parent = os.path.dirname(folder)
     if os.path.exists(folder) or parent == folder:
         return
-    _make_folders(parent)
+    make_folders(parent)
     with suppress(FileExistsError):
         os.mkdir(folder)
     sync_folder(parent)

@@ -47,6 +47,10 @@ class Source(ABC):
         """The whole file, read-only and without a copy, where that is possible."""
         return None
 
+    def has_changed(self) -> bool:
+        """Whether reads may now give other bytes than they did when it was opened."""
+        return False
+
     def close(self) -> None:
         return None
 
@@ -80,11 +84,25 @@ class Place(ABC):
         return None
 
     def version(self) -> object:
-        """Where `opens_snapshots` is false, something that changes when the file is replaced."""
+        """Something that changes when the file is replaced."""
         return None
 
     def child(self, name: str) -> "Place":
         raise NotADirectoryError(f"{self.name} cannot hold a directory: give a path or a URL")
+
+    def modified(self) -> float | None:
+        """When the file was last written, in seconds since 1970. None if the store cannot say."""
+        return None
+
+    def duplicate(self, source: "Place") -> bool:
+        """Give this new name the bytes of a file in the same store, without sending them again.
+
+        Returns False, and leaves nothing here, if the store cannot do that.
+        """
+        return False
+
+    def sibling(self, name: str) -> "Place":
+        raise NotADirectoryError(f"{self.name} has no files beside it: give a path or a URL")
 
     def list(self) -> dict[str, int | None]:
         """Entry names with their sizes, None for directories. Empty if nothing is here."""

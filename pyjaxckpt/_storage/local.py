@@ -22,7 +22,12 @@ class _FileSource(Source):
         self._lock = threading.Lock()
         self._map: memoryview | None = None
         with atomic.errors_naming(path):
-            self.name, self.size = path, os.fstat(self._file.fileno()).st_size
+            self._opened_as = os.fstat(self._file.fileno())
+        self.name, self.size = path, self._opened_as.st_size
+
+    def has_changed(self) -> bool:
+        now = os.fstat(self._file.fileno())  # other libraries write over a file in place
+        return (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns)
 
     def read(self, offset: int, size: int) -> Buffer:
         data = bytearray(size)
@@ -66,6 +71,7 @@ class LocalPlace(Place):
         # Absolute now, since a background save outlives a chdir. Not normalised: `..` after
         # a symbolic link is not the same as dropping the link's name.
         self.name = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        self._piped: bytes | None = None  # a pipe can be read only once
 
     def _mode(self) -> int:
         try:
@@ -85,10 +91,16 @@ class LocalPlace(Place):
         return bool(mode) and not stat.S_ISREG(mode)
 
     def open(self) -> Source:
-        if self._is_pipe() and stat.S_ISFIFO(self._mode()):
+        if self._piped is None and self._is_pipe() and stat.S_ISFIFO(self._mode()):
             with open(self.name, "rb") as pipe:
-                return BytesSource(pipe.read(), self.name)
-        return _FileSource(self.name)
+                self._piped = pipe.read()
+        return (
+            _FileSource(self.name) if self._piped is None else BytesSource(self._piped, self.name)
+        )
+
+    def version(self) -> object:
+        found = os.stat(self.name)
+        return found.st_ino, found.st_size, found.st_mtime_ns
 
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         if self._is_pipe():
@@ -109,6 +121,22 @@ class LocalPlace(Place):
 
     def child(self, name: str) -> Place:
         return LocalPlace(os.path.join(self.name, name))
+
+    def modified(self) -> float | None:
+        return os.stat(self.name).st_mtime
+
+    def duplicate(self, source: Place) -> bool:
+        folder = os.path.dirname(self.name)
+        atomic.make_folders(folder)
+        try:
+            os.link(source.name, self.name)
+        except OSError:  # no hard links here, too many of them, or the source has gone
+            return False
+        atomic.sync_folder(folder)
+        return True
+
+    def sibling(self, name: str) -> Place:
+        return LocalPlace(os.path.join(os.path.dirname(self.name), name))
 
     def list(self) -> dict[str, int | None]:
         sizes: dict[str, int | None] = {}

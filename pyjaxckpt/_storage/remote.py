@@ -11,6 +11,16 @@ from . import s3
 from .base import FAR_AWAY, Buffer, Place, Source, Write
 from .streams import BytesSource, StreamPlace
 
+_VERSION_KEYS = (
+    "size",
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "created",
+    "Last-Modified",
+    "blob_id",
+)
 _UPLOAD_BYTES = 8 << 20
 _MAX_UPLOAD_PIECES = 9000  # S3 allows 10,000
 
@@ -90,7 +100,7 @@ class RemotePlace(Place):
     def version(self) -> object:
         """Something that changes when the object is replaced."""
         info = self._info()
-        return [info.get(key) for key in ("size", "ETag", "etag", "generation", "mtime", "created")]
+        return [info.get(key) for key in _VERSION_KEYS]
 
     def open(self) -> Source:
         if self._is_s3:
@@ -165,6 +175,26 @@ class RemotePlace(Place):
 
     def child(self, name: str) -> Place:
         path, shown = (f"{base.rstrip('/')}/{name}" for base in (self._path, self.name))
+        return RemotePlace(self._fs, path, shown)
+
+    def modified(self) -> float | None:
+        self._forget()
+        try:
+            return float(self._fs.modified(self._path).timestamp())
+        except NotImplementedError:
+            return None
+
+    def duplicate(self, source: Place) -> bool:
+        if not (self._is_bucket and isinstance(source, RemotePlace)):
+            return False
+        try:
+            self._fs.cp_file(source._path, self._path)
+        except OSError:
+            return False
+        return True
+
+    def sibling(self, name: str) -> Place:
+        path, shown = (f"{base.rpartition('/')[0]}/{name}" for base in (self._path, self.name))
         return RemotePlace(self._fs, path, shown)
 
     def list(self) -> dict[str, int | None]:

@@ -61,6 +61,7 @@ class StreamPlace(Place):
             raise TypeError("a checkpoint is binary: open the file with mode 'rb' or 'wb'")
         name = getattr(stream, "name", None)
         self._stream, self.name = stream, name if isinstance(name, str) else "<stream>"
+        self._piped: bytes | None = None  # a stream that cannot seek can be read only once
 
     def open(self) -> Source:
         seekable = False
@@ -68,7 +69,9 @@ class StreamPlace(Place):
             seekable = self._stream.seekable()
         if seekable:
             return _SeekableSource(self._stream, self.name, self._stream.tell())
-        return BytesSource(self._stream.read(), self.name)  # the manifest comes last
+        if self._piped is None:
+            self._piped = self._stream.read()  # the manifest comes last
+        return BytesSource(self._piped, self.name)
 
     @contextmanager
     def create(self, size_hint: int = 0) -> Iterator[Write]:

@@ -11,12 +11,12 @@ import pyjaxckpt as ckpt
 
 SAVE = (
     "metadata=None, compress=False, skip=(), progress=None, collective=None, timeout=600,"
-    " storage_options=None"
+    " storage_options=None, dtype=None"
 )
 SIGNATURES = {
     "save": f"path, tree, *, {SAVE}",
     "save_async": f"path, tree, *, {SAVE}",
-    "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None",
+    "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None, dtype=None",
     "load": "path, *, trust=(), select=None, replace=None, rename=None, arrays='saved',"
     " dtype=None, sharding=None, mmap=False, progress=None, storage_options=None,"
     " stand_ins=False",

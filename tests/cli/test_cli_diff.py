@@ -11,7 +11,7 @@ from support import written_graphs as written
 import pyjaxckpt as ckpt
 from pyjaxckpt._format.dtypes import ITEM_BYTES
 from pyjaxckpt._inspect import structure
-from pyjaxckpt._io import lazy_array
+from pyjaxckpt._io import array_source
 
 
 @dataclasses.dataclass
@@ -87,7 +87,7 @@ def test_metadata(cli):
 
 
 def test_the_largest_difference_and_where_it_is(diff, cli, monkeypatch):
-    monkeypatch.setattr(lazy_array, "CHUNK_BYTES", 400_000)
+    monkeypatch.setattr(array_source, "CHUNK_BYTES", 400_000)
     old = np.zeros((300, 1000), np.float32)
     new = old.astype(ml_dtypes.bfloat16)
     new[0, 0], new[299, 7], new[150, 3] = 0.5, -2, np.inf

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "pyjaxckpt"
 FILES = sorted(PACKAGE.rglob("*.py"))
-WITHOUT_JAX = ("_runtime", "_storage", "_format", "_io", "_inspect", "_convert", "_cli")
+WITHOUT_JAX = ("_runtime", "_storage", "_format", "_io", "_weights", "_inspect", "_convert", "_cli")
 PRIVATE_IN_JAX = {"_impl", "_jit_info", "aval", "default_registry", "from_node_data_and_children"}
 PRIVATE_IN_CPYTHON = {"__basicsize__", "__flags__", "_getframe", "_register_atexit"}
 

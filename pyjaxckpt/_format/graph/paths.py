@@ -14,6 +14,8 @@ from ..scalars import is_unicode, spell_float
 TreePath: TypeAlias = str | tuple[Any, ...]
 
 THROUGH = ""  # the step that adds nothing to a path
+ANY_STEPS = "**"
+BOXED = "value"  # the step from a box to its array
 BASE, STATE, SUBCLASS = "[base]", "[state]", "[class]"
 MAX_TUPLE_ITEMS = 16
 MAX_LITERAL = 256
@@ -21,6 +23,7 @@ MAX_LITERAL = 256
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _BARE = re.compile(r"\.?([A-Za-z_][A-Za-z0-9_]*|[0-9]+)")
+_WILDCARD = re.compile(r"\.?([A-Za-z0-9_]*\*[A-Za-z0-9_*]*)")
 _BRACKETED = re.compile(rf'\[((?:{_STRING}|[^"\]])+)\]')
 _TOKEN = re.compile(rf'({_STRING})|[^"\s]')
 _quote = json.JSONEncoder(ensure_ascii=False).encode
@@ -102,15 +105,31 @@ def is_within(path: str, prefix: str) -> bool:
     return not prefix or (path.startswith(prefix) and path[len(prefix) :][:1] in ".[")
 
 
+def is_wildcard(step: str) -> bool:
+    return "*" in step and step[0] != "["
+
+
 def parse(path: TreePath) -> tuple[str, ...]:
-    """The steps of a path that a user gave."""
+    """The steps of a path that a user gave, which must lead to one place."""
+    steps = parse_pattern(path)
+    if any(map(is_wildcard, steps)):
+        raise MismatchError(
+            f"{path!r} is a pattern, and this takes one path. Patterns work in skip, and in the"
+            " select of load_arrays, save_arrays and average.",
+            "path",
+        )
+    return steps
+
+
+def parse_pattern(path: TreePath) -> tuple[str, ...]:
+    """The steps of a path that may have wildcards."""
     if isinstance(path, tuple):
         return tuple(map(_given_step, path))
     if not isinstance(path, str):
         raise TypeError(f"a tree path is a string or a tuple of keys, not {path!r}")
     steps, position = [], 0
     while position < len(path):
-        bare = _BARE.match(path, position)
+        bare = _WILDCARD.match(path, position) or _BARE.match(path, position)
         bracketed = None if bare else _BRACKETED.match(path, position)
         if bare and (not position or path[position] == "."):
             steps.append(bare[1])
@@ -126,7 +145,7 @@ def parse(path: TreePath) -> tuple[str, ...]:
 def parse_all(paths: Iterable[TreePath], argument: str) -> list[tuple[str, ...]]:
     if isinstance(paths, str):
         raise TypeError(f"{argument} takes a list of tree paths: write {argument}=[{paths!r}]")
-    return [parse(path) for path in paths]
+    return [parse_pattern(path) for path in paths]
 
 
 def _given_step(key: Any) -> str:

@@ -1,7 +1,8 @@
 """SPEC.md, "Paths" and "Treedefs": walking a valid graph, without recursion."""
 
 import difflib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from msgspec import UNSET
 from ..._errors import MismatchError
 from ..._runtime.display import one_line
 from .. import limits, scalars
-from . import nodes, paths
+from . import nodes, ordering, paths
 from .nodes import Graph, Node, Ref
 
 Edge = tuple[Any, int]  # a holder, and a position among its values
@@ -92,6 +93,27 @@ def array_paths(graph: Graph, start: Any, prefix: str = "") -> dict[int, str]:
     return {ref.array: path for ref, path in first_visits(graph, start, prefix) if ref.array >= 0}
 
 
+def arrays_inside(graph: Graph, holders: Iterable[int]) -> set[int]:
+    """The arrays that can be reached from these nodes."""
+    reached = ordering.finish_order(
+        list(holders), lambda i: ordering.targets(graph.nodes[i].values())
+    )[0]
+    values = (value for index in reached for value in graph.nodes[index].values())
+    return {value.array for value in values if type(value) is Ref and value.array >= 0}
+
+
+def nodes_with_arrays(graph: Graph) -> set[int]:
+    """The nodes from which an array can be reached."""
+    holders, found = defaultdict(list), set()
+    for index, node in enumerate(graph.nodes):
+        for value in node.values():
+            if type(value) is Ref and value.node >= 0:
+                holders[value.node].append(index)
+            elif type(value) is Ref and value.array >= 0:
+                found.add(index)
+    return ordering.with_all_holders(found, holders.__getitem__)
+
+
 def path_of(graph: Graph, index: int, start: Any = UNSET, prefix: str = "") -> str:
     """The first path of a node, from `start` or else from the root."""
     visits = first_visits(graph, graph.root if start is UNSET else start, prefix)
@@ -135,6 +157,12 @@ class Index:
             pairs = enumerate(edges(self.graph, node))
             self._tables[value.node] = {step: (i, child) for i, (step, child) in pairs}
         return self._tables[value.node]
+
+    def node_of(self, value: Any) -> Any:
+        return self.graph.node_of(value)
+
+    def is_array(self, value: Any) -> bool:
+        return type(value) is Ref and value.array >= 0
 
     def children(self, value: Any) -> dict[str, Any]:
         """The values one step from `value`."""

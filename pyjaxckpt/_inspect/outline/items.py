@@ -1,13 +1,11 @@
 """Describe each node and array of a graph once, without recursion and without unfolding."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
-from ..._format.graph.ordering import with_all_holders
 from ..._format.manifest import ArrayHeader, Sharding
 from ..._runtime.display import one_line
 from . import labels
@@ -41,7 +39,7 @@ class Row(NamedTuple):
 def outline(
     graph: Graph, start: Any, prefix: str, arrays: Sequence[ArrayHeader], shardings: list[Sharding]
 ) -> Item:
-    with_arrays = _nodes_with_arrays(graph)
+    with_arrays = traversal.nodes_with_arrays(graph)
     seen: dict[Ref, Item] = {}
     likenesses: dict[Any, int] = {}
     top: list[Row] = []
@@ -89,17 +87,6 @@ def outline_of_arrays(arrays: Sequence[ArrayHeader], shardings: list[Sharding]) 
     ]
     nbytes = sum(row.item.nbytes for row in rows)
     return Item("container", "arrays", rows=rows, has_arrays=bool(rows), nbytes=nbytes)
-
-
-def _nodes_with_arrays(graph: Graph) -> set[int]:
-    holders, found = defaultdict(list), set()
-    for index, node in enumerate(graph.nodes):
-        for value in node.values():
-            if type(value) is Ref and value.node >= 0:
-                holders[value.node].append(index)
-            elif type(value) is Ref and value.array >= 0:
-                found.add(index)
-    return with_all_holders(found, holders.__getitem__)
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:

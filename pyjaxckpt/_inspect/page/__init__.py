@@ -13,9 +13,9 @@ from importlib import resources
 from typing import Any
 
 from ..._format.manifest import Array
+from ..._io.array_source import ArraySource
 from ..._io.blocks import DamagedArray
 from ..._io.checkpoint import Checkpoint
-from ..._io.lazy_array import LazyArray
 from ..._objects.trust import forecast
 from ..._runtime.display import one_line
 from ..._runtime.progress import Advance, tracking
@@ -58,7 +58,7 @@ def render(
 def _measure(checkpoint: Checkpoint, array: Array, advance: Advance | None) -> dict[str, Any]:
     found = Statistics(array.dtype)
     try:
-        with closing(LazyArray(array, checkpoint).chunks()) as chunks:
+        with closing(ArraySource(array, checkpoint).chunks()) as chunks:
             for chunk in chunks:
                 found.add(chunk)
                 if advance:

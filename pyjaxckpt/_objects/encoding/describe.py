@@ -14,6 +14,7 @@ from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
+from ..._weights.lazy_array import LazyArray
 from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
@@ -61,7 +62,7 @@ class Describer:
             return _refuse_tracer
         if jax_internals.is_jaxpr_class(cls):
             return _refuse_jaxpr
-        if jax_internals.is_array_class(cls):
+        if jax_internals.is_array_class(cls) or cls is LazyArray:
             return lambda array: None
         layout = self.layouts[cls]
         may_have_name = _may_have_name(layout)

@@ -109,7 +109,7 @@ class Encoder:
 
     def __init__(self, tree: Any, skip: Sequence[tuple[str, ...]]) -> None:
         self.describer = Describer()
-        self._root = SKIPPED if () in skip else tree
+        self._root = SKIPPED if {(), (paths.ANY_STEPS,)} & set(skip) else tree
         skips = Skips(tree, skip, self.describer.describe)
         self._described, self._skips, self._left_out = (
             skips.described,

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from ..._errors import UnsupportedError
-from ..._format.graph import nodes, paths, traversal
+from ..._format.graph import nodes, paths, patterns, traversal
+from ..._weights.lazy_array import LazyArray
 from ..kinds.kind import Description
 
+ARRAY_LIKES = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct, LazyArray)
 _SCALARS = (int, float, str, bool, type(None))
 
 
@@ -23,6 +28,8 @@ class LiveIndex:
         self._tables: dict[int, dict[str, tuple[int, Any]]] = {}
 
     def node_of(self, obj: Any) -> Any:
+        if type(obj) in _SCALARS:
+            return None
         if id(obj) not in self.described:
             try:
                 self.described[id(obj)] = obj, self._describe(obj)
@@ -30,14 +37,20 @@ class LiveIndex:
                 return None
         return self.described[id(obj)][1]
 
-    def _table_of(self, obj: Any) -> dict[str, tuple[int, Any]]:
-        node = None if type(obj) in _SCALARS else self.node_of(obj)
+    def table_of(self, obj: Any) -> dict[str, tuple[int, Any]]:
+        node = self.node_of(obj)
         if not isinstance(node, nodes.Node):
             return {}
         if id(obj) not in self._tables:
             self._tables[id(obj)] = dict(zip(live_steps(node), enumerate(node.values())))
         return self._tables[id(obj)]
 
+    def is_array(self, obj: Any) -> bool:
+        return isinstance(obj, ARRAY_LIKES)
+
+    def find_all(self, pattern: Sequence[str]) -> list[patterns.Match]:
+        return patterns.find_all(self, self._tree, pattern)
+
     def edge(self, steps: Sequence[str]) -> traversal.Edge | None:
         """The holder and the position that a path ends in. None for the root."""
-        return traversal.find_edge(self._tree, steps, self._table_of)[0]
+        return traversal.find_edge(self._tree, steps, self.table_of)[0]

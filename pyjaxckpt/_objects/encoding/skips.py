@@ -25,8 +25,9 @@ class Skips:
         self.described = self._index.described
         self.stand_ins: dict[int, dict[int, Any]] = {}  # by the id of a holder, and a position
         self.left_out: dict[int, Any] = {}  # by id
-        for steps in skip:
-            self._add(steps)
+        for pattern in skip:
+            for match in self._index.find_all(pattern):
+                self._add(match.steps)
 
     def _add(self, steps: tuple[str, ...]) -> None:
         edge = self._index.edge(steps)
@@ -41,7 +42,7 @@ class Skips:
                 + (f" Skip all of {paths.join(outer)}." if outer else "")
             )
         holder, position = edge
-        skipped = self._index.node_of(holder).values()[position]
+        skipped = self._index.table_of(holder)[steps[-1]][1]
         self.left_out[id(skipped)] = skipped
         outer_edge = self._index.edge(steps[:-1]) if is_constant(holder) else None
         if outer_edge is None:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._weights.lazy_array import LazyArray
 from . import lookup
 from .classes import ClassLayouts
 
@@ -52,7 +53,7 @@ def holds_arrays(obj: Any, layouts: ClassLayouts) -> bool:
     queue, seen = [obj], {id(obj)}
     for holder in queue:
         for value in values_in(holder, layouts):
-            if isinstance(value, ARRAYS):
+            if isinstance(value, (*ARRAYS, LazyArray)):
                 return True
             if type(value) is functools.partial and id(value.keywords) not in seen:
                 seen.add(id(value.keywords))

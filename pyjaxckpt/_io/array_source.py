@@ -1,4 +1,4 @@
-"""An array that is read only when, and only as far as, it is asked for."""
+"""Where an array's values can be had from, to be read only as far as they are asked for."""
 
 import itertools
 import math
@@ -14,9 +14,11 @@ from .._errors import UnsupportedError
 from .._format import boxes, dtypes, layout
 from .._format.graph import paths
 from .._format.manifest import Array, Box
+from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from . import reader
-from .checkpoint import Checkpoint
+from .blocks import BlockFile
+from .opened import ForeignFile, Opened
 
 CHUNK_BYTES = 16 << 20
 
@@ -24,12 +26,17 @@ CHUNK_BYTES = 16 << 20
 Stream: TypeAlias = Callable[[], Iterable[np.ndarray]]
 
 
-class LazyArray(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """An array in an open checkpoint, or one that another format gives as a stream."""
+class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """An array in the blocks of an open file, or one that is given as a stream."""
 
     header: Array
-    origin: Checkpoint | Stream
+    origin: BlockFile | Stream
     problem: str = ""  # why it cannot be read, which matters only if it is wanted
+    pick: Callable[[Box], np.ndarray] | None = None  # reads part of a stream without the rest
+
+    @property
+    def is_seekable(self) -> bool:
+        return self.pick is not None or not callable(self.origin)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,7 +46,7 @@ class LazyArray(msgspec.Struct, frozen=True, eq=False, gc=False):
     def dtype(self) -> np.dtype:
         return dtypes.numpy_dtype(self.header.dtype)
 
-    def with_header(self, **changes: Any) -> "LazyArray":
+    def with_header(self, **changes: Any) -> "ArraySource":
         """The same values, described differently."""
         return msgspec.structs.replace(self, header=msgspec.structs.replace(self.header, **changes))
 
@@ -64,7 +71,7 @@ class LazyArray(msgspec.Struct, frozen=True, eq=False, gc=False):
 class Request(msgspec.Struct, frozen=True, gc=False):
     """Some boxes of an array."""
 
-    array: LazyArray
+    array: ArraySource
     boxes: Sequence[Box] | None = None  # None for the whole array, as one box
 
     @property
@@ -72,8 +79,35 @@ class Request(msgspec.Struct, frozen=True, gc=False):
         return reader.wanted_bytes(self.array.header, self.boxes)
 
 
-def stored_arrays(checkpoint: Checkpoint) -> list[LazyArray]:
-    return [LazyArray(array, checkpoint) for array in checkpoint.manifest.arrays]
+def stored_arrays(opened: Opened) -> Sequence[ArraySource]:
+    if isinstance(opened, ForeignFile):
+        return opened.arrays
+    return [ArraySource(array, opened) for array in opened.manifest.arrays]
+
+
+def chunks_of(values: np.ndarray) -> Iterator[np.ndarray]:
+    """An array of any layout as a stream, with no copy of the whole."""
+    whole = Box((0,) * values.ndim, values.shape)
+    # NumPy moves plain integers several times faster than it moves bfloat16.
+    raw = values.view(f"u{values.itemsize}" if values.itemsize <= 8 else "V16")
+    for slab in boxes.slabs(values.shape, CHUNK_BYTES // values.itemsize):
+        chunk = np.ascontiguousarray(raw[boxes.within(slab, whole)]).reshape(-1).view(values.dtype)
+        yield chunk if chunk.dtype.isnative else chunk.byteswap().view(chunk.dtype.newbyteorder())
+
+
+def evenly(chunks: Iterable[np.ndarray], elements: int) -> Generator[np.ndarray, None, None]:
+    """The same stream in chunks of one length, so that two streams can be read side by side."""
+    held: list[np.ndarray] = []
+    lacking = elements
+    for chunk in chunks:
+        while chunk.size >= lacking:
+            yield np.concatenate([*held, chunk[:lacking]]) if held else chunk[:lacking]
+            chunk, held, lacking = chunk[lacking:], [], elements
+        if chunk.size:
+            held.append(chunk)
+            lacking -= chunk.size
+    if held:
+        yield np.concatenate(held)
 
 
 def read_many(
@@ -81,18 +115,20 @@ def read_many(
 ) -> Generator[list[np.ndarray], None, None]:
     """Yield the boxes of each request in turn. Those of one checkpoint share its reads."""
     for origin, group in itertools.groupby(requests, operator.attrgetter("array.origin")):
-        if isinstance(origin, Checkpoint):
+        if not callable(origin):
             wanted = [(request.array.header, request.boxes) for request in group]
             yield from reader.read_boxes(origin, wanted, mmap=mmap, advance=advance)
             continue
         for request in group:
-            yield _pick_from_stream(request)
+            pick, part = request.array.pick, request.boxes
+            is_partial = pick and part is not None and request.nbytes < request.array.header.nbytes
+            yield list(map(pick, part)) if pick and part and is_partial else _from_stream(request)
             if advance:
                 advance(request.nbytes)
 
 
 def stream_many(
-    wanted: Sequence[tuple[LazyArray, Box | None]], chunk_bytes: int = CHUNK_BYTES
+    wanted: Sequence[tuple[ArraySource, Box | None]], chunk_bytes: int = CHUNK_BYTES
 ) -> Generator[Iterator[np.ndarray], None, None]:
     """Yield the chunks of each array, or of a box of it. Use each up before taking the next.
 
@@ -108,9 +144,9 @@ def stream_many(
                 yield (slab.reshape(-1) for (slab,) in itertools.islice(results, len(plan)))
 
 
-def _slab_requests(array: LazyArray, box: Box | None, chunk_bytes: int) -> list[Request] | None:
+def _slab_requests(array: ArraySource, box: Box | None, chunk_bytes: int) -> list[Request] | None:
     """None for a whole stream, which is best taken as it comes."""
-    if box is None and not isinstance(array.origin, Checkpoint):
+    if box is None and callable(array.origin):
         return None
     box = box or layout.whole(array.header)
     elements = max(chunk_bytes // dtypes.ITEM_BYTES[array.header.dtype], 1)
@@ -120,17 +156,19 @@ def _slab_requests(array: LazyArray, box: Box | None, chunk_bytes: int) -> list[
     ]
 
 
-def _stream_of(array: LazyArray) -> Iterator[np.ndarray]:
+def _stream_of(array: ArraySource) -> Iterator[np.ndarray]:
     if array.problem:
         raise UnsupportedError(f"cannot read {paths.shown(array.header.path)}: {array.problem}.")
-    assert not isinstance(array.origin, Checkpoint)
+    assert callable(array.origin)
     return iter(array.origin())
 
 
-def _pick_from_stream(request: Request) -> list[np.ndarray]:
+def _from_stream(request: Request) -> list[np.ndarray]:
     array, whole = request.array, layout.whole(request.array.header)
     wanted = [whole] if request.boxes is None else request.boxes
-    targets = [(box, np.empty(box.shape, array.dtype)) for box in wanted]
+    allocator = Allocator(request.nbytes)
+    buffers = [allocator.take(reader.wanted_bytes(array.header, [box])) for box in wanted]
+    targets = [(b, np.ndarray(b.shape, array.dtype, buffer)) for b, buffer in zip(wanted, buffers)]
     first = 0
     for chunk in _stream_of(array):  # to its end, where a format may keep its checksum
         stop = first + chunk.size

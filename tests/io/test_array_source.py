@@ -15,8 +15,8 @@ from support.sharded_state import counting_reads
 import pyjaxckpt as ckpt
 from pyjaxckpt._cli.main import main
 from pyjaxckpt._io import writer
+from pyjaxckpt._io.array_source import ArraySource, stored_arrays
 from pyjaxckpt._io.checkpoint import Checkpoint
-from pyjaxckpt._io.lazy_array import LazyArray, stored_arrays
 from pyjaxckpt._storage.locate import locate
 from pyjaxckpt._storage.streams import BytesPlace
 
@@ -33,7 +33,7 @@ def test_any_basic_index_agrees_with_numpy(data):
         patch.setattr(writer, "BLOCK_BYTES", 14)
         (stored,) = stored_arrays(Checkpoint(BytesPlace(ckpt.dumps(values))))
     chunks = [chunk for chunk in np.array_split(values.reshape(-1), 3) if chunk.size]
-    for lazy in (stored, LazyArray(stored.header, lambda: chunks)):
+    for lazy in (stored, ArraySource(stored.header, lambda: chunks)):
         assert type(lazy[index]) is type(values[index])
         np.testing.assert_array_equal(lazy[index], values[index], strict=True)
         np.testing.assert_array_equal(np.asarray(lazy), values, strict=True)

@@ -1,0 +1,1 @@
+"""Arrays as data: lazy, cast, renamed and averaged. Nothing here imports JAX."""

@@ -1,0 +1,106 @@
+"""The weighted mean of several files' arrays, computed as it is written."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from .._errors import MismatchError
+from .._format import dtypes
+from .._format.graph import paths
+from .._io.array_source import ArraySource, evenly, stored_arrays
+from .._io.opened import Opened, one_version
+from .._runtime.display import bullets
+from .names import BOX_SUFFIX, Selection, plain, selected_arrays
+
+_ELEMENTS = 1 << 16  # at a time, so that their float64 sum stays in the processor's cache
+
+
+def shares_of(weights: Sequence[float] | None, count: int) -> list[float]:
+    """The caller's weights, scaled to add up to 1."""
+    given = [1.0] * count if weights is None else list(map(float, weights))
+    if len(given) != count:
+        raise ValueError(f"there are {count} sources and {len(given)} weights")
+    if not (all(map(math.isfinite, given)) and math.fsum(given) > 0):
+        raise ValueError(f"weights must be finite and have a positive sum, unlike {given}")
+    return [weight / math.fsum(given) for weight in given]
+
+
+def means(
+    files: Sequence[Opened], shares: Sequence[float], select: Selection
+) -> dict[str, ArraySource]:
+    """The mean of each selected floating array, by its path in the last file."""
+    tables = [_floating_arrays(opened, select) for opened in files]
+    last = tables[-1]
+    problems = [
+        f"{opened.place.name}: {problem}"
+        for opened, table in zip(files[:-1], tables)
+        for problem in _differences(table, last)
+    ]
+    if problems:
+        raise MismatchError(
+            f"these arrays do not match those of {files[-1].place.name}:{bullets(problems, 20)}"
+            "\nChoose the arrays that all sources have with select."
+        )
+    if not last:
+        raise MismatchError("there is no floating array to average.", "path")
+    return {
+        array.header.path: _mean([table[name] for table in tables], files, shares)
+        for name, array in last.items()
+    }
+
+
+def _floating_arrays(opened: Opened, select: Selection) -> dict[str, ArraySource]:
+    arrays = stored_arrays(opened)
+    chosen = {
+        path: arrays[number]
+        for number, path in selected_arrays(opened, select).items()
+        if dtypes.is_floating(arrays[number].header.dtype)
+        or dtypes.is_complex(arrays[number].header.dtype)
+    }
+    # Formats spell paths differently, and some leave out the step into a box.
+    loosely = {plain(path).removesuffix(BOX_SUFFIX): array for path, array in chosen.items()}
+    return loosely if len(loosely) == len(chosen) else chosen
+
+
+def _differences(table: dict[str, ArraySource], last: dict[str, ArraySource]) -> Iterator[str]:
+    for name in table | last:
+        if name not in table or name not in last:
+            state = "extra" if name in table else "missing, or tied, or not floating"
+            yield f"{paths.shown(name)} is {state}"
+            continue
+        here, there = table[name].header, last[name].header
+        if here.shape != there.shape or dtypes.is_complex(here.dtype) != dtypes.is_complex(
+            there.dtype
+        ):
+            forms = [f"{header.dtype}{list(header.shape)}" for header in (here, there)]
+            yield f"{paths.shown(name)} is {forms[0]}, not {forms[1]}"
+
+
+def _mean(
+    arrays: Sequence[ArraySource], files: Sequence[Opened], shares: Sequence[float]
+) -> ArraySource:
+    last = arrays[-1]
+    # So wide a sum gives a frozen weight back unchanged.
+    wide = np.complex128 if dtypes.is_complex(last.header.dtype) else np.float64
+    # A share of 0 would turn an infinity into NaN.
+    used = [entry for entry in zip(arrays, files, shares) if entry[2]]
+
+    def chunks() -> Iterator[np.ndarray]:
+        with ExitStack() as stack:
+            streams = [stack.enter_context(closing(_pieces(a, opened))) for a, opened, _ in used]
+            for pieces in zip(*streams, strict=True):
+                with np.errstate(all="ignore"):
+                    total = pieces[0].astype(wide) * used[0][2]
+                    for piece, (_, _, share) in zip(pieces[1:], used[1:]):
+                        total += piece.astype(wide) * share
+                    mean = total.astype(last.dtype)
+                yield mean
+
+    return ArraySource(last.header, chunks)
+
+
+def _pieces(array: ArraySource, opened: Opened) -> Generator[np.ndarray, None, None]:
+    with one_version(opened), closing(array.chunks(4 << 20)) as chunks:
+        yield from evenly(chunks, _ELEMENTS)

@@ -1,0 +1,171 @@
+"""The way in through a `paths` table: the array that a rule makes from those of a file."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from .._format import dtypes
+from .._io.array_source import ArraySource
+from . import derived
+from .casts import Casts
+from .names import BOX_SUFFIX, Names, plain
+from .table import Rule, Use, expression_for, filled
+
+_Cells = dict[tuple[int, ...], int]  # the number of the array at each place in a stack
+
+
+class Expected(NamedTuple):
+    """What the model has at a path, which a rule's function must therefore give."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    cast_to: str | None  # the caller's `dtype`
+
+
+class Importer:
+    """Applies rules to one file, and remembers which of its arrays they take."""
+
+    def __init__(self, arrays: Sequence[ArraySource], names: Names, prefix: str) -> None:
+        self._arrays, self._names = arrays, names
+        self._prefixes = [f"{plain(prefix)}.", ""] if prefix else [""]
+        self._stacks: dict[tuple[Rule, str], dict[tuple[object, ...], _Cells]] = {}
+        self._layers_taken: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
+        self.casts = Casts()
+
+    @property
+    def taken(self) -> set[int]:
+        return set(self._layers_taken)
+
+    def layers_left(self) -> list[str]:
+        """The names of the layers that no path took, of stacked arrays that some path did."""
+        left = []
+        for number, cells in self._layers_taken.items():
+            array, rank = self._arrays[number], min(map(len, cells))
+            if rank and len(cells) < math.prod(array.shape[:rank]):
+                unused = (cell for cell in np.ndindex(array.shape[:rank]) if cell not in cells)
+                left += [f"{array.header.path}{list(cell)}" for cell in unused]
+        return left
+
+    def file_names(self, use: Use) -> list[str]:
+        return [filled(source, use.values, use.rest) for source in use.rule.sources]
+
+    def source_for(self, use: Use, expected: Expected | None) -> ArraySource | None:
+        """None if the file lacks it. With no `expected`, its arrays only count as taken."""
+        rule = use.rule
+        stacks = [self._cells(use, source) for source in rule.sources]
+        if not any(stacks):
+            return None
+        everywhere = {cell for stack in stacks for cell in stack}
+        layer = rule.cell(rule.only_in_model, use.values)
+        for name, stack in zip(self.file_names(use), stacks):
+            for number in stack.values():
+                if expected is None:
+                    self._layers_taken[number].add(layer)
+                elif not _has_layer(self._arrays[number], layer):
+                    return None
+            if expected and len(stack) < len(everywhere):
+                lacking = min(everywhere - stack.keys())
+                name = filled(name, dict(zip(rule.only_in_file, lacking)), "")
+                raise rule.error(f"needs {name}, which the file lacks")
+        if expected is None:
+            return None
+        rule.require("to_model")
+        grid = rule.grid(rule.only_in_file, everywhere, self.file_names(use)[0])
+        if rule.changes_values and expected.shape[: len(grid)] != grid:
+            raise rule.error(
+                f"stacks {list(grid)} layers, and {expected.path} is {list(expected.shape)}"
+            )
+        expected = expected._replace(shape=expected.shape[len(grid) :])
+        layers = []
+        for cell in sorted(everywhere):
+            inputs = [self._take(stack[cell], layer) for stack in stacks]
+            layers.append(
+                self._computed(use, inputs, expected) if rule.changes_values else inputs[0]
+            )
+        for other in layers:
+            if (other.shape, other.dtype) != (layers[0].shape, layers[0].dtype):
+                raise rule.error(f"cannot stack {_shown(layers[0])} with {_shown(other)}")
+        return derived.stacked(layers, grid)
+
+    def _take(self, number: int, layer: tuple[int, ...]) -> ArraySource:
+        self._layers_taken[number].add(layer)
+        return derived.sliced(self._arrays[number], layer)
+
+    def _cells(self, use: Use, source: str) -> _Cells:
+        rule = use.rule
+        for prefix in self._prefixes:
+            if not rule.only_in_file:
+                number = self._names.find(prefix + filled(source, use.values, use.rest))
+                cells = {} if number is None else {(): number}
+            else:
+                stacks = self._stacks_of(rule, prefix + source)
+                shared = sorted(
+                    item for item in use.values.items() if item[0] not in rule.only_in_model
+                )
+                cells = stacks.get((use.rest, *shared)) or stacks.get(
+                    (use.rest + BOX_SUFFIX, *shared), {}
+                )
+            if cells:
+                return cells
+        return {}
+
+    def _stacks_of(self, rule: Rule, source: str) -> dict[tuple[object, ...], _Cells]:
+        """The names that a template matches, grouped by all but their place in a stack."""
+        if (rule, source) not in self._stacks:
+            stacks: defaultdict[tuple[object, ...], _Cells] = defaultdict(dict)
+            expression = re.compile(expression_for(source) + r"(?=\.|$)")
+            for name, number in self._names.by_plain_name.items():
+                match = expression.match(name)
+                if match is None and source.endswith(BOX_SUFFIX):  # which the names leave out
+                    match = expression.match(name + BOX_SUFFIX)
+                if match is None or number is None:
+                    continue
+                values = match.groupdict()
+                if all(values[placeholder].isdecimal() for placeholder in rule.only_in_file):
+                    shared = sorted(
+                        item for item in values.items() if item[0] not in rule.only_in_file
+                    )
+                    stacks[name[match.end() :], *shared][rule.cell(rule.only_in_file, values)] = (
+                        number
+                    )
+            self._stacks[rule, source] = stacks
+        return self._stacks[rule, source]
+
+    def _computed(self, use: Use, inputs: list[ArraySource], expected: Expected) -> ArraySource:
+        """Only the call shows what a function gives, so that is checked as it is read."""
+        rule = use.rule
+        cast_to = expected.cast_to if dtypes.is_floating(expected.dtype) else None
+
+        def compute() -> np.ndarray:
+            values = rule.apply("to_model", [source.read() for source in inputs])[use.target]
+            name = values.dtype.name
+            fits = name == expected.dtype or (cast_to and dtypes.is_floating(name))
+            if values.shape != expected.shape or not fits:
+                advice = ". Cast floating arrays with dtype=" * (values.shape == expected.shape)
+                raise rule.error(
+                    f"gave {name}{list(values.shape)} from {', '.join(map(_shown, inputs))}, and"
+                    f" {expected.path} needs {expected.dtype}{list(expected.shape)}{advice}"
+                )
+            if cast_to is None or cast_to == name:
+                return values
+            return self.casts.cast(values, expected.path, cast_to)
+
+        header = derived.reshaped(inputs[0].header, expected.shape)
+        plain_array = {"kind": "jax", "prng": "", "weak": False, "big_endian": False}
+        return derived.computed(
+            structs.replace(header, dtype=cast_to or expected.dtype, **plain_array), compute
+        )
+
+
+def _has_layer(array: ArraySource, layer: tuple[int, ...]) -> bool:
+    return len(layer) <= len(array.shape) and all(i < n for i, n in zip(layer, array.shape))
+
+
+def _shown(array: ArraySource) -> str:
+    return f"{array.header.path} ({array.header.dtype}{list(array.shape)})"
