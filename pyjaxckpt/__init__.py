@@ -22,14 +22,17 @@ from ._errors import (
 from ._version import __version__
 
 if TYPE_CHECKING:
+    from ._api.average import average
     from ._api.check import check
     from ._api.formerly import formerly
     from ._api.info import info
     from ._api.load import load, load_into, loads
     from ._api.manager import Manager
     from ._api.read import load_arrays, verify
+    from ._api.reader import Reader
     from ._api.register import register
     from ._api.save import dumps, save, save_async
+    from ._api.save_arrays import save_arrays
     from ._api.trust import trust
     from ._arrays.targets import ArraysAs, ShardingRule
     from ._format.graph.paths import TreePath
@@ -38,27 +41,38 @@ if TYPE_CHECKING:
     from ._objects.decoding.renames import Rename
     from ._objects.kinds.stand_ins import StandIn
     from ._objects.rehearsal import Report
+    from ._objects.templates.report import LoadReport
     from ._objects.trust.standing import TrustGrant
     from ._runtime.progress import Progress
     from ._storage.locate import Location, StorageOptions
+    from ._weights.lazy_array import LazyArray
+    from ._weights.names import Selection
+    from ._weights.table import Mapped, PathTable
 
 # Imported on first use, so that looking inside a file never starts JAX.
 _HOMES = {
     "ArrayInfo": "_inspect.info",
     "ArraysAs": "_arrays.targets",
     "Info": "_inspect.info",
+    "LazyArray": "_weights.lazy_array",
+    "LoadReport": "_objects.templates.report",
     "Location": "_storage.locate",
     "Manager": "_api.manager",
+    "Mapped": "_weights.table",
+    "PathTable": "_weights.table",
     "Progress": "_runtime.progress",
+    "Reader": "_api.reader",
     "Rename": "_objects.decoding.renames",
     "Replace": "_objects.decoding.edits",
     "Report": "_objects.rehearsal",
+    "Selection": "_weights.names",
     "ShardingInfo": "_inspect.info",
     "ShardingRule": "_arrays.targets",
     "StandIn": "_objects.kinds.stand_ins",
     "StorageOptions": "_storage.locate",
     "TreePath": "_format.graph.paths",
     "TrustGrant": "_objects.trust.standing",
+    "average": "_api.average",
     "check": "_api.check",
     "dumps": "_api.save",
     "formerly": "_api.formerly",
@@ -69,6 +83,7 @@ _HOMES = {
     "loads": "_api.load",
     "register": "_api.register",
     "save": "_api.save",
+    "save_arrays": "_api.save_arrays",
     "save_async": "_api.save",
     "trust": "_api.trust",
     "verify": "_api.read",
@@ -80,14 +95,20 @@ __all__ = [
     "CheckpointWarning",
     "FormatError",
     "Info",
+    "LazyArray",
+    "LoadReport",
     "Location",
     "Manager",
+    "Mapped",
     "MismatchError",
+    "PathTable",
     "PeerTimeoutError",
     "Progress",
+    "Reader",
     "Rename",
     "Replace",
     "Report",
+    "Selection",
     "ShardingInfo",
     "ShardingRule",
     "StandIn",
@@ -99,6 +120,7 @@ __all__ = [
     "UnsupportedError",
     "UntrustedError",
     "__version__",
+    "average",
     "check",
     "dumps",
     "formerly",
@@ -109,6 +131,7 @@ __all__ = [
     "loads",
     "register",
     "save",
+    "save_arrays",
     "save_async",
     "trust",
     "verify",

@@ -1,16 +1,23 @@
 """`info`, which imports neither JAX nor NumPy."""
 
+from .._convert.opening import read_any
 from .._inspect.info import Info, info_of
-from .._io import checkpoint
 from .._storage.locate import Location, StorageOptions, locate
 
 
 def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
     """Look inside a checkpoint. Reads no array, imports nothing that it names, and needs no JAX.
 
+    Args:
+        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
+        storage_options: Passed to fsspec, for a URL.
+
+    Returns:
+        An `Info`, which prints as a tree.
+
     >>> import numpy as np, io, pyjaxckpt as ckpt
     >>> found = ckpt.info(io.BytesIO(ckpt.dumps({"w": np.zeros((2, 3))}, metadata={"epoch": 4})))
     >>> found.metadata, found.arrays["w"].shape
     ({'epoch': 4}, (2, 3))
     """
-    return checkpoint.read(locate(path, storage_options), info_of)
+    return read_any(locate(path, storage_options), info_of)

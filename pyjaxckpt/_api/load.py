@@ -2,25 +2,30 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec
+from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 from .._arrays import transfers
 from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
-from .._format.graph import paths
-from .._format.graph.paths import TreePath
+from .._convert.opening import locate_weights, read_any
+from .._format.graph.paths import TreePath, parse, parse_all
 from .._io import checkpoint
-from .._io.document import Document, document_of
+from .._io.document import document_of
+from .._io.opened import ForeignFile
 from .._objects.decoding import edits
 from .._objects.decoding.decode import LoadOptions, load_tree
 from .._objects.decoding.renames import Rename, Renames
 from .._objects.templates.filling import fill
+from .._objects.templates.report import FillOptions, LoadReport
 from .._objects.trust.policy import Policy
 from .._runtime.progress import Progress
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
 from .._storage.streams import BytesPlace
+from .._weights.lazy_array import Handle
+from .._weights.table import PathTable
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def _refusing_a_template(function: Callable[P, Any]) -> Callable[P, Any]:
@@ -64,9 +69,11 @@ def load(
         replace: `{tree path: value}`, used in place of what is stored or of a missing field.
         rename: Where classes, packages and fields have moved to since the save.
         arrays: `"saved"` (each as the kind it was), `"numpy"`, `"jax"`, or `"abstract"`
-            (`ShapeDtypeStruct`s, with no array read).
+            (`ShapeDtypeStruct`s, with no array read). With `"lazy"` they are `LazyArray`s, which
+            keep the file open for as long as any of them lives.
         dtype: Casts floating arrays. Integers, booleans and keys stay as they are.
-        sharding: A `Mesh` for the saved specs, one `Sharding`, or `fn(path, struct)`. By default
+        sharding: A `Mesh` for the saved specs, one `Sharding` or `PartitionSpec`, a pytree of
+            those, or `fn(path, struct)`. Specs use the active mesh. By default arrays are placed
             as saved if this program has such devices, and else on the default device.
         mmap: Map the file read-only instead of copying it. It is still verified.
         progress: `None` for a bar when the work is slow, `False`, or `fn(done, total)`.
@@ -85,7 +92,24 @@ def load(
     """
     options = _options(select, trust, rename, ArrayOptions(arrays, dtype, sharding, mmap, progress))
     options = options._replace(stand_ins=stand_ins)
-    return _read(path, storage_options, lambda document: load_tree(document, options, replace))
+    if isinstance(path, Handle):  # from Reader.load
+        return _load_from(path, options, replace)
+    place = locate(path, storage_options)
+    if arrays == "lazy":
+        with checkpoint.prefix_errors_with(place):
+            opened = checkpoint.open_one_version(place)
+        opened.hold_parts()
+        return _load_from(Handle(opened), options, replace)
+    with transfers.allow_transfers():
+        return checkpoint.read(
+            place, lambda opened: load_tree(document_of(opened), options, replace)
+        )
+
+
+def _load_from(handle: Handle, options: LoadOptions, replace: edits.Replace) -> Any:
+    with handle.reading() as opened, transfers.allow_transfers():
+        document = opened.as_stored() if isinstance(opened, ForeignFile) else document_of(opened)
+        return load_tree(document, options._replace(handle=handle), replace)
 
 
 def loads(data: bytes | bytearray | memoryview, **load_options: Any) -> Any:
@@ -100,7 +124,7 @@ def loads(data: bytes | bytearray | memoryview, **load_options: Any) -> Any:
 
 def load_into(
     path: "Location | Place",
-    like: Any,
+    like: T,
     *,
     select: TreePath | None = None,
     skip: Iterable[TreePath] = (),
@@ -109,18 +133,33 @@ def load_into(
     rename: Rename = None,
     progress: Progress = None,
     storage_options: StorageOptions = None,
-) -> Any:
-    """Return `like` with its arrays and Python scalars filled, by path, from a checkpoint.
+    paths: PathTable | None = None,
+    missing: Literal["error", "keep"] = "error",
+    extra: Literal["error", "ignore"] = "error",
+    report: Callable[[LoadReport], object] | None = None,
+) -> T:
+    """Return `like` with its arrays and Python scalars filled, by path, from a file.
 
     The template gives the classes, static data, functions and shardings, so the file's own
     classes need not exist. It may be abstract, as from `jax.eval_shape`, and is not changed.
 
     Args:
+        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
+        like: The template.
         select: The part of the file that `like` stands for.
-        skip: Tree paths at which the template's value stays, or the file's is ignored.
+        skip: Paths or patterns at which the template's value stays, or the file's is ignored.
         dtype: Casts floating arrays, whose dtype then need not match the template's.
         trust: Needed only for the state of a class with a registered codec.
         rename: As for `load`. Renamed fields are matched under their new names.
+        progress, storage_options: As for `load`.
+        paths: `{path in the template: name in the file, or Mapped}`, in which `{name}` stands for
+            one step. Paths that it does not cover match by their own names.
+        missing: With `"keep"`, a value that the file lacks stays the template's.
+        extra: With `"ignore"`, a value that the template has no place for is passed over.
+        report: A function, such as `print`, that is given a `LoadReport` of the load.
+
+    Returns:
+        A copy of the template that has the file's values.
 
     Raises:
         MismatchError: Lists every path that is missing, extra, reshaped or retyped.
@@ -131,20 +170,16 @@ def load_into(
     {'body': array([1., 1.]), 'head': array([0., 0., 0.])}
     """
     options = _options(select, trust, rename, ArrayOptions(dtype=dtype, progress=progress))
-    kept = paths.parse_all(skip, "skip")
-    return _read(path, storage_options, lambda document: fill(document, like, kept, options))
+    fill_options = FillOptions(
+        skip=parse_all(skip, "skip"), table=paths, missing=missing, extra=extra, report=report
+    )
+    place = locate_weights(path, storage_options)
+    with transfers.allow_transfers():
+        return cast(T, read_any(place, lambda opened: fill(opened, like, fill_options, options)))
 
 
 def _options(
     select: TreePath | None, trust: Iterable[Any], rename: Rename, arrays: ArrayOptions
 ) -> LoadOptions:
-    steps = paths.parse(() if select is None else select)
+    steps = parse(() if select is None else select)
     return LoadOptions(steps, Policy(trust), Renames(rename), arrays)
-
-
-def _read(
-    path: "Location | Place", storage_options: StorageOptions, action: Callable[[Document], Any]
-) -> Any:
-    place = locate(path, storage_options)
-    with transfers.allow_transfers():
-        return checkpoint.read(place, lambda opened: action(document_of(opened)))

@@ -2,55 +2,48 @@
 
 import numpy as np
 
-from .._errors import MismatchError
-from .._format.graph import paths, traversal
-from .._format.graph.paths import TreePath
+from .._convert.opening import locate_weights, read_any
 from .._io import checkpoint
-from .._io.array_source import ArraySource, Request, read_many
+from .._io.array_source import Request, read_many, stored_arrays
+from .._io.opened import Opened
 from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
+from .._weights.names import Selection, selected_arrays
 
 
 def load_arrays(
     path: Location,
     *,
-    select: TreePath | None = None,
+    select: Selection = None,
     progress: Progress = None,
     storage_options: StorageOptions = None,
 ) -> dict[str, np.ndarray]:
-    """Return the arrays at or under `select` as NumPy arrays, by their full tree paths.
+    """Read arrays with no classes, no trust and no JAX.
 
-    A shared array appears once, under its first path in the selection. PRNG keys appear as
-    their `uint32` data.
+    Args:
+        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
+        select: A tree path or a pattern, or a list of them. Only the arrays under it are read.
+        progress, storage_options: As for `load`.
+
+    Returns:
+        NumPy arrays by their full tree paths, or by another format's own names. A shared array
+        appears once, under its first path in the selection. PRNG keys appear as `uint32` data.
 
     >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("weights.jaxckpt", {"layers": [{"w": np.ones(2)}], "step": 3})
-    >>> ckpt.load_arrays("weights.jaxckpt")
+    >>> ckpt.save("weights.jaxckpt", {"layers": [{"w": np.ones(2), "b": np.ones(1)}], "step": 3})
+    >>> ckpt.load_arrays("weights.jaxckpt", select="**.w")
     {'layers.0.w': array([1., 1.])}
     """
-    steps = paths.parse(() if select is None else select)
 
-    def read(opened: checkpoint.Checkpoint) -> dict[str, np.ndarray]:
-        chosen = _choose(opened, steps)
-        requests = [Request(ArraySource(opened.manifest.arrays[index], opened)) for index in chosen]
+    def read(opened: Opened) -> dict[str, np.ndarray]:
+        chosen, sources = selected_arrays(opened, select), stored_arrays(opened)
+        requests = [Request(sources[index]) for index in chosen]
         with tracking(progress, sum(request.nbytes for request in requests), "Loading") as advance:
             arrays = [whole for (whole,) in read_many(requests, advance=advance)]
         return dict(zip(chosen.values(), arrays))
 
-    return checkpoint.read(locate(path, storage_options), read)
-
-
-def _choose(opened: checkpoint.Checkpoint, steps: tuple[str, ...]) -> dict[int, str]:
-    prefix = paths.join(steps)
-    if steps and opened.has_readable_graph:
-        start = traversal.Index(opened.graph).find(steps)[1]
-        return traversal.array_paths(opened.graph, start, prefix)
-    arrays = enumerate(opened.manifest.arrays)
-    chosen = {index: array.path for index, array in arrays if paths.is_within(array.path, prefix)}
-    if steps and not chosen:
-        raise MismatchError(f"the path {prefix} matches no array.", "path")
-    return chosen
+    return read_any(locate_weights(path, storage_options), read)
 
 
 def verify(

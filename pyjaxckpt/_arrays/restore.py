@@ -102,6 +102,8 @@ def _shard_shape(target: Target, placement: _Placement) -> tuple[int, ...]:
 def _slabs(target: Target, placement: _Placement | None) -> list[Box]:
     if not target.is_on_jax or placement is None or not placement.devices:
         return []
+    if not target.source.is_seekable:  # each slab would read all of it again
+        return []
     dtype = dtypes.numpy_dtype(target.dtype)
     return slabs.slabs_of(_shard_shape(target, placement), dtype, placement.sharding)
 

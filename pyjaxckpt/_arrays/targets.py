@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import msgspec
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from .._errors import MismatchError
 from .._format import dtypes
@@ -16,11 +15,13 @@ from .._format.manifest import Array, Sharding
 from .._io.array_source import ArraySource
 from .._runtime.display import bullets
 from .._runtime.progress import Progress
+from .._weights import casts
 from . import jax_internals, shardings
 
-ArraysAs: TypeAlias = Literal["saved", "numpy", "jax", "abstract"]
+ArraysAs: TypeAlias = Literal["saved", "numpy", "jax", "abstract", "lazy"]
+# The last of these stands for a partition spec, or a pytree of those or of shardings.
 ShardingRule: TypeAlias = (
-    "Mesh | jax.sharding.Sharding | Callable[[str, jax.ShapeDtypeStruct], Any] | None"
+    "Mesh | jax.sharding.Sharding | Callable[[str, jax.ShapeDtypeStruct], Any] | Any"
 )
 
 
@@ -58,19 +59,67 @@ class ArrayOptions:
     progress: Progress = None
 
     def __post_init__(self) -> None:
-        if self.arrays not in ("saved", "numpy", "jax", "abstract"):
-            raise ValueError(f"arrays is 'saved', 'numpy', 'jax' or 'abstract': {self.arrays!r}")
-        if self.dtype is not None and not dtypes.is_floating(self.float_name or ""):
-            raise ValueError(f"dtype must be a floating type, not {self.dtype!r}")
+        if self.arrays not in get_args(ArraysAs):
+            raise ValueError(f"arrays is one of {get_args(ArraysAs)}, not {self.arrays!r}")
+        casts.float_name(self.dtype)
+        check_progress(self.progress)
         rule = self.sharding
-        if not (rule is None or callable(rule) or isinstance(rule, (Mesh, jax.sharding.Sharding))):
-            raise TypeError(f"sharding takes a Mesh, a Sharding or a function, not {rule!r}")
-        if rule is not None and self.arrays == "numpy":
-            raise ValueError("sharding has no meaning with arrays='numpy': drop one of them")
+        if not (
+            rule is None
+            or callable(rule)
+            or is_placement(rule)
+            or holds_placements(rule)
+            or isinstance(rule, Mesh)
+        ):
+            raise TypeError(
+                "sharding takes a Mesh, a Sharding, a PartitionSpec, a pytree of those last two, or"
+                f" a function, not {rule!r:.200}"
+            )
+        if rule is not None and self.arrays in ("numpy", "lazy"):
+            raise ValueError(
+                f"sharding has no meaning with arrays={self.arrays!r}: drop one of them"
+            )
 
     @property
     def float_name(self) -> str | None:
-        return None if self.dtype is None else dtypes.name_of(np.dtype(self.dtype))
+        return casts.float_name(self.dtype)
+
+
+def check_progress(progress: Progress) -> None:
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
+
+
+def is_placement(value: Any) -> bool:
+    return isinstance(value, (jax.sharding.Sharding, PartitionSpec))
+
+
+def holds_placements(tree: Any) -> bool:
+    return not is_placement(tree) and any(
+        map(is_placement, jax.tree.leaves(tree, is_leaf=is_placement))
+    )
+
+
+def with_devices(placement: Any) -> jax.sharding.Sharding:
+    """A sharding that can hold an array. What names only axes gets the active mesh."""
+    is_abstract = isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh)
+    if not (is_abstract or isinstance(placement, PartitionSpec)):
+        return placement  # type: ignore[no-any-return]
+    mesh = jax.sharding.get_mesh()
+    if mesh.empty:
+        raise MismatchError(
+            f"{placement} names axes and no devices: it is a partition spec, or is over an abstract"
+            " mesh. Load inside `with jax.set_mesh(mesh)`.",
+            "sharding",
+        )
+    try:
+        if is_abstract:
+            return NamedSharding(mesh, placement.spec, memory_kind=placement.memory_kind)
+        return NamedSharding(mesh, placement)
+    except ValueError as error:
+        raise MismatchError(
+            f"{placement} does not fit the active mesh: {error}", "sharding"
+        ) from None
 
 
 class TargetChooser:
@@ -98,9 +147,9 @@ class TargetChooser:
         target = Target(source, kind, dtype, saved, array.committed and saved is not None)
         if callable(rule):
             rule = rule(array.path, abstract(target))
-            if not (rule is None or isinstance(rule, jax.sharding.Sharding)):
+            if not (rule is None or is_placement(rule)):
                 raise TypeError(f"sharding({array.path!r}, ...) gave {rule!r}, not a Sharding")
-        return target if rule is None else Target(source, kind, dtype, rule, True)
+        return target if rule is None else Target(source, kind, dtype, with_devices(rule), True)
 
     def dtype_for(self, array: Array) -> str:
         cast = self._float_name

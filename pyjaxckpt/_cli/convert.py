@@ -5,8 +5,9 @@ import json
 import re
 import sys
 
-from .._format.dtypes import ITEM_BYTES
+from .._format.dtypes import ITEM_BYTES, is_floating
 from .._runtime.display import bullets, one_line
+from .places import add_select_option
 
 _TARGETS = ("jaxckpt", "safetensors", "npz", "json")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -18,6 +19,7 @@ What the destination cannot hold is reported. Nothing converts from pickle."""
 _EXAMPLES = """\
 examples:
   pyjaxckpt convert model.jaxckpt small.jaxckpt --compress
+  pyjaxckpt convert model.jaxckpt half.jaxckpt --dtype bfloat16
   pyjaxckpt convert many-hosts/ one-file.jaxckpt
   pyjaxckpt convert model.safetensors model.jaxckpt --nest
   pyjaxckpt convert state.jaxckpt weights.safetensors --select params
@@ -44,13 +46,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=_TARGETS,
         help="the format to write, whatever the name",
     )
-    add("--select", metavar="PATH", help="convert only this subtree")
+    add_select_option(parser, "convert only this subtree, or the arrays that a pattern matches")
+    add(
+        "--dtype",
+        choices=[name for name in ITEM_BYTES if is_floating(name)],
+        metavar="DTYPE",
+        help="cast the floating arrays, as in --dtype bfloat16",
+    )
     add(
         "--skip",
         metavar="PATH",
         action="append",
         default=[],
-        help="leave this out; may be repeated",
+        help="leave out this path or pattern; may be repeated",
     )
     add(
         "--nest",
@@ -94,7 +102,8 @@ def _size(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
-    from .._convert.convert import ConvertOptions, convert, describe_loss
+    from .._convert.convert import ConvertOptions, convert
+    from .._convert.opening import locate_weights
     from .._format.encodings import FAST
     from .._storage.locate import locate
 
@@ -103,6 +112,7 @@ def run(args: argparse.Namespace) -> int:
         target_format=args.target_format,
         level=args.level or (FAST if args.compress else None),
         select=args.select,
+        dtype=args.dtype,
         skip=args.skip,
         nest=args.nest,
         raw_dtype=args.raw_dtype,
@@ -111,9 +121,9 @@ def run(args: argparse.Namespace) -> int:
         strict=args.strict,
         force=args.force,
     )
-    report = convert(locate(args.source), locate(args.destination), options)
+    report = convert(locate_weights(args.source), locate(args.destination), options)
     if args.json:
-        losses = [loss._asdict() for loss in report.losses]
+        losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))
         return 0
     # Standard output stays free, to be the destination.
@@ -125,5 +135,5 @@ def run(args: argparse.Namespace) -> int:
         file=sys.stderr,
     )
     if report.losses:
-        print(f"Not carried over:{bullets(map(describe_loss, report.losses))}", file=sys.stderr)
+        print(f"Not carried over:{bullets(map(str, report.losses))}", file=sys.stderr)
     return 0

@@ -1,33 +1,37 @@
 """`pyjaxckpt diff`."""
 
 import argparse
+import json
 import math
 from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
+from .._convert.opening import open_any
 from .._format.graph import paths
+from .._format.scalars import parse_float
 from .._inspect import structure
 from .._inspect.diff import diff
 from .._inspect.distance import Distance
 from .._inspect.outline import labels
 from .._inspect.outline.text import StyledText
-from .._io.checkpoint import Checkpoint, prefix_errors_with
+from .._io.opened import Opened, one_version
 from .._runtime.display import one_line
 from . import output
-from .places import add_json_option, one_checkpoint
+from .places import add_json_option, add_select_option, one_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = """examples:
   pyjaxckpt diff before.jaxckpt after.jaxckpt
+  pyjaxckpt diff base.safetensors tuned.safetensors --select '**.mlp'
   pyjaxckpt diff cpu.jaxckpt gpu.jaxckpt --rtol 1e-5 --atol 1e-8
   pyjaxckpt diff --json a.jaxckpt b.jaxckpt | jq '.arrays | max_by(.largest)'
 
 Exits with 0 if they hold the same, and 1 if they differ.
 """
-    parser.add_argument("old", help="a checkpoint, or its URL")
+    parser.add_argument("old", help="a checkpoint or another library's file, or its URL")
     parser.add_argument("new", help="another")
     parser.add_argument(
         "--atol", type=_tolerance, help="elements agree if |new - old| <= ATOL + RTOL * |old|"
@@ -35,6 +39,7 @@ Exits with 0 if they hold the same, and 1 if they differ.
     parser.add_argument(
         "--rtol", type=_tolerance, help="with neither, they must have the same bits"
     )
+    add_select_option(parser, "compare only this subtree or pattern")
     add_json_option(parser)
 
 
@@ -51,7 +56,7 @@ def _tolerance(given: str) -> float:
 def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         old, new = (_open(path, stack) for path in (args.old, args.new))
-        differences, compared, differing = diff(old, new, args.atol, args.rtol)
+        differences, compared, differing = diff(old, new, args.select, args.atol, args.rtol)
     arrays = [_as_json(pair, distance) for pair, distance in differing]
     if args.json:
         output.write_json(
@@ -67,13 +72,12 @@ def run(args: argparse.Namespace) -> int:
     return output.FAILED if differences or arrays else output.FINE
 
 
-def _open(path: str, stack: ExitStack) -> Checkpoint:
-    place = one_checkpoint(path)
-    with prefix_errors_with(place):
-        checkpoint = stack.enter_context(closing(Checkpoint(place)))
-        if checkpoint.has_readable_graph:
-            _ = checkpoint.graph  # here, so that a fault in it names its file
-    return checkpoint
+def _open(path: str, stack: ExitStack) -> Opened:
+    opened = stack.enter_context(closing(open_any(one_checkpoint(path))))
+    with one_version(opened):
+        if opened.has_readable_graph:
+            _ = opened.graph  # here, so that a fault in it names its file
+    return opened
 
 
 def _as_json(pair: structure.Pair, distance: Distance) -> dict[str, Any]:
@@ -92,7 +96,14 @@ def _print(
     differences: list[structure.Difference], arrays: list[dict[str, Any]], compared: int
 ) -> None:
     if differences:
-        output.write([*output.table([_difference_row(entry) for entry in differences]), []])
+        output.write(
+            [
+                *output.table(
+                    [_difference_row(row) for entry in differences for row in _in_words(entry)]
+                ),
+                [],
+            ]
+        )
     if arrays:
         header = [(name, "note") for name in ("array", "largest difference", "at", "differing")]
         output.write([*output.table([header, *map(_array_row, arrays)]), []])
@@ -106,6 +117,24 @@ def _print(
         output.write([[(f"No differences ({labels.counted(compared, 'array')}).", "good")]])
 
 
+def _in_words(difference: structure.Difference) -> list[structure.Difference]:
+    """A change of step, which is held as JSON, as a row for the number and one for each metric."""
+    if difference.kind != "step":
+        return [difference]
+    sides = []
+    for text in (difference.old, difference.new):
+        step = json.loads(text or "{}")
+        metrics = step.get("metrics", {}).items()
+        words = {("metric", name): repr(parse_float(value)) for name, value in metrics}
+        sides.append({("step", ""): str(step["number"]), **words} if step else {})
+    old, new = sides
+    return [
+        structure.Difference(name, kind, old.get((kind, name)), new.get((kind, name)))  # type: ignore[arg-type]
+        for kind, name in old | new
+        if old.get((kind, name)) != new.get((kind, name))
+    ]
+
+
 def _difference_row(difference: structure.Difference) -> list[StyledText]:
     path, kind, old, new = difference
     if kind == "stopped":
@@ -114,7 +143,7 @@ def _difference_row(difference: structure.Difference) -> list[StyledText]:
         change = old or new or ""
     else:
         change = " -> ".join(one_line(side or "(none)", 300) for side in (old, new))
-    where = path if kind in ("metadata", "step") else paths.shown(path)
+    where = path if kind in ("metadata", "step", "metric") else paths.shown(path)
     return [(kind, "copies"), (one_line(where, 300), "label"), (change, "")]
 
 

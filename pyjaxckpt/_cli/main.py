@@ -21,6 +21,7 @@ _COMMANDS = {
     "diff": (".diff", "compare the structure and the values of two checkpoints"),
     "manifest": (".manifest", "print the manifest as JSON"),
     "convert": (".convert", "convert to or from another format, or recompress"),
+    "average": (".average", "write the mean of several checkpoints' arrays"),
     "conformance": (".conformance", "test an implementation of the format"),
 }
 _EPILOG = """examples:

@@ -13,6 +13,12 @@ def add_json_option(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
+def add_select_option(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument(
+        "--select", metavar="PATH", action="append", default=[], help=f"{meaning}; may be repeated"
+    )
+
+
 def place_of(path: str) -> Place:
     try:
         return locate(path)

@@ -6,11 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .._convert.opening import read_any
 from .._errors import CheckpointError
 from .._inspect.info import Info, heading, info_of, metrics_text, outline_of
 from .._inspect.outline import labels, lines, text
 from .._inspect.outline.text import StyledText
-from .._io.checkpoint import Checkpoint, read
+from .._io.checkpoint import read
+from .._io.opened import Opened
 from .._io.steps import entry_name
 from .._objects.trust import forecast
 from .._runtime.display import one_line
@@ -18,7 +20,7 @@ from .._runtime.threads import ordered_map
 from .._storage.base import Place
 from . import output
 from .output import UsageError
-from .places import add_json_option, one_checkpoint, place_of, steps_in
+from .places import add_json_option, add_select_option, one_checkpoint, place_of, steps_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   pyjaxckpt show model.jaxckpt --html -o model.html
   pyjaxckpt show model.jaxckpt --json | jq '.arrays | keys'
 """
-    parser.add_argument("path", help="a checkpoint, a run of steps, or the URL of one")
-    parser.add_argument("--select", default="", metavar="TREE_PATH", help="only this subtree")
+    parser.add_argument(
+        "path", help="a checkpoint, another library's file, a run of steps, or a URL"
+    )
+    add_select_option(parser, "only this subtree or pattern")
     parser.add_argument("--depth", type=_depth, metavar="N", help="print only N levels of the tree")
     parser.add_argument("--all", action="store_true", help="fold nothing and leave nothing out")
     form = parser.add_mutually_exclusive_group()
@@ -56,12 +60,15 @@ def run(args: argparse.Namespace) -> int:
     steps = {} if args.select else steps_in(place)
     if steps:
         return _show_steps(place, steps, args.json)
-    return read(place, lambda checkpoint: _show(checkpoint, args))
+    return read_any(place, lambda checkpoint: _show(checkpoint, args))
 
 
-def _show(checkpoint: Checkpoint, args: argparse.Namespace) -> int:
+def _show(checkpoint: Opened, args: argparse.Namespace) -> int:
     found = info_of(checkpoint)
-    root, verdicts = outline_of(checkpoint, args.select), _verdicts(checkpoint)
+    root, verdicts = (
+        outline_of(checkpoint, args.select, is_tidy=not args.all),
+        _verdicts(checkpoint),
+    )
     if args.json:
         shown = [line.array for line in lines.lines(root, brief=False) if line.array >= 0]
         arrays = [checkpoint.manifest.arrays[index].path for index in shown]
@@ -75,7 +82,7 @@ def _show(checkpoint: Checkpoint, args: argparse.Namespace) -> int:
     return output.FINE
 
 
-def _verdicts(checkpoint: Checkpoint) -> dict[str, forecast.Verdict]:
+def _verdicts(checkpoint: Opened) -> dict[str, forecast.Verdict]:
     if checkpoint.has_readable_graph:
         return forecast.judge(checkpoint.graph)
     return dict.fromkeys(checkpoint.manifest.names, "trust")
@@ -151,7 +158,7 @@ def _step_row(entry: dict[str, Any]) -> list[StyledText]:
 def _write_page(args: argparse.Namespace) -> int:
     from .._inspect.page import render
 
-    def make(checkpoint: Checkpoint) -> tuple[bytes, list[str]]:
+    def make(checkpoint: Opened) -> tuple[bytes, list[str]]:
         found = info_of(checkpoint)
         root = outline_of(checkpoint, args.select)
         return render(checkpoint, found, root, _verdicts(checkpoint))
@@ -161,7 +168,7 @@ def _write_page(args: argparse.Namespace) -> int:
         raise UsageError("--html writes a web page. Give it a file, as in -o page.html")
     if target and target.kind() and not target.name.endswith((".html", ".htm")):
         raise UsageError(f"{args.output} exists and is not an .html file. Choose another name.")
-    page, damage = read(place, make)
+    page, damage = read_any(place, make)
     if target:
         with target.create(len(page)) as write:
             write([page])

@@ -3,30 +3,26 @@
 import dataclasses
 import errno
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
 
-import numpy as np
-
-from .._errors import FormatError, UnsupportedError
-from .._format import layout
+from .._errors import UnsupportedError
 from .._format.manifest import total_bytes
 from .._io import checkpoint as checkpoints
-from .._io.array_source import ArraySource
 from .._io.checkpoint import Checkpoint
 from .._io.document import Document, document_of, rewrite, write_document
-from .._io.text_form import read_text, to_text, write_text
+from .._io.text_form import to_text, write_text
 from .._runtime.display import bullets
-from .._runtime.progress import Advance, Progress, tracking
-from .._storage.base import Place, Source
+from .._runtime.progress import Progress, tracking
+from .._storage.base import Place
 from .._storage.local import LocalPlace
-from .._storage.streams import BytesPlace, BytesSource
-from . import flat, flax, formats, npz, orbax, safetensors, trees
+from .._weights import derived
+from .._weights.casts import Casts
+from . import flat, formats, npz, safetensors, shard_sets, trees
 from .foreign import Loss, refuse
+from .importing import FLAT_FORMATS, Input, checked_document, refusing_deep_trees
 from .selection import narrow
-
-DEFAULT_SHARD_BYTES = 5 * 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +30,8 @@ class ConvertOptions:
     source_format: str | None = None
     target_format: str | None = None
     level: int | None = None
-    select: str | None = None
+    select: Sequence[str] = ()
+    dtype: str | None = None
     skip: Sequence[str] = ()
     nest: bool = False
     raw_dtype: str | None = None
@@ -58,54 +55,42 @@ def convert(source: Place, destination: Place, options: ConvertOptions) -> Repor
     return _Conversion(destination, options).run(source)
 
 
-def describe_loss(loss: Loss) -> str:
-    more = f" and {len(loss.where) - 4:,} more" if len(loss.where) > 4 else ""
-    return f"{loss.what}: {', '.join(loss.where[:4])}{more}" if loss.where else loss.what
+def write_as(document: Document, destination: Place, options: ConvertOptions) -> Report:
+    """Write a document in the format that the destination's name asks for."""
+    return _Conversion(destination, options).from_document(document)
+
+
+def check_free(place: Place, may_replace: bool) -> None:
+    kind = place.kind()
+    if kind == "directory":
+        raise IsADirectoryError(errno.EISDIR, "a directory; name the file to write", place.name)
+    is_device = isinstance(place, LocalPlace) and not os.path.isfile(place.name)
+    if kind and not is_device and not may_replace:
+        raise FileExistsError(errno.EEXIST, "it exists; replace it with --force", place.name)
 
 
 class _Conversion:
     def __init__(self, destination: Place, options: ConvertOptions) -> None:
         self._destination, self._options = destination, options
         self._target_format = options.target_format or formats.of_destination(destination)
-        self._is_whole = options.select is None and not options.skip
-        self._is_sharded = destination.name.endswith(safetensors.INDEX_SUFFIX)
+        self._is_whole = not options.select and not options.skip
+        self._is_sharded = destination.name.endswith(shard_sets.INDEX_SUFFIX)
         self._source_format = ""
         self._losses: list[Loss] = []
 
     def run(self, place: Place) -> Report:
-        with ExitStack() as stack:
-            with checkpoints.prefix_errors_with(place):
-                place, source = self._open(place, stack)
+        with checkpoints.prefix_errors_with(place):
+            source = Input(place, self._options.source_format)
+        with closing(source):
+            self._source_format = source.format
             self._check_options()
-            self._check_free(self._destination)
-            if self._source_format == "jaxckpt":
+            check_free(self._destination, self._options.force)
+            if source.format == "jaxckpt":
                 return checkpoints.read(place, self._from_checkpoint)
-            with checkpoints.prefix_errors_with(place):
-                try:
-                    if self._source_format == "json" and source:
-                        return self._from_document(read_text(bytes(source.read(0, source.size))))
-                    return self._from_document(*self._import(place, source, stack))
-                except RecursionError:
-                    raise FormatError("its tree is nested too deeply.", "limit") from None
-
-    def _open(self, place: Place, stack: ExitStack) -> tuple[Place, Source | None]:
-        """Settles the source's format. There is no Source for a directory."""
-        given = self._options.source_format
-        try:
-            source = stack.enter_context(closing(place.open()))
-        except IsADirectoryError:
-            self._source_format = given or formats.of_directory(place)
-            if self._source_format in ("jaxckpt", "orbax"):
-                return place, None
-            if self._source_format != "safetensors":
-                raise
-            place = formats.safetensors_in(place)
-            return place, stack.enter_context(closing(place.open()))
-        self._source_format = given or formats.of_file(source)
-        if isinstance(source, BytesSource):  # a pipe, which cannot be opened again
-            place = BytesPlace(source.read(0, source.size))
-            place.name = source.name
-        return place, source
+            with checkpoints.prefix_errors_with(source.place), refusing_deep_trees():
+                if source.format == "json":
+                    return self.from_document(source.read_text())
+                return self.from_document(*self._import(source))
 
     def _check_options(self) -> None:
         options, form, target = self._options, self._source_format, self._target_format
@@ -128,42 +113,16 @@ class _Conversion:
             if is_given and not applies:
                 raise UnsupportedError(f"{rule}, and this converts {form} to {target}.", "usage")
 
-    def _check_free(self, place: Place) -> None:
-        kind = place.kind()
-        if kind == "directory":
-            raise IsADirectoryError(errno.EISDIR, "a directory; name the file to write", place.name)
-        is_device = isinstance(place, LocalPlace) and not os.path.isfile(place.name)
-        if kind and not is_device and not self._options.force:
-            raise FileExistsError(errno.EEXIST, "it exists; replace it with --force", place.name)
-
-    def _import(
-        self, place: Place, source: Source | None, stack: ExitStack
-    ) -> tuple[Document, list[Loss]]:
-        metadata: dict[str, Any] = {}
-        losses: list[Loss] = []
-        if self._source_format == "orbax" or source is None:
-            tree, metadata, losses = orbax.read(place)
-        elif self._source_format == "flax":
-            tree = flax.read(source)
-        elif self._source_format == "npz":
-            tree = npz.read(source, self._options.raw_dtype)
-        elif formats.content_of(source) == "json":
-            tree, metadata, losses = safetensors.read_index(source, stack)
-        else:
-            tree, metadata = safetensors.read_file(source)
+    def _import(self, source: Input) -> tuple[Document, Sequence[Loss]]:
+        tree, metadata, losses = source.read(self._options.raw_dtype)
         if self._options.nest:
-            tree = (
-                trees.numbered(tree)
-                if self._source_format in ("flax", "orbax")
-                else trees.nested(tree)
-            )
-        document = trees.document_of_tree(tree, metadata)
-        layout.check_contents(document.contents, [array.header for array in document.arrays])
-        return document, losses
+            tree = trees.nested(tree) if source.format in FLAT_FORMATS else trees.numbered(tree)
+        return checked_document(tree, metadata), losses
 
     def _from_checkpoint(self, checkpoint: Checkpoint) -> Report:
-        if not self._is_whole or self._target_format not in ("jaxckpt", "json"):
-            return self._from_document(document_of(checkpoint))
+        is_changed = self._options.dtype or not self._is_whole
+        if is_changed or self._target_format not in ("jaxckpt", "json"):
+            return self.from_document(document_of(checkpoint))
         arrays = checkpoint.manifest.arrays
         size = total_bytes(arrays)
         if self._target_format == "json":
@@ -181,22 +140,28 @@ class _Conversion:
             [],
         )
 
-    def _from_document(self, document: Document, source_losses: Sequence[Loss] = ()) -> Report:
+    def from_document(self, document: Document, source_losses: Sequence[Loss] = ()) -> Report:
         if not self._is_whole:
             document = narrow(document, self._options.select, self._options.skip)
         refuse([(array.header.path, array.problem) for array in document.arrays if array.problem])
         self._losses += source_losses
+        casts = Casts()
+        if self._options.dtype:
+            document = derived.cast_document(document, self._options.dtype, casts)
         size = total_bytes([array.header for array in document.arrays])
         files = [self._destination]
         with tracking(self._options.progress, size, "Converting") as advance:
             if advance:
-                document = document._replace(arrays=[_counted(a, advance) for a in document.arrays])
+                document = document._replace(
+                    arrays=[derived.counted(a, advance) for a in document.arrays]
+                )
             if self._target_format == "safetensors":
                 files += self._write_safetensors(document)
             elif self._target_format == "npz":
                 self._write_npz(document)
             else:
                 self._write_own(document)
+        casts.report()
         names = [place.name for place in files]
         return Report(
             self._source_format,
@@ -211,7 +176,7 @@ class _Conversion:
         """Note the last of the losses, before anything is written."""
         self._losses += losses
         if self._losses and self._options.strict:
-            lines = bullets(map(describe_loss, self._losses))
+            lines = bullets(map(str, self._losses))
             raise UnsupportedError(f"with --strict, nothing is written. This would be lost:{lines}")
 
     def _write_own(self, document: Document) -> None:
@@ -237,18 +202,9 @@ class _Conversion:
         if not self._is_sharded:
             safetensors.write_file(arrays, metadata, self._destination)
             return []
-        limit = self._options.shard_bytes or DEFAULT_SHARD_BYTES
-        shards = safetensors.plan_shards(arrays, self._destination, limit)
+        limit = self._options.shard_bytes or shard_sets.DEFAULT_SHARD_BYTES
+        shards = shard_sets.plan_shards(arrays, self._destination, limit)
         for place, _ in shards:
-            self._check_free(place)
-        safetensors.write_shards(shards, metadata, self._destination)
+            check_free(place, self._options.force)
+        shard_sets.write_shards(shards, metadata, self._destination)
         return [place for place, _ in shards]
-
-
-def _counted(array: ArraySource, advance: Advance) -> ArraySource:
-    def chunks() -> Iterator[np.ndarray]:
-        for chunk in array.chunks():
-            advance(chunk.nbytes)
-            yield chunk
-
-    return ArraySource(array.header, chunks)

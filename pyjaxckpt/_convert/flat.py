@@ -1,12 +1,11 @@
 """A tree as named arrays, for formats that hold nothing else, and what that leaves behind."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET, structs
+from msgspec import UNSET
 
 from .._errors import UnsupportedError
 from .._format import dtypes
@@ -15,9 +14,9 @@ from .._format.graph.nodes import Graph, Ref
 from .._format.graph.ordering import with_all_holders
 from .._io.array_source import ArraySource
 from .._io.document import Document
+from .._weights import derived
+from .._weights.to_file import own_name
 from .foreign import Loss, refuse
-
-_ROOT_NAME = "array"
 
 
 def flatten(
@@ -27,35 +26,44 @@ def flatten(
     if not document.arrays:
         raise UnsupportedError(f"there are no arrays to convert, and {target} holds nothing else.")
     found = traversal.array_paths(document.graph, document.graph.root)
-    lost: defaultdict[str, list[str]] = defaultdict(list)
-    arrays, problems = {}, []
-    for (number, path), name in zip(found.items(), _names(list(found.values()))):
-        arrays[name] = array = document.arrays[number]
+    by_path, lost = fit_dtypes(
+        {path: document.arrays[n] for n, path in found.items()}, target, held
+    )
+    for path, array in by_path.items():
         header = array.header
-        wider = _wider(header.dtype)
-        if header.dtype not in held and wider:
-            arrays[name] = _widened(array, wider)
-            lost[f"the dtype {header.dtype} (written as {wider}, with equal values)"].append(path)
-        elif header.dtype not in held:
-            problems.append((header.path, f"it has no {header.dtype}, nor any wider type"))
         if header.prng:
             lost[f"the type of {header.prng} random keys (written as their data)"].append(path)
         if header.weak:
             lost["weak types"].append(path)
         if header.sharding >= 0:
             lost["shardings and devices"].append(path)
-    refuse(problems, target)
     for what, path in _beyond_arrays(document.graph):
         lost[what].append(path)
     losses = [Loss(what, list(map(paths.shown, where))) for what, where in lost.items()]
     if document.contents.step is not UNSET:
         losses.append(Loss("the manager's step number and metrics"))
-    return arrays, losses
+    return dict(zip(_names(list(by_path)), by_path.values())), losses
+
+
+def fit_dtypes(
+    arrays: Mapping[str, ArraySource], target: str, held: Collection[str]
+) -> tuple[dict[str, ArraySource], defaultdict[str, list[str]]]:
+    """Widen the arrays whose dtypes a format lacks, and list their names by what is lost."""
+    fitted, problems = dict(arrays), []
+    lost: defaultdict[str, list[str]] = defaultdict(list)
+    for name, array in arrays.items():
+        dtype, wider = array.header.dtype, _wider(array.header.dtype)
+        if dtype not in held and wider:
+            fitted[name] = _widened(array, wider)
+            lost[f"the dtype {dtype} (written as {wider}, with equal values)"].append(name)
+        elif dtype not in held:
+            problems.append((array.header.path, f"it has no {dtype}, nor any wider type"))
+    refuse(problems, target)
+    return fitted, lost
 
 
 def _names(tree_paths: list[str]) -> list[str]:
-    """A key of the root is its own name, so that `h.0.weight` does not gain brackets."""
-    short = [_short_name(path) for path in tree_paths]
+    short = [own_name(path) for path in tree_paths]
     counts = Counter(short)
 
     def is_free(name: str) -> bool:
@@ -69,13 +77,6 @@ def _names(tree_paths: list[str]) -> list[str]:
     ]
 
 
-def _short_name(path: str) -> str:
-    if path.startswith('["') and len(paths.parse(path)) == 1:
-        key = json.loads(path[1:-1])
-        return key if key.isprintable() and not key.startswith("[") else path
-    return path or _ROOT_NAME
-
-
 def _wider(dtype: str) -> str | None:
     """A type that every format has, and that has every value of this one."""
     if dtypes.ITEM_BYTES[dtype] > 4:
@@ -86,13 +87,11 @@ def _wider(dtype: str) -> str | None:
 
 
 def _widened(array: ArraySource, dtype: str) -> ArraySource:
-    def chunks() -> Iterator[np.ndarray]:
-        for chunk in array.chunks():
-            with np.errstate(invalid="ignore"):  # a signalling NaN
-                wide = chunk.astype(dtype)
-            yield wide
+    def widen(values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return values.astype(dtype)
 
-    return ArraySource(structs.replace(array.header, dtype=dtype), chunks)
+    return derived.mapped(array, dtype, widen)
 
 
 def _beyond_arrays(graph: Graph) -> Iterator[tuple[str, str]]:

@@ -12,8 +12,8 @@ from typing import Any
 from .._format.dtypes import ITEM_BYTES
 from .._io.array_source import ArraySource
 from .._storage.base import Source
-from .foreign import foreign_array, unreadable
-from .sources import as_file, damaged, stored_chunks
+from .foreign import Imported, foreign_array, unreadable
+from .sources import RawFile, as_file, damaged
 
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
 _CHUNKED = "__msgpack_chunked_array__"
@@ -27,7 +27,7 @@ _FIXED_EXTENSIONS = {0xD4: 1, 0xD5: 2, 0xD6: 4, 0xD7: 8, 0xD8: 16}
 _READ_BYTES = 256
 
 
-def read(source: Source) -> Any:
+def read_file(source: Source) -> Imported:
     try:
         import msgpack
     except ImportError as error:
@@ -44,12 +44,13 @@ def read(source: Source) -> Any:
         raise damaged(f"this is not Flax's msgpack, {where}: {error!r}") from None
     if parser.file.tell() != source.size:
         raise damaged(f"other bytes follow the msgpack data, from byte {parser.file.tell():,}")
-    return tree
+    return Imported(tree)
 
 
 class _Parser:
     def __init__(self, source: Source, unpacker: Callable[[Any], Any]) -> None:
         self._source, self._unpacker, self.file = source, unpacker, as_file(source)
+        self._raw = RawFile(source)
 
     def value(self) -> Any:
         first = self._number(1)
@@ -111,8 +112,7 @@ class _Parser:
             return unreadable(f"an array of {dtype}, which is not a standard number type")
         if math.prod(shape) * ITEM_BYTES[dtype] != size:
             raise ValueError("an array's bytes do not add up to its shape")
-        chunks = functools.partial(stored_chunks, self._source, offset, size, dtype)
-        return foreign_array(dtype, shape, chunks, kind)
+        return self._raw.array(offset, dtype, shape, kind)
 
 
 def _shape(extents: Any) -> list[int]:

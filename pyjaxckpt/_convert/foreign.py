@@ -1,12 +1,14 @@
 """Arrays of other formats as lazy arrays, and what a conversion loses or refuses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .._errors import UnsupportedError
 from .._format.graph import paths
 from .._format.manifest import Array
 from .._io.array_source import ArraySource, Stream
+from .._io.blocks import BlockFile
 from .._runtime.display import bullets
 
 _NOT_FOR_JAX = frozenset(
@@ -21,15 +23,28 @@ class Loss(NamedTuple):
 
     what: str
     where: Sequence[str] = ()
+    is_of_arrays: bool = False
+
+    def __str__(self) -> str:
+        more = f" and {len(self.where) - 4:,} more" if len(self.where) > 4 else ""
+        return f"{self.what}: {', '.join(self.where[:4])}{more}" if self.where else self.what
+
+
+class Imported(NamedTuple):
+    """What another format holds: plain values, with an `ArraySource` for each array."""
+
+    tree: Any
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    losses: Sequence[Loss] = ()
 
 
 def foreign_array(
-    dtype: str, shape: Iterable[int], stream: Stream, kind: Any = "jax"
+    dtype: str, shape: Iterable[int], origin: BlockFile | Stream, kind: Any = "jax"
 ) -> ArraySource:
     """An array from another format. It loads as a JAX array wherever that keeps its values."""
     kind = "numpy" if kind == "jax" and dtype in _NOT_FOR_JAX else kind
     return ArraySource(
-        Array(path="", kind=kind, dtype=dtype, shape=tuple(shape), shards=[]), stream
+        Array(path="", kind=kind, dtype=dtype, shape=tuple(shape), shards=[]), origin
     )
 
 
@@ -44,5 +59,5 @@ def refuse(problems: Sequence[tuple[str, str]], target: str = "") -> None:
         lines = [f"{paths.shown(path)}: {problem}" for path, problem in problems]
         raise UnsupportedError(
             f"cannot convert these{target and f' to {target}'}:{bullets(lines, most=20)}\n"
-            "Leave each out with --skip PATH."
+            "Leave each out with --skip PATH, or select the rest."
         )

@@ -6,11 +6,11 @@ from .._errors import FormatError, UnsupportedError
 from .._format import container
 from .._io import framing, sniff
 from .._storage.base import Place, Source
-from . import orbax, safetensors
+from . import orbax, safetensors, shard_sets
 
 _BY_CONTENT = {"safetensors": "safetensors", "zip": "npz", "msgpack": "flax", "json": "json"}
 _BY_SUFFIX = {
-    safetensors.INDEX_SUFFIX: "safetensors",
+    shard_sets.INDEX_SUFFIX: "safetensors",
     safetensors.SUFFIX: "safetensors",
     ".npz": "npz",
     ".json": "json",
@@ -43,8 +43,8 @@ def of_file(source: Source) -> str:
     content, named = content_of(source), _by_suffix(source.name)
     if content is None and source.size:
         return named or "jaxckpt"
-    if content == "json" and source.name.endswith(safetensors.INDEX_SUFFIX):
-        return "safetensors"
+    if content == "json":
+        return shard_sets.format_of_index(source.name) or "json"
     return _BY_CONTENT.get(content or "", "jaxckpt")
 
 
@@ -54,22 +54,19 @@ def of_directory(place: Place) -> str:
         return "jaxckpt"
     if orbax.TREE in entries or orbax.STEP in entries:
         return "orbax"
-    if any(_by_suffix(name) == "safetensors" for name in entries):
-        return "safetensors"
+    for wanted in ("safetensors", "flax"):
+        if wanted in (shard_sets.format_of_index(name) or _by_suffix(name) for name in entries):
+            return wanted
+    # Before Orbax had a file for the step, a step was only a folder of items.
+    items = [name for name, size in entries.items() if size is None and not name[-1].isdecimal()]
+    if any(place.child(name).child(orbax.TREE).kind() for name in items):
+        return "orbax"
     steps = [name for name in entries if name.startswith("step-") or name[-1].isdecimal()]
     steps = [name for name in steps if name.startswith("step-") or entries[name] is None]
     if steps:
         latest = max(steps, key=lambda name: (len(name), name))
-        raise FormatError(f"it looks like a run of steps. Name one, such as {latest}.", "convert")
+        or_manager = ", or open it with Manager" * latest.startswith("step-")
+        raise FormatError(
+            f"it looks like a run of steps. Name one, such as {latest}{or_manager}.", "convert"
+        )
     return "jaxckpt"
-
-
-def safetensors_in(directory: Place) -> Place:
-    """The one index in a model's folder, or else its one file."""
-    entries = sorted(directory.list())
-    indexes = [n for n in entries if n.endswith(safetensors.SUFFIX + safetensors.INDEX_SUFFIX)]
-    found = indexes or [name for name in entries if name.endswith(safetensors.SUFFIX)]
-    if len(found) != 1:
-        message = f"it holds {len(found)} safetensors files or indexes. Name the one to convert."
-        raise FormatError(message, "convert")
-    return directory.child(found[0])

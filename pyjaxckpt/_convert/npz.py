@@ -3,6 +3,7 @@
 import functools
 import lzma
 import math
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -11,21 +12,24 @@ from contextlib import closing, contextmanager
 from typing import IO, Any
 
 import numpy as np
+from msgspec import structs
 from numpy.lib import format as npy
 
 from .._errors import FormatError
 from .._format import boxes, dtypes
+from .._format.manifest import Box
 from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .foreign import foreign_array, unreadable
-from .sources import as_file, damaged
+from .sources import RawFile, as_file, damaged
 
 DTYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 )
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
 _FAULTS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
     *(EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -60,12 +64,16 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, ArraySource]:
             arrays[name] = unreadable("not an .npy file")
             continue
         with _reading(f"'{name}'"), archive.open(member) as file:
-            arrays[name] = _lazy_array(archive, member, file, raw_dtype)
+            arrays[name] = _array(source, archive, member, file, raw_dtype)
     return arrays
 
 
-def _lazy_array(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes], raw_dtype: str | None
+def _array(
+    source: Source,
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    file: IO[bytes],
+    raw_dtype: str | None,
 ) -> ArraySource:
     read_header = _HEADER_READERS.get(npy.read_magic(file))
     if read_header is None:
@@ -92,9 +100,19 @@ def _lazy_array(
     if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != member.file_size:
         raise ValueError("its bytes do not add up to its shape")
     chunks = functools.partial(_chunks, archive, member, start, dtype)
-    return foreign_array(
-        name, shape, (lambda: _transposed(chunks(), shape)) if is_fortran else chunks
-    )
+    if is_fortran:
+        return foreign_array(name, shape, lambda: _transposed(chunks(), shape))
+    array = foreign_array(name, shape, chunks)
+    if member.compress_type != zipfile.ZIP_STORED or not dtype.isnative:
+        return array
+
+    def pick(box: Box) -> np.ndarray:
+        """A member has one checksum, so only a read of all of it is checked."""
+        lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size))
+        offset = member.header_offset + _LOCAL_HEADER.size + sum(lengths) + start
+        return RawFile(source).array(offset, name, shape).read(box)
+
+    return structs.replace(array, pick=pick)
 
 
 def _chunks(

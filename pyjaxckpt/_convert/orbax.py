@@ -5,24 +5,27 @@ reads a slab at a time.
 """
 
 import functools
+import json
 import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from .._errors import FormatError
-from .._format import boxes, dtypes
+from .._format import boxes, dtypes, strict_json
+from .._format.manifest import Box
 from .._io.array_source import CHUNK_BYTES, ArraySource
 from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import trees
-from .foreign import Loss, foreign_array, unreadable
-from .sources import damaged, read_json
+from .foreign import Imported, Loss, foreign_array, unreadable
+from .sources import OpenFiles, damaged, read_json
 
 TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
 _SEQUENCE_KEY = 1
@@ -64,36 +67,71 @@ class _ArrayNote(msgspec.Struct):
     ext_metadata: dict[str, Any] | None = None
 
 
-def read(place: Place) -> tuple[Any, dict[str, Any], list[Loss]]:
+def read(place: Place, files: OpenFiles) -> Imported:
     """One tree, or a step of a CheckpointManager as a dictionary of its items."""
     if not isinstance(place, LocalPlace):
         raise FormatError("Orbax checkpoints are read from a local disk. Copy it first.", "convert")
     if ".orbax-checkpoint-tmp" in os.path.basename(place.name.rstrip("/")):
         raise FormatError("Orbax did not finish writing it. Use an earlier step.", "convert")
-    entries = place.list()
-    step = _decode(place, STEP, _Step) if STEP in entries else _Step()
+    files.watch(place)  # Orbax replaces a checkpoint by renaming a new folder
+    files.stored_bytes += sum(f.stat().st_size for f in Path(place.name).rglob("*") if f.is_file())
+    step = _decode(place, STEP, _Step) if STEP in place.list() else _Step()
     metadata = dict(step.custom_metadata or {})
     losses = [Loss("the step's metrics", list(step.metrics))] if step.metrics else []
-    if TREE in entries:
-        return _Item(place, metadata, losses).tree(), metadata, losses
-    items = {}
-    for name in sorted(name for name, size in entries.items() if size is None):
-        item = place.child(name)
-        files = item.list().keys() - {"commit_success.txt"}
-        if TREE in files:
-            items[name] = _Item(item, metadata, losses).tree()
-        elif files in ({"metadata"}, {"metrics"}, {"data.json"}):
-            items[name] = read_json(item.child(files.pop()), f"the item {name}")
-        else:
-            items[name] = unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
-    if all(type(item) is ArraySource for item in items.values()):
+    tree = _item(place, metadata, losses)
+    if type(tree) is ArraySource and tree.problem:
         raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
-    return items, metadata, losses
+    unfit = [key for key, value in metadata.items() if not _is_strict_json(value)]
+    if unfit:
+        metadata |= {key: json.dumps(metadata[key]) for key in unfit}
+        losses.append(Loss("the types of metadata with NaN or infinity (kept as JSON text)", unfit))
+    return Imported(tree, metadata, losses)
+
+
+def _item(place: Place, metadata: dict[str, Any], losses: list[Loss]) -> Any:
+    entries = place.list()
+    files = entries.keys() - {"commit_success.txt"}
+    if TREE in files:
+        return _Item(place, metadata, losses).tree()
+    if files in ({"metadata"}, {"metrics"}, {"data.json"}):
+        name = os.path.basename(place.name)
+        return read_json(place.child(files.pop()), f"the item {name}")
+    folders = sorted(name for name, size in entries.items() if size is None)
+    items = {name: _item(place.child(name), metadata, losses) for name in folders}
+    if all(type(item) is ArraySource and item.problem for item in items.values()):
+        return unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
+    if (
+        len(items) == 2
+        and folders[1] == f"{folders[0]}_metadata"
+        and type(items[folders[1]]) is dict
+    ):
+        return _random_key(*items.values()) or items
+    return items
+
+
+def _random_key(stored: Any, notes: dict[str, Any]) -> Any:
+    """What one of Orbax's two handlers of random keys was given. None for any other item."""
+    if notes.keys() == {"legacy"}:
+        return tuple(stored) if notes["legacy"] and type(stored) is list else stored
+    key = stored.get("checkpoint") if type(stored) is dict else None
+    if notes.keys() != {"typed"} or type(key) is not ArraySource:
+        return None
+    # Orbax does not record the algorithm. Only JAX's default has keys of two words.
+    is_default = notes["typed"] and key.shape[-1:] == (2,) and key.header.dtype == "uint32"
+    return key.with_header(kind="key", prng="threefry2x32") if is_default else key
+
+
+def _is_strict_json(value: Any) -> bool:
+    try:
+        strict_json.check_metadata(value)
+    except FormatError:
+        return False
+    return True
 
 
 def _decode(folder: Place, name: str, model: Any) -> Any:
     try:
-        return msgspec.convert(read_json(folder.child(name), name), model)
+        return msgspec.convert(read_json(folder.child(name), f"Orbax's {name}"), model)
     except msgspec.ValidationError as error:
         message = f"{name} is not as expected ({one_line(str(error), 200)}). {_BY_HAND}."
         raise FormatError(message, "convert") from None
@@ -172,6 +210,7 @@ class _Item:
             )
         chunks = functools.partial(_chunks, store, name)
         found = foreign_array(store.dtype.name, store.shape, chunks, _KINDS[kind])
+        found = msgspec.structs.replace(found, pick=functools.partial(_read_box, store, name))
         if name in self._prngs:
             return found.with_header(kind="key", prng=self._prngs[name])
         return found
@@ -205,15 +244,19 @@ def _containers(branch: Mapping[tuple[bool, str], Any] | list[Any]) -> Any:
     return items
 
 
+def _read_box(store: Any, name: str, box: Box) -> np.ndarray:
+    index = tuple(slice(first, first + n) for first, n in zip(box.start, box.shape))
+    with _reading(name):
+        return np.asarray(store[index].read().result().view(dtypes.numpy_dtype(store.dtype.name)))
+
+
 def _chunks(store: Any, name: str) -> Iterator[np.ndarray]:
     shape, dtype = store.shape, dtypes.numpy_dtype(store.dtype.name)
     # A chunk is decompressed whole, so take whole rows of chunks, and each is read once.
     band = math.prod((*store.chunk_layout.read_chunk.shape[:1], *shape[1:])) if shape else 1
     count = band * max(CHUNK_BYTES // dtype.itemsize // max(band, 1), 1)
     for slab in boxes.slabs(shape, min(count, _MAX_SLAB_BYTES // dtype.itemsize)):
-        index = tuple(slice(first, first + n) for first, n in zip(slab.start, slab.shape))
-        with _reading(name):
-            values = store[index].read().result().reshape(-1).view(dtype)
+        values = _read_box(store, name, slab).reshape(-1)
         step = CHUNK_BYTES // dtype.itemsize
         for first in range(0, values.size, step):
             yield values[first : first + step]

@@ -6,20 +6,33 @@ from typing import Any
 from msgspec import structs
 
 from .._errors import UnsupportedError
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._io.array_source import ArraySource
 from .._io.document import Document
+from .._weights.names import matches
 
 
-def narrow(document: Document, select: str | None, skip: Sequence[str]) -> Document:
-    """The subtree at `select`, without what is at the `skip` paths. All start at the root.
+def narrow(document: Document, select: Sequence[str], skip: Sequence[str]) -> Document:
+    """What `select` covers, without what is at the `skip` paths. All start at the root.
+
+    One plain path gives its subtree. Patterns, or several paths, leave the tree in its shape, with
+    all other arrays skipped.
 
     Each array keeps the path that it had in the source, which is the one to name in an error.
     """
     index = traversal.Index(document.graph)
-    _, start = index.find(paths.parse(select or ""))
-    skipped = {index.find(paths.parse(path))[0] for path in skip}
+    chosen = matches(index, list(select) or None)
+    is_subtree = len(select) < 2 and not any(
+        patterns.has_wildcards(paths.parse_pattern(s)) for s in select
+    )
+    start = chosen[0].value if is_subtree else document.graph.root
+    wanted = (
+        None
+        if is_subtree
+        else {n for m in chosen for n in traversal.array_paths(document.graph, m.value)}
+    )
+    skipped = {index.find(match.steps)[0] for match in (matches(index, list(skip)) if skip else ())}
     if None in skipped:
         raise UnsupportedError("--skip names the root, which would leave nothing to convert.")
     old_nodes: list[Ref | None] = []  # None where something is skipped
@@ -33,6 +46,8 @@ def narrow(document: Document, select: str | None, skip: Sequence[str]) -> Docum
         if value.name:
             names.add(value.name)
             return value
+        if wanted is not None and value.array >= 0 and value.array not in wanted:
+            return leave_out()
         if value not in renumbered and value.node >= 0:
             renumbered[value] = Ref(node=len(old_nodes))
             old_nodes.append(value)

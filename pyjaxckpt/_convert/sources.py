@@ -2,39 +2,88 @@
 
 import io
 import json
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
-
-import numpy as np
 
 from .._errors import FormatError
 from .._format import strict_json
-from .._format.dtypes import numpy_dtype
-from .._io.array_source import CHUNK_BYTES
+from .._format.manifest import Block, Shard
+from .._io.array_source import ArraySource
 from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
+from .foreign import foreign_array
 
 
-def stored_chunks(source: Source, offset: int, size: int, dtype: str) -> Iterator[np.ndarray]:
-    for start in range(0, size, CHUNK_BYTES):
-        chunk = np.empty(min(CHUNK_BYTES, size - start), np.uint8)
-        source.read_into(offset + start, [chunk])
-        yield chunk.view(numpy_dtype(dtype))
+class OpenFiles:
+    """The files of one source. Most formats have no checksums, so changes must be watched for."""
+
+    def __init__(self) -> None:
+        self._sources: list[Source] = []
+        self._versions: list[tuple[Place, object]] = []
+        self.stored_bytes = 0
+
+    def open(self, place: Place) -> Source:
+        source = place.open()
+        self._sources.append(source)
+        self.stored_bytes += source.size
+        if not place.opens_snapshots:
+            self.watch(place)
+        return source
+
+    def watch(self, place: Place) -> None:
+        self._versions.append((place, place.version()))
+
+    def have_changed(self) -> bool:
+        try:
+            is_replaced = any(place.version() != version for place, version in self._versions)
+        except FileNotFoundError:
+            return True
+        return is_replaced or any(source.has_changed() for source in self._sources)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
 
 
-def parse_json(data: bytes, what: str) -> Any:
+class RawFile:
+    """A file whose arrays are plain bytes, and so can be read as a checkpoint's blocks are."""
+
+    _FULL_BLOCK = Block(1 << 20, xxh3="")
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.tuning = source, source.tuning
+
+    def part(self, number: int) -> AbstractContextManager[Source]:
+        return nullcontext(self._source)
+
+    def array(
+        self, offset: int, dtype: str, shape: Sequence[int], kind: str = "jax"
+    ) -> ArraySource:
+        array = foreign_array(dtype, shape, self, kind)
+        count, rest = divmod(array.header.nbytes, self._FULL_BLOCK.size)
+        blocks = [self._FULL_BLOCK] * count + [Block(rest, xxh3="")] * (rest > 0)
+        return array.with_header(shards=[Shard(offset, blocks)] if blocks else [])
+
+
+def parse_json(data: bytes, what: str, is_strict: bool = True) -> Any:
     """JSON that a person may have edited, in any encoding that Windows gives it."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise FormatError(f"{what} is not Unicode ({error}). Save it as UTF-8.", "json") from None
-    return strict_json.parse(text.encode(), what)
+    if is_strict:
+        return strict_json.parse(text.encode(), what)
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise FormatError(f"{what} is not JSON: {one_line(str(error), 200)}.", "json") from None
 
 
 def read_json(place: Place, what: str) -> Any:
+    """JSON as Python writes it, with NaN and Infinity."""
     with closing(place.open()) as source:
-        return parse_json(bytes(source.read(0, source.size)), what)
+        return parse_json(bytes(source.read(0, source.size)), what, is_strict=False)
 
 
 def damaged(problem: object) -> FormatError:

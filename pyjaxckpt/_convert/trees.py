@@ -53,21 +53,22 @@ def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
     root = encode(tree)
     graph = Graph(root, tuple(found))
     for number, path in traversal.array_paths(graph, graph.root).items():
-        arrays[number] = arrays[number].with_header(path=path)
+        if not arrays[number].header.path:  # or it has its format's own name
+            arrays[number] = arrays[number].with_header(path=path)
     contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata))
     return Document(contents, graph, arrays)
 
 
-def nested(flat: Mapping[str, Any]) -> Any:
-    """`{"h.0.w": x}` as `{"h": [{"w": x}]}`."""
+def nested(flat: Mapping[str, Any], separator: str = "") -> Any:
+    """`{"h.0.w": x}` as `{"h": [{"w": x}]}`. With a `separator`, all keys stay strings."""
     tree: dict[str, Any] = {}
     for name, value in flat.items():
-        if not insert(tree, _keys_in(name), value):
+        if not insert(tree, name.split(separator) if separator else _keys_in(name), value):
             raise UnsupportedError(
                 f"cannot nest '{one_line(name, 200)}': its name and another need the same place."
                 " Convert without --nest."
             )
-    return numbered(tree)
+    return tree if separator else numbered(tree)
 
 
 def insert(tree: dict[Any, Any], keys: Sequence[Any], value: Any) -> bool:
@@ -104,3 +105,17 @@ def numbered(tree: Any) -> Any:
 def _as_index(key: Any, among: Mapping[Any, Any]) -> Any:
     is_index = type(key) is str and _INDEX.fullmatch(key) and int(key) not in among
     return int(key) if is_index else key
+
+
+def with_paths(tree: Any, path: str = "") -> Any:
+    """The same tree, whose arrays have their paths, with a key such as "0" spelt as an index."""
+    if type(tree) is ArraySource:
+        return tree.with_header(path=path)
+    if type(tree) in (list, tuple):
+        return type(tree)(
+            with_paths(item, paths.extend(path, str(i))) for i, item in enumerate(tree)
+        )
+    if type(tree) is not dict:
+        return tree
+    steps = (paths.key_step(_as_index(key, tree)) or f"[#{i}]" for i, key in enumerate(tree))
+    return {key: with_paths(tree[key], paths.extend(path, step)) for key, step in zip(tree, steps)}

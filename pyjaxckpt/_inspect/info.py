@@ -5,16 +5,17 @@ import dataclasses
 import functools
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET
 
 from .._format import scalars
 from .._format.features import GRAPH_FEATURES
-from .._format.graph import paths, traversal
+from .._format.graph import paths, patterns, traversal
 from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Manifest, Sharding
-from .._io.checkpoint import Checkpoint
+from .._io.opened import Opened
 from .._objects.reflect.lookup import MAIN
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
@@ -86,7 +87,7 @@ class Info:
 
     @functools.cached_property
     def _root(self) -> items.Item:
-        return _outline(self._manifest, self._graph, ())
+        return _outline(self._manifest, self._graph, (), True)
 
     def __repr__(self) -> str:
         tree = text.with_guides(lines.lines(self._root))
@@ -96,7 +97,7 @@ class Info:
         return notebook.render(heading(self), lines.lines(self._root, depth=notebook.MAX_DEPTH))
 
 
-def info_of(checkpoint: Checkpoint) -> Info:
+def info_of(checkpoint: Opened) -> Info:
     manifest, step = checkpoint.manifest, checkpoint.manifest.step
     shardings = [_sharding_info(sharding) for sharding in manifest.shardings]
     metrics = {} if step is UNSET else step.metrics
@@ -128,7 +129,8 @@ def _array_info(array: Array, shardings: list[ShardingInfo]) -> ArrayInfo:
         dtype=array.dtype,
         kind=array.kind,
         nbytes=array.nbytes,
-        stored_bytes=sum(block.stored_bytes for shard in array.shards for block in shard.blocks),
+        stored_bytes=sum(block.stored_bytes for shard in array.shards for block in shard.blocks)
+        or array.nbytes,
         weak_type=array.weak,
         committed=array.committed,
         prng=array.prng or None,
@@ -158,16 +160,22 @@ def metrics_text(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name}={value:.6g}" for name, value in metrics.items())
 
 
-def outline_of(checkpoint: Checkpoint, select: str) -> items.Item:
-    """The tree at a path, or the whole tree, as items for people to read."""
-    steps = paths.parse(select)
-    graph = checkpoint.graph if steps or checkpoint.has_readable_graph else None
-    return _outline(checkpoint.manifest, graph, steps)
+def outline_of(opened: Opened, select: Sequence[str], *, is_tidy: bool = True) -> items.Item:
+    """What `select` matches, or else the whole tree, as items for people to read."""
+    graph = opened.graph if select or opened.has_readable_graph else None
+    return _outline(opened.manifest, graph, select, is_tidy)
 
 
 @deferred_collection()
-def _outline(manifest: Manifest, graph: Graph | None, steps: tuple[str, ...]) -> items.Item:
+def _outline(
+    manifest: Manifest, graph: Graph | None, select: Sequence[str], is_tidy: bool
+) -> items.Item:
     if graph is None:
         return items.outline_of_arrays(manifest.arrays, manifest.shardings)
-    _, start = traversal.Index(graph).find(steps)
-    return items.outline(graph, start, paths.join(steps), manifest.arrays, manifest.shardings)
+    index = traversal.Index(graph)
+    starts = {
+        paths.join(steps): value
+        for pattern in select or [""]
+        for steps, value in patterns.find_all(index, graph.root, paths.parse_pattern(pattern))
+    }
+    return items.outline(index, starts, manifest, is_tidy)

@@ -1,22 +1,25 @@
 """Walk two graphs side by side, in time that follows their size and not their number of paths."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from .._errors import MismatchError
 from .._format import limits, scalars
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Node, Ref
 from .._format.manifest import Array
-from .._io.checkpoint import Checkpoint
+from .._io.opened import Opened
 from .._runtime.display import one_line
 from .outline import labels
 
 MAX_DIFFERENCES = 10_000
 
-Kind = Literal["removed", "added", "changed", "order", "sharing", "metadata", "step", "stopped"]
+Kind = Literal[
+    "removed", "added", "changed", "order", "sharing", "metadata", "step", "metric", "stopped"
+]
 
 _ABSENT = object()
 
@@ -36,8 +39,11 @@ class Pair(NamedTuple):
     new: Array
 
 
+Start = tuple[str, Any, Any]  # a path, and the value that each side has there
+
+
 class _Side:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Opened) -> None:
         self.checkpoint, self.manifest = checkpoint, checkpoint.manifest
         self.first_paths: dict[Ref, str] = {}
 
@@ -78,14 +84,37 @@ class _Side:
         return array.header_fields() | {"path": "", "sharding": sharding}
 
 
-def compare(old: Checkpoint, new: Checkpoint) -> tuple[list[Difference], list[Pair]]:
+def compare(
+    old: Opened, new: Opened, select: Sequence[str] = ()
+) -> tuple[list[Difference], list[Pair]]:
     walk = _Walk(_Side(old), _Side(new))
+    if select:
+        walk.compare_graphs(_selected(old, new, select))
+        return walk.differences, walk.pairs
     walk.compare_contents()
     if old.has_readable_graph and new.has_readable_graph:
-        walk.compare_graphs()
+        walk.compare_graphs([(paths.THROUGH, old.graph.root, new.graph.root)])
     else:
         walk.compare_arrays_by_path()
     return walk.differences, walk.pairs
+
+
+def _selected(old: Opened, new: Opened, select: Sequence[str]) -> list[Start]:
+    """What the patterns match on either side. Each must match on at least one."""
+    found: dict[str, list[Any]] = {}
+    for pattern in map(paths.parse_pattern, select):
+        errors = []
+        for side, opened in enumerate((old, new)):
+            try:
+                for steps, value in patterns.find_all(
+                    traversal.Index(opened.graph), opened.graph.root, pattern
+                ):
+                    found.setdefault(paths.join(steps), [_ABSENT, _ABSENT])[side] = value
+            except MismatchError as error:
+                errors.append(error)
+        if len(errors) == 2:
+            raise errors[0]
+    return [(path, before, after) for path, (before, after) in found.items()]
 
 
 class _Walk:
@@ -122,9 +151,8 @@ class _Walk:
         if bytes(self.old.manifest.graph) != bytes(self.new.manifest.graph):
             self._note("", "changed", "a graph", "another graph; upgrade pyjaxckpt to see how")
 
-    def compare_graphs(self) -> None:
-        roots = (paths.THROUGH, self.old.checkpoint.graph.root, self.new.checkpoint.graph.root)
-        stack: list[tuple[str, Iterator[tuple[str, Any, Any]]]] = [("", iter([roots]))]
+    def compare_graphs(self, starts: list[Start]) -> None:
+        stack: list[tuple[str, Iterator[Start]]] = [("", iter(starts))]
         while stack:
             prefix, rest = stack[-1]
             for step, old, new in rest:

@@ -18,7 +18,7 @@ from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from . import reader
 from .blocks import BlockFile
-from .opened import ForeignFile, Opened
+from .opened import ForeignFile, Opened, one_version
 
 CHUNK_BYTES = 16 << 20
 
@@ -108,6 +108,14 @@ def evenly(chunks: Iterable[np.ndarray], elements: int) -> Generator[np.ndarray,
             lacking -= chunk.size
     if held:
         yield np.concatenate(held)
+
+
+def even_chunks(
+    opened: Opened, array: ArraySource, elements: int
+) -> Generator[np.ndarray, None, None]:
+    """One of a file's arrays in chunks of one length, all of the version that was opened."""
+    with one_version(opened), closing(array.chunks(CHUNK_BYTES // 4)) as chunks:
+        yield from evenly(chunks, elements)
 
 
 def read_many(

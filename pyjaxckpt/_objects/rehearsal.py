@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._arrays.targets import ArrayOptions
 from .._errors import MismatchError, UnsupportedError, UntrustedError
 from .._format.graph import paths, traversal
 from .._format.graph.nodes import Graph
@@ -15,10 +16,9 @@ from .._io import writer
 from .._runtime.display import bullets
 from .decoding.build import Builder, Subgraph
 from .decoding.compare import fit_to_program
+from .decoding.decode import LoadOptions, audit_under_new_names
 from .decoding.explanations import grants_for
-from .decoding.field_changes import rename_fields
 from .decoding.renames import Rename, Renames
-from .decoding.resolve import resolve
 from .encoding.encode import Encoded, Encoder, superseded
 from .kinds.kind import Loading
 from .reflect import lookup
@@ -97,9 +97,8 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
     taken = [f"{name} would load as {new}." for name, new in superseded(encoded.names).items()]
     refused = {"": " ".join(taken)} if taken else {}
     try:
-        graph = rename_fields(encoded.graph, renames, runs_upgrades=True)
-        subgraph = Subgraph(graph, graph.root)
-        loading = resolve(subgraph, policy, renames)
+        options = LoadOptions((), policy, renames, ArrayOptions()).for_file(encoded.libraries)
+        subgraph, loading = audit_under_new_names(encoded.graph, encoded.graph.root, options)
         graph = fit_to_program(subgraph, "", loading, encoded.libraries)
         if builds:
             refused |= _build(encoded, subgraph, graph, loading)

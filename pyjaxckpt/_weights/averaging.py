@@ -1,7 +1,7 @@
 """The weighted mean of several files' arrays, computed as it is written."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from .._errors import MismatchError
 from .._format import dtypes
 from .._format.graph import paths
-from .._io.array_source import ArraySource, evenly, stored_arrays
-from .._io.opened import Opened, one_version
+from .._io.array_source import ArraySource, even_chunks, stored_arrays
+from .._io.document import Document, document_of
+from .._io.opened import ForeignFile, Opened
 from .._runtime.display import bullets
 from .names import BOX_SUFFIX, Selection, plain, selected_arrays
 
@@ -27,10 +28,8 @@ def shares_of(weights: Sequence[float] | None, count: int) -> list[float]:
     return [weight / math.fsum(given) for weight in given]
 
 
-def means(
-    files: Sequence[Opened], shares: Sequence[float], select: Selection
-) -> dict[str, ArraySource]:
-    """The mean of each selected floating array, by its path in the last file."""
+def averaged(files: Sequence[Opened], shares: Sequence[float], select: Selection) -> Document:
+    """The last file, with a mean in the place of each selected floating array."""
     tables = [_floating_arrays(opened, select) for opened in files]
     last = tables[-1]
     problems = [
@@ -45,10 +44,18 @@ def means(
         )
     if not last:
         raise MismatchError("there is no floating array to average.", "path")
-    return {
+    means = {
         array.header.path: _mean([table[name] for table in tables], files, shares)
         for name, array in last.items()
     }
+    newest = files[-1]
+    document = newest.as_stored() if isinstance(newest, ForeignFile) else document_of(newest)
+    arrays = [means.get(array.header.path) or _guarded(array, newest) for array in document.arrays]
+    return document._replace(arrays=arrays)
+
+
+def _guarded(array: ArraySource, opened: Opened) -> ArraySource:
+    return ArraySource(array.header, lambda: even_chunks(opened, array, _ELEMENTS), array.problem)
 
 
 def _floating_arrays(opened: Opened, select: Selection) -> dict[str, ArraySource]:
@@ -56,12 +63,15 @@ def _floating_arrays(opened: Opened, select: Selection) -> dict[str, ArraySource
     chosen = {
         path: arrays[number]
         for number, path in selected_arrays(opened, select).items()
-        if dtypes.is_floating(arrays[number].header.dtype)
-        or dtypes.is_complex(arrays[number].header.dtype)
+        if _is_inexact(arrays[number].header.dtype)
     }
     # Formats spell paths differently, and some leave out the step into a box.
     loosely = {plain(path).removesuffix(BOX_SUFFIX): array for path, array in chosen.items()}
     return loosely if len(loosely) == len(chosen) else chosen
+
+
+def _is_inexact(dtype: str) -> bool:
+    return dtypes.is_floating(dtype) or dtypes.is_complex(dtype)
 
 
 def _differences(table: dict[str, ArraySource], last: dict[str, ArraySource]) -> Iterator[str]:
@@ -89,7 +99,10 @@ def _mean(
 
     def chunks() -> Iterator[np.ndarray]:
         with ExitStack() as stack:
-            streams = [stack.enter_context(closing(_pieces(a, opened))) for a, opened, _ in used]
+            streams = [
+                stack.enter_context(closing(even_chunks(opened, a, _ELEMENTS)))
+                for a, opened, _ in used
+            ]
             for pieces in zip(*streams, strict=True):
                 with np.errstate(all="ignore"):
                     total = pieces[0].astype(wide) * used[0][2]
@@ -99,8 +112,3 @@ def _mean(
                 yield mean
 
     return ArraySource(last.header, chunks)
-
-
-def _pieces(array: ArraySource, opened: Opened) -> Generator[np.ndarray, None, None]:
-    with one_version(opened), closing(array.chunks(4 << 20)) as chunks:
-        yield from evenly(chunks, _ELEMENTS)

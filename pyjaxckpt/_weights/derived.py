@@ -12,6 +12,7 @@ from .._format import boxes, dtypes
 from .._format.manifest import Array, Box
 from .._io.array_source import CHUNK_BYTES, ArraySource, Request, chunks_of, read_many, stream_many
 from .._io.document import Document
+from .._runtime.progress import Advance
 from .casts import Casts, weights_among, with_dtype
 
 
@@ -65,7 +66,9 @@ def stacked(layers: Sequence[ArraySource], grid: tuple[int, ...]) -> ArraySource
             np.empty(box.shape, layers[0].dtype),
         )
         cells = list(np.ndindex(box.shape[:rank]))
-        numbers = (np.ravel_multi_index(np.add(cell, box.start[:rank]), grid) for cell in cells)
+        numbers = (
+            int(np.ravel_multi_index(np.add(cell, box.start[:rank]), grid)) for cell in cells
+        )
         with closing(read_many([Request(layers[n], [inner]) for n in numbers])) as parts:
             for cell, (part,) in zip(cells, parts):
                 result[cell] = part
@@ -97,3 +100,13 @@ def sliced(source: ArraySource, index: tuple[int, ...]) -> ArraySource:
 def computed(header: Array, compute: Callable[[], np.ndarray]) -> ArraySource:
     """An array that is held whole only while it is being read."""
     return ArraySource(header, lambda: chunks_of(compute()))
+
+
+def counted(source: ArraySource, advance: Advance) -> ArraySource:
+    """The same array, which reports its bytes as they are streamed."""
+
+    def count(values: np.ndarray) -> np.ndarray:
+        advance(values.nbytes)
+        return values
+
+    return mapped(source, source.header.dtype, count)

@@ -36,11 +36,15 @@ class Importer:
         self._prefixes = [f"{plain(prefix)}.", ""] if prefix else [""]
         self._stacks: dict[tuple[Rule, str], dict[tuple[object, ...], _Cells]] = {}
         self._layers_taken: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
+        self.taken: set[int] = set()
+        self.passed_over: set[int] = set()  # by rules for paths that the caller skips
         self.casts = Casts()
 
-    @property
-    def taken(self) -> set[int]:
-        return set(self._layers_taken)
+    def pass_over(self, use: Use) -> None:
+        for source in use.rule.sources:
+            for number in self._cells(use, source).values():
+                self.passed_over.add(number)
+                self._layers_taken[number].add(use.rule.cell(use.rule.only_in_model, use.values))
 
     def layers_left(self) -> list[str]:
         """The names of the layers that no path took, of stacked arrays that some path did."""
@@ -55,8 +59,8 @@ class Importer:
     def file_names(self, use: Use) -> list[str]:
         return [filled(source, use.values, use.rest) for source in use.rule.sources]
 
-    def source_for(self, use: Use, expected: Expected | None) -> ArraySource | None:
-        """None if the file lacks it. With no `expected`, its arrays only count as taken."""
+    def source_for(self, use: Use, expected: Expected) -> ArraySource | None:
+        """The array for one path of the model. None if the file lacks it."""
         rule = use.rule
         stacks = [self._cells(use, source) for source in rule.sources]
         if not any(stacks):
@@ -64,17 +68,12 @@ class Importer:
         everywhere = {cell for stack in stacks for cell in stack}
         layer = rule.cell(rule.only_in_model, use.values)
         for name, stack in zip(self.file_names(use), stacks):
-            for number in stack.values():
-                if expected is None:
-                    self._layers_taken[number].add(layer)
-                elif not _has_layer(self._arrays[number], layer):
-                    return None
-            if expected and len(stack) < len(everywhere):
+            if not all(_has_layer(self._arrays[number], layer) for number in stack.values()):
+                return None
+            if len(stack) < len(everywhere):
                 lacking = min(everywhere - stack.keys())
                 name = filled(name, dict(zip(rule.only_in_file, lacking)), "")
                 raise rule.error(f"needs {name}, which the file lacks")
-        if expected is None:
-            return None
         rule.require("to_model")
         grid = rule.grid(rule.only_in_file, everywhere, self.file_names(use)[0])
         if rule.changes_values and expected.shape[: len(grid)] != grid:
@@ -94,6 +93,7 @@ class Importer:
         return derived.stacked(layers, grid)
 
     def _take(self, number: int, layer: tuple[int, ...]) -> ArraySource:
+        self.taken.add(number)
         self._layers_taken[number].add(layer)
         return derived.sliced(self._arrays[number], layer)
 
@@ -102,7 +102,7 @@ class Importer:
         for prefix in self._prefixes:
             if not rule.only_in_file:
                 number = self._names.find(prefix + filled(source, use.values, use.rest))
-                cells = {} if number is None else {(): number}
+                cells: _Cells = {} if number is None else {(): number}
             else:
                 stacks = self._stacks_of(rule, prefix + source)
                 shared = sorted(

@@ -182,3 +182,14 @@ def test_the_name_of_a_script_grants_nothing(monkeypatch):
 def test_a_template_given_to_load_points_to_load_into(tmp_path):
     with pytest.raises(TypeError, match=r"load_into\(path, model\)"):
         ckpt.load(tmp_path / "model.jaxckpt", {"w": jnp.ones(2)})
+
+
+def test_a_refactor_counts_when_the_load_itself_imports_it(modules):
+    head = "import dataclasses, pyjaxckpt as ckpt\n"
+    body = "@dataclasses.dataclass\nclass Config:\n  {}: int"
+    data = ckpt.dumps(modules.write("settings", head + body.format("lr")).Config(3))
+    modules.forget()
+    modules.edit(
+        "settings", f"{head}@ckpt.formerly(fields={{'lr': 'rate'}})\n{body.format('rate')}"
+    )
+    assert vars(ckpt.loads(data, trust=["settings"])) == {"rate": 3}

@@ -25,7 +25,16 @@ SIGNATURES = {
     "formerly": "*old_names, fields=None, upgrade=None",
     "loads": "data, **load_options",
     "load_into": "path, like, *, select=None, skip=(), dtype=None, trust=(), rename=None,"
-    " progress=None, storage_options=None",
+    " progress=None, storage_options=None, paths=None, missing='error', extra='error', report=None",
+    "save_arrays": "path, tree, *, select=None, paths=None, dtype=None, metadata=None,"
+    " shard_size=5000000000, progress=None, storage_options=None",
+    "average": "sources, destination, *, weights=None, select=None, progress=None,"
+    " storage_options=None",
+    "Mapped": "source, *, to_model=None, to_file=None",
+    "Reader": "path, *, storage_options=None",
+    "Reader.load": "self, **load_options",
+    "Reader.close": "self",
+    "LazyArray.astype": "self, dtype",
     "load_arrays": "path, *, select=None, progress=None, storage_options=None",
     "info": "path, *, storage_options=None",
     "verify": "path, *, storage_options=None, progress=None",
@@ -41,9 +50,18 @@ SIGNATURES = {
 }
 ERRORS = ["FormatError", "MismatchError", "UnsupportedError", "UntrustedError"]
 ERRORS += ["PeerTimeoutError", "StepExistsError", "StepNotFoundError"]
-CLASSES = ["ArrayInfo", "Info", "Report", "ShardingInfo", "StandIn", "TrustGrant"]
+CLASSES = [
+    "ArrayInfo",
+    "Info",
+    "LazyArray",
+    "LoadReport",
+    "Report",
+    "ShardingInfo",
+    "StandIn",
+    "TrustGrant",
+]
 ALIASES = ["ArraysAs", "Location", "Progress", "Rename", "Replace", "ShardingRule"]
-ALIASES += ["StorageOptions", "TreePath"]
+ALIASES += ["PathTable", "Selection", "StorageOptions", "TreePath"]
 
 
 def test_names():

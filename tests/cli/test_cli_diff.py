@@ -167,3 +167,24 @@ def test_a_directory_of_parts_equals_its_file(cli, tmp_path):
     assert (tmp_path / "parts").is_dir()
     assert cli("diff", "file", "parts")[:2] == (0, "No differences (1 array).\n")
     assert cli("verify", "parts").code == cli("show", "parts", "--html").code == 0
+
+
+def test_select_narrows_the_comparison(diff):
+    old = {"a": {"w": np.ones(1), "n": 1}, "b": {"w": np.ones(1)}}
+    new = {"a": {"w": np.zeros(1), "n": 2}, "c": {"w": np.ones(1)}}
+    found = diff(old, new, "--select", "*.w")
+    assert [(d["path"], d["kind"]) for d in found["structure"]] == [
+        ("b.w", "removed"),
+        ("c.w", "added"),
+    ]
+    assert [array["path"] for array in found["arrays"]] == ["a.w"]
+
+
+def test_steps_and_metrics_are_printed_as_words(cli):
+    with ckpt.Manager("run") as manager:
+        manager.save(100, 1, metrics={"loss": 0.5, "same": 1})
+        manager.save(200, 1, metrics={"loss": 0.25, "same": 1, "new": 2})
+    lines = cli("diff", manager.path(100), manager.path(200)).out.splitlines()
+    assert [" ".join(line.split()) for line in lines[:4]] == [
+        *("step 100 -> 200", "metric loss 0.5 -> 0.25", "metric new (none) -> 2.0", ""),
+    ]

@@ -55,14 +55,14 @@ def test_the_tree(cli, state):
         "weight  float32[8, 8]  256 B",
         "activation=jax.nn:relu",
         "Config(width=8)",
-        "private attribute",
+        " more",
     ]:
         assert expected in result.out
 
 
 def test_all_leaves_nothing_out(cli, state):
     out = cli("show", state, "--all").out
-    assert "{1..4}" not in out and "private attribute" not in out
+    assert "{1..4}" not in out and " more" not in out
     assert out.count("float32[8, 8]") == 3 * 4 and "  equinox.nn:MLP" in out
 
 
@@ -139,3 +139,21 @@ def test_a_run_of_steps(cli, tmp_path):
     assert result.code == 1 and cli("verify", "run").code == 1
     _, _, first, second, third = result.out.splitlines()
     assert first.endswith("loss=0.5") and "damaged" in second and third.startswith("30 ")
+
+
+def test_arrays_come_first_and_boxes_and_settings_fold_away(cli):
+    from flax import nnx
+
+    ckpt.save("f", {"step": 1, "layer": nnx.Linear(2, 3, rngs=nnx.Rngs(0))})
+    tree = cli("show", "f").out.split("\n\n")[1].splitlines()
+    assert [line.lstrip("│├└─ ").split(", ...")[0] for line in tree[1:]] == [
+        "layer  Linear  36 B",
+        "kernel  float32[2, 3]  24 B  Param",
+        "bias  float32[3]  12 B  Param",
+        "in_features=2, out_features=3, use_bias=True",
+        "step  1",
+    ]
+    assert "_pytree__nodes" in cli("show", "f", "--all").out
+    assert list(cli("show", "f", "--json", "--select", "**.bias").json["arrays"]) == [
+        "layer.bias.value"
+    ]

@@ -234,3 +234,11 @@ def test_one_large_array_streams_through_every_format_without_jax(tmp_path):
     assert np.array_equal(ckpt.load_arrays(tmp_path / "f.jaxckpt")["w"], values)
     for name in chain:
         (tmp_path / name).unlink()
+
+
+def test_patterns_keep_the_shape_of_the_tree(convert):
+    ckpt.save("f", {"a": {"w": np.ones(1), "b": np.ones(1)}, "c": {"w": np.ones(1)}, "step": 3})
+    convert("f", "g", "--select", "**.w", "--skip", "c.*")
+    np.testing.assert_equal(
+        ckpt.load("g"), {"a": {"w": [1], "b": None}, "c": {"w": None}, "step": 3}
+    )

@@ -61,7 +61,8 @@ FILES = {
 def test_the_cause_is_named(tmp_path, name):
     data, code, message = FILES[name]
     (path := tmp_path / "model.jaxckpt").write_bytes(data)
-    for read in READERS:
+    has_arrays = name in ("npz", "safetensors", "json", "msgpack")
+    for read in (ckpt.load, ckpt.verify) if has_arrays else READERS:
         with pytest.raises(ckpt.FormatError, match=message) as caught:
             read(path)
         assert caught.value.code == code

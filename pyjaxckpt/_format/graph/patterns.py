@@ -94,9 +94,9 @@ def _advance(tree: Tree, value: Any, step: str) -> Iterator[tuple[Match, bool]]:
         return  # or `**.value` would match every parameter
     elif step == paths.ANY_STEPS:
         yield Match((), value), True
-        yield from ((child, False) for child in _data_children(tree, value))
+        yield from ((child, False) for child in data_children(tree, value))
     else:
-        for child in _data_children(tree, value):
+        for child in data_children(tree, value):
             if fnmatch.fnmatchcase(child.steps[0], step):
                 yield child, True
 
@@ -111,7 +111,7 @@ def _holders(tree: Tree, value: Any) -> Iterator[Any]:
         value = table[paths.THROUGH][1]
 
 
-def _data_children(tree: Tree, value: Any) -> Iterator[Match]:
+def data_children(tree: Tree, value: Any) -> Iterator[Match]:
     """What a wildcard may step to: not static data, keys, or the insides of a function."""
     for holder in _holders(tree, value):
         node = tree.node_of(holder)
@@ -134,7 +134,7 @@ def _follow(tree: Tree, value: Any, step: str) -> Match | None:
     # Classes such as ConfigDict and UserDict keep their items in one dictionary of their own.
     stores = [
         Match((name, step), tree.table_of(store)[step][1])
-        for (name,), store in _data_children(tree, value)
+        for (name,), store in data_children(tree, value)
         if name.startswith("_") or name == "data"
         if isinstance(tree.node_of(store), nodes.MAPPINGS) and step in tree.table_of(store)
     ]
@@ -144,7 +144,7 @@ def _follow(tree: Tree, value: Any, step: str) -> Match | None:
 def _matches_nothing(tree: Tree, root: Any, pattern: Sequence[str]) -> MismatchError:
     fixed = next(i for i, step in enumerate(pattern) if paths.is_wildcard(step))
     start = find_one(tree, root, pattern[:fixed])
-    inside = [child.steps[0] for child in _data_children(tree, start.value)]
+    inside = [child.steps[0] for child in data_children(tree, start.value)]
     listed = ", ".join(inside[:12]) + ", ..." * (len(inside) > 12)
     return MismatchError(
         f"the pattern {paths.join(pattern)} matches nothing; {paths.shown(paths.join(start.steps))}"

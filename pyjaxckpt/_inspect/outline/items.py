@@ -1,12 +1,12 @@
 """Describe each node and array of a graph once, without recursion and without unfolding."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..._format.graph import nodes, paths, traversal
+from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
-from ..._format.manifest import ArrayHeader, Sharding
+from ..._format.manifest import ArrayHeader, Manifest, Sharding
 from ..._runtime.display import one_line
 from . import labels
 
@@ -37,14 +37,16 @@ class Row(NamedTuple):
 
 
 def outline(
-    graph: Graph, start: Any, prefix: str, arrays: Sequence[ArrayHeader], shardings: list[Sharding]
+    index: traversal.Index, starts: Mapping[str, Any], manifest: Manifest, is_tidy: bool
 ) -> Item:
+    """The values at some paths. A tidy outline has arrays first, and each box as its array."""
+    graph, arrays, shardings = index.graph, manifest.arrays, manifest.shardings
     with_arrays = traversal.nodes_with_arrays(graph)
     seen: dict[Ref, Item] = {}
     likenesses: dict[Any, int] = {}
     top: list[Row] = []
     stack: list[tuple[Any, Any, list[Row], Iterator[tuple[str, Any]]]] = [
-        (None, None, top, iter([(one_line(prefix), start)]))
+        (None, None, top, iter([(one_line(path), value) for path, value in starts.items()]))
     ]
     while stack:
         holder, holder_node, rows, rest = stack[-1]
@@ -58,7 +60,14 @@ def outline(
                 rows.append(Row(step, seen[value], is_first=False))
                 continue
             node = graph.node_of(value)
-            if node is None:
+            if is_tidy and node and patterns.is_box(index, value):
+                inner = patterns.unboxed(index, value)
+                if inner in seen:
+                    rows.append(Row(step, seen[inner], is_first=False))
+                    continue
+                seen[inner] = item = _of_array(inner.array, arrays, shardings, labels.of_node(node))
+                node = None
+            elif node is None:
                 item = _of_array(value.array, arrays, shardings)
             else:
                 item = Item(
@@ -74,7 +83,9 @@ def outline(
         else:
             stack.pop()
             if holder is not None:
-                _finish(holder, holder_node, rows, likenesses)
+                _finish(holder, holder_node, rows, likenesses, is_tidy)
+    if len(top) > 1:
+        return _listing("matches", top)
     top[0].item.path = top[0].step
     return top[0].item
 
@@ -85,8 +96,13 @@ def outline_of_arrays(arrays: Sequence[ArrayHeader], shardings: list[Sharding]) 
         Row(one_line(array.path, _STEP_WIDTH), _of_array(index, arrays, shardings))
         for index, array in enumerate(arrays)
     ]
-    nbytes = sum(row.item.nbytes for row in rows)
-    return Item("container", "arrays", rows=rows, has_arrays=bool(rows), nbytes=nbytes)
+    return _listing("arrays", rows)
+
+
+def _listing(text: str, rows: list[Row]) -> Item:
+    nbytes = sum(row.item.nbytes for row in rows if row.is_first)
+    has_arrays = any(row.item.has_arrays for row in rows)
+    return Item("container", text, rows=rows, has_arrays=has_arrays, nbytes=nbytes)
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
@@ -98,9 +114,12 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     return iter([(one_line(step, _STEP_WIDTH), value) for step, value in pairs])
 
 
-def _of_array(index: int, arrays: Sequence[ArrayHeader], shardings: list[Sharding]) -> Item:
+def _of_array(
+    index: int, arrays: Sequence[ArrayHeader], shardings: list[Sharding], box: str = ""
+) -> Item:
     array = arrays[index]
-    text, note = labels.of_array(array), labels.of_placement(array, shardings)
+    text = labels.of_array(array)
+    note = ", ".join(filter(None, [box, labels.of_placement(array, shardings)]))
     return Item(
         "array",
         text,
@@ -112,11 +131,15 @@ def _of_array(index: int, arrays: Sequence[ArrayHeader], shardings: list[Shardin
     )
 
 
-def _finish(item: Item, node: Node, rows: list[Row], likenesses: dict[Any, int]) -> None:
+def _finish(
+    item: Item, node: Node, rows: list[Row], likenesses: dict[Any, int], is_tidy: bool
+) -> None:
     spliced: list[Row] = []
     for row in rows:
         is_through = row.step == paths.THROUGH and row.is_first and row.item.role == "container"
         spliced += row.item.rows if is_through else [row]
+    if is_tidy and item.has_arrays and not isinstance(node, nodes.Items):
+        spliced.sort(key=lambda row: not row.item.has_arrays)
     item.rows = rows = spliced
     item.nbytes = sum(row.item.nbytes for row in rows if row.is_first)
     if item.has_arrays:

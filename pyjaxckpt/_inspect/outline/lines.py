@@ -12,6 +12,7 @@ from .items import Item, Role, Row
 
 MAX_SIBLINGS = 40  # after folding; five times as many beside arrays
 MAX_LINES = 2000
+SETTINGS = "(settings)"
 
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _PRIVATE = re.compile(r"_.*[^_]")
@@ -62,8 +63,28 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
         yield line
         if opens and level != depth:
             holders = [row.item for row in fold.rows]
-            inside = _folded(holders) if brief else [_single(row) for row in holders[0].rows]
+            inside = _folded(holders, level) if brief else [_single(row) for row in holders[0].rows]
             stack.append(inside[::-1])
+
+
+def with_settings_apart(root: Item) -> Item:
+    """Gather what holds no array under one row, in each object that holds some. For the page."""
+    pending, seen = [root], {root}
+    for item in pending:
+        data = [row for row in item.rows if row.item.has_arrays]
+        rest = [row for row in item.rows if not row.item.has_arrays]
+        if item.role == "object" and data and rest:
+            rest.sort(key=lambda row: bool(_PRIVATE.fullmatch(row.step)))
+            shown = [
+                f"{r.step}={r.item.inline}"
+                for r in rest
+                if r.item.inline and not (_is_minor(r.item) or _PRIVATE.fullmatch(r.step))
+            ]
+            text = one_line(", ".join(shown), 44)
+            item.rows = [*data, Row(SETTINGS, Item("more", text, rows=rest))]
+        pending += [row.item for row in data if row.item not in seen]
+        seen.update(row.item for row in data)
+    return root
 
 
 def _single(row: Row) -> _Fold | _Summary:
@@ -93,12 +114,15 @@ def _some(texts: list[str]) -> str:
     return " | ".join(texts[:3]) + (" | ..." if len(texts) > 3 else "")
 
 
-def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
+def _folded(holders: list[Item], level: int) -> list[_Fold | _Summary]:
     if not holders[0].has_arrays:  # then they are alike in every value
         holders = holders[:1]
     is_object = holders[0].role == "object"
     groups: dict[Any, list[tuple[str, tuple[Row, ...]]]] = {}
-    settings, private = [], 0
+    # The layers of a model can have a dozen settings each, which would bury its arrays.
+    is_layer = {row.item.role for row in holders[0].rows if row.item.has_arrays} == {"array"}
+    is_terse = is_object and (level > 1 or (level == 1 and is_layer))
+    settings, private, minor = [], 0, 0
     for position, rows in enumerate(zip(*(holder.rows for holder in holders))):
         step, item, is_first = rows[0]
         if item.has_arrays:
@@ -108,6 +132,14 @@ def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
         number = _NUMBER.search(step)
         if is_object and not item.has_arrays and _PRIVATE.fullmatch(step):
             private += 1
+        elif (
+            is_terse
+            and not item.has_arrays
+            and not step[:1].isdigit()
+            and len(set(likenesses)) == 1
+            and _is_minor(item)
+        ):
+            minor += 1
         elif is_object and item.inline and not step[:1].isdigit() and len(set(likenesses)) == 1:
             settings.append(f"{step}={item.inline}" if step else item.inline)
         elif item.role != "value" and number:
@@ -122,6 +154,10 @@ def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
         if len(members) > 1:
             label = f"{key[0]}{{{_ranges([digits for digits, _ in members])}}}{key[1]}"
         folds.append(_Fold(label, [row for _, rows in members for row in rows], len(members)))
+    if is_terse:
+        return folds + _one_line_of(
+            settings, minor + private + sum(map(len, list(groups.values())[most:]))
+        )
     folds += _packed(settings[:most])
     hidden = sum(map(len, list(groups.values())[most:])) + len(settings[most:])
     if hidden:
@@ -129,6 +165,21 @@ def _folded(holders: list[Item]) -> list[_Fold | _Summary]:
     if private:
         folds.append(_Summary("more", f"... {labels.counted(private, 'private attribute')}"))
     return folds
+
+
+def _is_minor(item: Item) -> bool:
+    return item.role == "function" or item.inline == "None"
+
+
+def _one_line_of(settings: list[str], left_out: int) -> list[_Summary]:
+    """As many settings as fit, and a count of the rest."""
+    shown = settings[:1]
+    for setting in settings[1:]:
+        if sum(len(text) + 2 for text in shown) + len(setting) < labels.WIDTH:
+            shown.append(setting)
+    left_out += len(settings) - len(shown)
+    texts = [*shown, f"... {left_out:,} more"] if left_out else shown
+    return [_Summary("value" if shown else "more", ", ".join(texts))] if texts else []
 
 
 def _packed(settings: list[str]) -> list[_Summary]:

@@ -12,10 +12,10 @@ from contextlib import closing
 from importlib import resources
 from typing import Any
 
-from ..._format.manifest import Array
-from ..._io.array_source import ArraySource
+from ..._io.array_source import ArraySource, stored_arrays
 from ..._io.blocks import DamagedArray
 from ..._io.checkpoint import Checkpoint
+from ..._io.opened import Opened
 from ..._objects.trust import forecast
 from ..._runtime.display import one_line
 from ..._runtime.progress import Advance, tracking
@@ -25,15 +25,14 @@ from ..statistics import Statistics
 
 
 def render(
-    checkpoint: Checkpoint, found: Info, root: items.Item, verdicts: dict[str, forecast.Verdict]
+    checkpoint: Opened, found: Info, root: items.Item, verdicts: dict[str, forecast.Verdict]
 ) -> tuple[bytes, list[str]]:
     """The page, in ASCII, and a line for each damaged array."""
-    tree = list(lines.lines(root, brief=False))
-    arrays = {
-        line.array: checkpoint.manifest.arrays[line.array] for line in tree if line.array >= 0
-    }
+    tree = list(lines.lines(lines.with_settings_apart(root), brief=False))
+    sources = stored_arrays(checkpoint)
+    arrays = {line.array: sources[line.array].header for line in tree if line.array >= 0}
     with tracking(None, sum(array.nbytes for array in arrays.values()), "Reading") as advance:
-        measured = {index: _measure(checkpoint, array, advance) for index, array in arrays.items()}
+        measured = {index: _measure(sources[index], advance) for index in arrays}
     by_dtype: Counter[str] = Counter()
     for array in arrays.values():
         by_dtype[array.dtype] += array.nbytes
@@ -42,6 +41,7 @@ def render(
         "title": one_line(name),
         # Without the folder: pages get sent to other people.
         "facts": heading(found, 20_000, name=name),
+        "has_checksums": isinstance(checkpoint, Checkpoint),
         "dtypes": by_dtype.most_common(),
         "names": [
             [advice, [one_line(name) for name in verdicts if verdicts[name] == verdict]]
@@ -55,10 +55,10 @@ def render(
     return _fill(data), [entry["damage"] for entry in measured.values() if "damage" in entry]
 
 
-def _measure(checkpoint: Checkpoint, array: Array, advance: Advance | None) -> dict[str, Any]:
-    found = Statistics(array.dtype)
+def _measure(array: ArraySource, advance: Advance | None) -> dict[str, Any]:
+    found = Statistics(array.header.dtype)
     try:
-        with closing(ArraySource(array, checkpoint).chunks()) as chunks:
+        with closing(array.chunks()) as chunks:
             for chunk in chunks:
                 found.add(chunk)
                 if advance:

@@ -1,6 +1,7 @@
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
-const PAGE_ROWS = 500, PICTURE_LEVELS = 7, BLOCK_HEIGHT = 30, HUES = [212, 160, 38, 275, 190, 95];
+const PAGE_ROWS = 500, FIRST_ROWS = 150, PICTURE_LEVELS = 5, BLOCK_HEIGHT = 24;
+const HUES = [212, 160, 38, 275, 190, 95];
 const byId = (id) => document.getElementById(id);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -23,7 +24,8 @@ function link(listed) {
   const rows = listed.map(([depth, label, role, text, note, bytes, stats]) => {
     const parent = depth ? above[depth - 1] : null;
     const start = parent ? parent.path : "";
-    const path = (start + (start && label[0] !== "[" ? "." : "") + label).slice(-1000);
+    const step = label === "(settings)" ? "" : (start && label[0] !== "[" ? "." : "") + label;
+    const path = (start + step).slice(-1000);
     const isBad = Boolean(stats && (stats.nan || stats.inf || stats.damage));
     const row = { depth, label, role, text, note, bytes, stats, parent, path, isBad };
     Object.assign(row, { children: [], badCount: Number(isBad), open: false });
@@ -34,14 +36,14 @@ function link(listed) {
   return rows;
 }
 
+// Opens the way to the first arrays, so that the first screen has statistics.
 function openFirstLevels() {
-  let level = [rows[0]];
-  for (let shown = 0; level.length; ) {
-    const holders = level.filter((row) => !row.depth || row.bytes !== null);
-    level = holders.flatMap((row) => row.children);
-    shown += level.length;
-    if (shown > 60 && holders[0] !== rows[0]) break;
-    for (const row of holders) row.open = true;
+  let shown = 0;
+  for (const row of rows) {
+    const isReached = !row.parent || (row.parent.open && row.bytes !== null);
+    if (!isReached || (shown > FIRST_ROWS && row.parent)) continue;
+    row.open = true;
+    shown += row.parent ? row.children.length : 0;
   }
   for (const row of rows.filter((row) => row.isBad).slice(0, 5)) reveal(row);
 }
@@ -66,7 +68,7 @@ function drawHeading() {
   byId("health").className = problems.length ? "bad" : "";
   byId("health").textContent = problems.length
     ? `Found ${problems.join(", ")}.`
-    : "No NaN or inf in any array, and all of them match their checksums.";
+    : `No NaN or inf in any array${data.has_checksums ? ", and all of them match their checksums" : ""}.`;
   byId("dtypes").textContent = data.dtypes.map(([name, n]) => `${name}: ${size(n)}.`).join(" ");
   for (const [advice, names] of data.names.filter(([, names]) => names.length)) {
     add(byId("names"), "h2", `Names that ${advice}`);

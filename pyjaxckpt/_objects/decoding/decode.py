@@ -1,16 +1,22 @@
 """A document's graph to live objects: edit, audit, read and construct, in that order."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from ..._arrays.restore import restore
 from ..._arrays.targets import ArrayOptions, TargetChooser
 from ..._errors import MismatchError, UntrustedError
-from ..._format.graph import nodes, paths, traversal
+from ..._format import dtypes
+from ..._format.graph import nodes, paths, patterns, traversal
+from ..._format.graph.nodes import Graph
 from ..._io.document import Document
 from ..._runtime.display import bullets
+from ..._weights.lazy_array import Handle, lazy
+from ..history import HISTORIES
+from ..kinds.kind import Loading
 from ..trust.policy import Policy
-from . import edits
+from . import edits, sharding_trees
 from .build import Builder, Subgraph
 from .compare import fit_to_program, versions_then_and_now
 from .field_changes import rename_fields
@@ -27,6 +33,7 @@ class LoadOptions(NamedTuple):
     renames: Renames
     arrays: ArrayOptions
     stand_ins: bool = False
+    handle: Handle | None = None  # the hold on the file that lazy arrays share
 
     def for_file(self, libraries: Mapping[str, str]) -> Self:
         renames = self.renames.for_file(libraries, prefers_main=self.policy.mentions_main)
@@ -38,25 +45,43 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
     options = options.for_file(document.contents.libraries)
     graph = edits.replace(document.graph, replace)
     # Paths use the file's own field names, so fields are renamed after they are looked up.
-    _, start = traversal.Index(graph).find(options.select)
-    edited = document._replace(graph=rename_fields(graph, options.renames, runs_upgrades=True))
-    return decode(edited, start, paths.join(options.select), options)
+    steps, start = patterns.find_one(traversal.Index(graph), graph.root, options.select)
+    subgraph, loading = audit_under_new_names(graph, start, options)
+    return decode(document, subgraph, loading, paths.join(steps), options)
 
 
-def decode(document: Document, start: Any, prefix: str, options: LoadOptions) -> Any:
-    """Build the value `start`, whose path is `prefix`, and all that it holds."""
-    graph, libraries, policy = document.graph, document.contents.libraries, options.policy
+def audit_under_new_names(
+    graph: Graph, start: Any, options: LoadOptions
+) -> tuple[Subgraph, Loading]:
+    """Give fields their names of today, and audit the result."""
+    while True:
+        known = len(HISTORIES)
+        audited = audit(rename_fields(graph, options.renames, runs_upgrades=True), start, options)
+        if len(HISTORIES) == known:  # or the audit has imported a class that has `formerly`
+            return audited
+
+
+def audit(graph: Graph, start: Any, options: LoadOptions) -> tuple[Subgraph, Loading]:
+    """Judge and look up each name under `start`."""
     subgraph = Subgraph(graph, start)
     try:
-        loading = resolve(subgraph, policy, options.renames, stand_ins=options.stand_ins)
+        return subgraph, resolve(
+            subgraph, options.policy, options.renames, stand_ins=options.stand_ins
+        )
     except UntrustedError as error:
         _check_codecs(subgraph, error, options.renames)
         raise
+
+
+def decode(
+    document: Document, subgraph: Subgraph, loading: Loading, prefix: str, options: LoadOptions
+) -> Any:
+    """Build a subgraph that has been audited, whose path is `prefix`."""
+    start, libraries = subgraph.start, document.contents.libraries
+    document = document._replace(graph=subgraph.graph)
     kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
     graph = fit_to_program(subgraph, prefix, loading, libraries, kept)
-    wanted = sorted(subgraph.arrays)
-    chooser = TargetChooser(document.contents.shardings, options.arrays)
-    values = restore([chooser.target(document.arrays[index]) for index in wanted], options.arrays)
+    arrays = _read_arrays(document, subgraph, options, kept or set())
 
     def explain(index: int) -> tuple[str, str]:
         where = traversal.path_of(graph, index, start, prefix)
@@ -65,10 +90,37 @@ def decode(document: Document, start: Any, prefix: str, options: LoadOptions) ->
             f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
         )
 
-    arrays = dict(zip(wanted, values))
     if kept is None:
         return Builder(graph, loading, arrays).build(subgraph, explain)
     return StandInBuilder(graph, loading, arrays, kept, libraries).build(subgraph, explain)
+
+
+def _read_arrays(
+    document: Document, subgraph: Subgraph, options: LoadOptions, kept: set[int]
+) -> dict[int, Any]:
+    wanted, lazy_arrays = subgraph.arrays, {}
+    rule = sharding_trees.as_function(options.arrays.sharding, document, subgraph.start)
+    given = dataclasses.replace(options.arrays, sharding=rule)
+    if given.arrays == "lazy":
+        assert options.handle is not None
+        stored = document.graph.nodes
+        computing = (i for i in subgraph.order if i not in kept and _needs_values(stored[i]))
+        wanted = wanted & traversal.arrays_inside(document.graph, computing)
+        for index in subgraph.arrays - wanted:
+            array = lazy(document.arrays[index], options.handle)
+            is_cast = given.dtype is not None and dtypes.is_floating(array.dtype.name)
+            lazy_arrays[index] = array.astype(given.dtype) if is_cast else array
+        given = dataclasses.replace(given, arrays="saved")
+    chooser, order = TargetChooser(document.contents.shardings, given), sorted(wanted)
+    values = restore([chooser.target(document.arrays[index]) for index in order], given)
+    return dict(zip(order, values)) | lazy_arrays
+
+
+def _needs_values(node: nodes.Node) -> bool:
+    """Whether building a node may compute with its arrays, which then cannot be lazy."""
+    if isinstance(node, nodes.Codec):
+        return not node.record.is_callable
+    return isinstance(node, nodes.Custom) or getattr(node, "setstate", "") == "required"
 
 
 def _check_codecs(subgraph: Subgraph, error: UntrustedError, renames: Renames) -> None:

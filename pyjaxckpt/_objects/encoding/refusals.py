@@ -43,6 +43,7 @@ class Refusal(NamedTuple):
     problem: str
     to_skip: str | None  # a path whose loss leaves a file that loads, if one should be offered
     advice: str = ""
+    is_data: bool = False  # the object is an array or a table, or holds one
 
 
 def _steps(frames: Sequence[Frame]) -> list[str]:
@@ -53,6 +54,12 @@ def locate(
     error: UnsupportedError, frames: Sequence[Frame], failed: Any, layouts: ClassLayouts
 ) -> Refusal:
     """Say where an object is, and find the remedy. `frames` lead from the root to its holder."""
+    return _with_remedy(error, frames, failed, layouts)._replace(is_data=_is_data(failed, layouts))
+
+
+def _with_remedy(
+    error: UnsupportedError, frames: Sequence[Frame], failed: Any, layouts: ClassLayouts
+) -> Refusal:
     steps, objects = _steps(frames), [*(frame.obj for frame in frames), failed]
     path, problem = paths.join(steps), str(error)
     # What has no data form is often deep inside something that works only when it is whole.

@@ -259,6 +259,7 @@ LIBRARY = Library(
     roles={
         "flax:FrozenDict": "mapping",
         "flax:Dict": "attribute_items",
+        **dict.fromkeys(("flax:Pytree", "flax:Variable"), "reference"),
         **dict.fromkeys(_MAPPED, "fetches_names"),
     },
     guards=dict.fromkeys(("flax.linen:Module.apply", "flax.linen:Module.init"), _guard_method_name),

@@ -16,6 +16,7 @@ ClassRole: TypeAlias = Literal[
     "enumeration",  # its subclasses are sets of names, as enums are
     "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
     "fetches_names",  # takes attributes by names that it holds, which its adapter checks
+    "reference",  # two paths to one instance are a tie, though it is a pytree
     "attribute_items",  # `obj[name]` gives any attribute
 ]
 Guard: TypeAlias = Callable[[Any, dict[str, Any]], None]

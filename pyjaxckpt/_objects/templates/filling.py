@@ -1,98 +1,90 @@
 """Fill the leaves of a template with the values that a document has at the same paths."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, NamedSharding
+from jax.sharding import NamedSharding
 from msgspec import structs
 
 from ..._arrays import jax_internals
 from ..._arrays.restore import restore
-from ..._arrays.targets import Target, TargetChooser, abstract
-from ..._errors import MismatchError
-from ..._format import dtypes, scalars
-from ..._format.graph import nodes, paths, traversal
+from ..._arrays.targets import Target, TargetChooser, abstract, with_devices
+from ..._format import dtypes
+from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Ref
-from ..._io.document import Document
-from ..._runtime.display import bullets
+from ..._io.document import Document, document_of
+from ..._io.opened import ForeignFile, Opened
+from ..._weights.lazy_array import LazyArray
+from ..._weights.table import Table
 from ..decoding.build import Builder, Subgraph
-from ..decoding.decode import LoadOptions, decode
+from ..decoding.decode import LoadOptions, audit, decode
 from ..decoding.field_changes import rename_fields
 from ..kinds import enums
 from ..kinds.kind import Loading
-from ..reflect.lookup import ABSENT
 from ..trust.policy import Policy
-from .pairing import SCALARS, Pairing, Slot, is_stored_scalar
+from .matching import Matching
+from .pairing import Pairing, Slot
+from .report import FillOptions, account_for
+from .stored_leaves import SCALARS, is_stored_scalar, stored_scalar
 
 
-def fill(
-    document: Document, like: Any, skip: Sequence[tuple[str, ...]], options: LoadOptions
-) -> Any:
-    """Return a copy of the template with the document's leaves. Neither is changed."""
-    _, start = traversal.Index(document.graph).find(options.select)
+def fill(opened: Opened, like: Any, fill_options: FillOptions, options: LoadOptions) -> Any:
+    """Return a copy of the template with the file's leaves. Neither is changed."""
+    document, table = document_of(opened), Table(fill_options.table)
+    steps, start = patterns.find_one(
+        traversal.Index(document.graph), document.graph.root, options.select
+    )
     options = options.for_file(document.contents.libraries)
     renamed = rename_fields(document.graph, options.renames, runs_upgrades=False)
     document = document._replace(graph=renamed)
-    pairing = Pairing(document.graph, like)
-    for steps in skip:
-        pairing.skip(start, steps, options.select)
-    graph = pairing.pair(start, paths.join(options.select))
-    filler = _Filler(document, options)
-    filler.match(pairing)
+    pairing = Pairing(document.graph, like, follows_every_path=bool(table.rules))
+    for pattern in fill_options.skip:
+        pairing.skip(start, pattern, options.select)
+    graph = pairing.pair(start)
+    matching = Matching(pairing, document, paths.join(steps), options.arrays.float_name)
+    matching.run(table)
+    filler = _Filler(
+        document._replace(arrays=matching.arrays), options, isinstance(opened, ForeignFile)
+    )
+    report = account_for(opened, pairing, matching, filler.match, fill_options, paths.join(steps))
     filler.build_whole_values()
     filler.read_arrays()
+    matching.importer.casts.report()
     # The template's classes are the caller's own choice.
     loading = Loading(graph, Policy(list(pairing.classes.values())))
     loading.objects.update(pairing.classes)
     builder = Builder(graph, loading, {})
-    return builder.build(Subgraph(graph, graph.root), lambda _: ("the template", "Try load."))
+    filled = builder.build(Subgraph(graph, graph.root), lambda _: ("the template", "Try load."))
+    if fill_options.report:
+        fill_options.report(report)
+    return filled
 
 
 class _Filler:
     """Checks each slot against the file, and then gives it its value."""
 
-    def __init__(self, document: Document, options: LoadOptions) -> None:
+    def __init__(self, document: Document, options: LoadOptions, is_foreign: bool) -> None:
+        self._is_foreign = is_foreign
         self._document, self._graph, self._options = document, document.graph, options
         self._chooser = TargetChooser(document.contents.shardings, options.arrays)
         self._is_casting = options.arrays.dtype is not None
         self._targets: dict[tuple[Any, ...], tuple[Target, list[Slot]]] = {}
         self._whole: list[Slot] = []  # values such as dates and sets, which are built as in `load`
 
-    def match(self, pairing: Pairing) -> None:
-        found = [("extra", path, "only in the file") for path in pairing.extra]
-        for slot in pairing.slots:
-            problem = self._match(slot)
-            if problem:
-                found.append((problem[0], slot.path, problem[1]))
-        if found:
-            lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(found))
-            raise MismatchError(
-                f"the checkpoint does not fit the template:{bullets(lines)}\n"
-                "Keep the template's value, or ignore the file's, with skip=[path]. Cast floating"
-                " arrays with dtype=, and match moved fields with select= or rename=."
-            )
-
-    def _match(self, slot: Slot) -> tuple[str, str] | None:
+    def match(self, slot: Slot) -> tuple[str, str] | None:
+        """The kind of misfit and its reason, if the file's value cannot fill the slot."""
         stored, like = slot.stored, slot.like
         node = self._graph.node_of(stored)
-        if isinstance(node, nodes.Skipped):
-            return "missing", "it was skipped when the file was saved"
-        if stored is ABSENT or stored is None:
-            return "missing", "only in the template"
         if type(stored) is Ref and stored.array >= 0 and slot.node is None:
             return self._match_array(slot, stored.array)
         if is_stored_scalar(self._graph, stored):
-            value = node.value() if node else stored
-            return self._match_scalar(
-                slot, scalars.parse_float(value.float) if type(value) is Ref else value
-            )
+            return self._match_scalar(slot, stored_scalar(self._graph, stored))
         if type(node) is not type(slot.node) or _form(node) != _form(slot.node):
             if isinstance(node, nodes.Codec) and node.record.is_boxed_array:
                 slot.stored, slot.node = node.values()[0], None
-                return self._match(slot)
+                return self.match(slot)
             return "retyped", f"{_form(node)} in the file, {type(like).__name__} in the template"
         if not isinstance(node, nodes.Enum):
             self._whole.append(slot)
@@ -114,6 +106,11 @@ class _Filler:
 
     def _match_array(self, slot: Slot, index: int) -> tuple[str, str] | None:
         source, like = self._document.arrays[index], slot.like
+        if source.problem:
+            return "unreadable", source.problem
+        if self._is_foreign and source.header.dtype == "uint32" and _is_key(like):
+            # Other formats hold only the integers behind a key.
+            source = source.with_header(kind="key", prng=jax_internals.prng_name(like.dtype))
         array = source.header
         kind = "key" if array.kind == "key" else "jax"
         target = Target(source, kind, self._chooser.dtype_for(array))
@@ -129,9 +126,9 @@ class _Filler:
             self._is_casting and all(dtypes.is_floating(x.dtype.name) for x in (stored, like))
         ):
             return "retyped", both
-        elif isinstance(like, (np.ndarray, np.generic)):
+        elif isinstance(like, (np.ndarray, np.generic, LazyArray)):
             target = structs.replace(
-                target, kind="numpy" if isinstance(like, np.ndarray) else "scalar"
+                target, kind="scalar" if isinstance(like, np.generic) else "numpy"
             )
         else:
             sharding = _sharding_of(like)
@@ -148,7 +145,7 @@ class _Filler:
         # They are built together, so that one error has all the names to trust.
         holder = nodes.Dict([(slot.path, slot.stored) for slot in self._whole])
         graph = nodes.Graph(Ref(len(self._graph.nodes)), (*self._graph.nodes, holder))
-        values = decode(self._document._replace(graph=graph), graph.root, "", self._options)
+        values = decode(self._document, *audit(graph, graph.root, self._options), "", self._options)
         for slot in self._whole:
             slot.filled.obj = values[slot.path]
 
@@ -170,6 +167,10 @@ def _shown(value: Any) -> str:
     return type(value).__name__
 
 
+def _is_key(like: Any) -> bool:
+    return hasattr(like, "dtype") and jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
+
+
 def _is_same_kind(number: Any, dtype: Any) -> bool:
     kinds = {bool: jnp.bool_, int: jnp.integer, float: jnp.floating, complex: jnp.complexfloating}
     return type(number) in kinds and bool(jnp.issubdtype(dtype, kinds[type(number)]))
@@ -179,15 +180,6 @@ def _sharding_of(like: Any) -> Any:
     sharding = like.sharding
     if isinstance(like, jax.Array) and not like.committed:
         return None if jax_internals.is_on_one_device(sharding) else sharding
-    if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, AbstractMesh):
-        mesh = jax.sharding.get_mesh()  # eval_shape keeps only the names of the current mesh
-        if sharding.mesh.empty:
-            return None
-        if mesh.empty:
-            raise MismatchError(
-                "the template is sharded over an abstract mesh, which has no devices."
-                " Call load_into inside `with jax.set_mesh(mesh)`.",
-                "sharding",
-            )
-        return NamedSharding(mesh, sharding.spec)
-    return sharding
+    if sharding is None or (isinstance(sharding, NamedSharding) and sharding.mesh.empty):
+        return None
+    return with_devices(sharding)  # eval_shape keeps only the names of the current mesh

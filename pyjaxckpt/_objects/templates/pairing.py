@@ -1,85 +1,125 @@
-"""Pair a template's leaves with a checkpoint's, by path."""
+"""Walk a template beside a file's graph, and pair their leaves by path."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from msgspec import UNSET, structs
 
 from ..._errors import MismatchError, UnsupportedError
-from ..._format.graph import nodes, paths, traversal
+from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.ordering import with_all_holders
 from ..encoding.describe import Describer
-from ..encoding.live_paths import LiveIndex, live_steps
+from ..encoding.live_paths import ARRAY_LIKES, LiveIndex, live_steps
 from ..kinds import state_hooks
 from ..kinds.kind import Description, Given, Saving
+from ..libraries import has_role
+from ..reflect import lookup
 from ..reflect.lookup import ABSENT
+from .stored_leaves import (
+    SCALARS,
+    Leaf,
+    StoredLeaves,
+    is_stored_scalar,
+    is_whole_value,
+    stored_scalar,
+    treatment,
+)
 
-SCALARS = (bool, int, float, complex, str, bytes)
-_ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+_MOST_VISITS = 8  # of an object that may be on a cycle, whose paths are without number
+
+
+class _Context(NamedTuple):
+    """What a value inherits from the objects around it."""
+
+    is_data: bool = True  # not static, nor inside a function
+    is_skipped: bool = False
+    tie: tuple[int, int] | None = None  # the nearest object with identity, and its path's length
 
 
 class Slot:
     """A leaf of the template, with what the file has at its path. It becomes the filled value."""
 
-    def __init__(self, path: str, like: Any, stored: Any, node: Description = None) -> None:
+    __slots__ = ("filled", "is_boxed", "is_skipped", "like", "node", "path", "stored", "tie")
+
+    def __init__(
+        self, path: str, like: Any, stored: Any, node: Description, context: _Context
+    ) -> None:
         self.path, self.like, self.stored = path, like, stored
         self.node = node  # for a value that is taken whole, such as a date or a set
+        self.is_skipped, self.is_boxed = context.is_skipped, False
+        # Equal for slots that are one place in the template, reached by several paths.
+        self.tie = context.tie and (context.tie[0], path[context.tie[1] :].removeprefix("."))
         self.filled = Given(like)
+
+    @property
+    def name(self) -> str:
+        """Its path, without the step into a box."""
+        return self.path.removesuffix(paths.BOXED).removesuffix(".") if self.is_boxed else self.path
+
+    @property
+    def is_array(self) -> bool:
+        return self.node is None and type(self.like) not in SCALARS
 
 
 class _Task(NamedTuple):
-    index_: int
     obj: Any
     node: nodes.Node
     stored: Any
     path: str
-    is_data: bool
+    context: _Context
+    holder: int
     claimed: frozenset[str]  # steps that the object around a `through` value has taken
 
 
 class Pairing:
-    """A graph of the template, in which only what leads to a slot will be built anew."""
+    """A graph of the template, in which only what leads to a slot will be built anew.
 
-    def __init__(self, stored: Graph, like: Any) -> None:
+    All paths start at the template's root.
+    """
+
+    def __init__(self, stored: Graph, like: Any, *, follows_every_path: bool) -> None:
         self._like, self._live_index = like, LiveIndex(like, self._describe)
         self._stored, self._index = stored, traversal.Index(stored)
+        self._follows_every_path = follows_every_path  # also where both sides share an object
         # Where the file needs no `__setstate__`, the template's own attributes are all kept.
         needs_setstate = any(getattr(node, "setstate", "") == "required" for node in stored.nodes)
         self.describer = Describer(Saving(is_template=True, uses_setstate=needs_setstate))
+        self.leaves = StoredLeaves(self._index)
         self.classes: dict[str, type] = {}
         self.slots: list[Slot] = []
-        self.extra: list[str] = []
+        self.extra: list[Leaf] = []
+        self.other_settings: list[str] = []  # static scalars of which the file has another value
         self._described: dict[int, tuple[Any, Description]] = {}
         self._tasks: list[_Task] = []
         self._nodes: list[Any] = []
-        self._made: dict[tuple[int, Any, bool], Any] = {}
+        self._visits: dict[tuple[int, bool, bool], list[int]] = {}  # the tasks of each object
         self._holders: list[list[int]] = []
         self._changed: list[int] = []
         self._kept: set[tuple[int, int]] = set()
-        self._ignored: set[str] = set()
 
-    def skip(self, start: Any, steps: Sequence[str], prefix: Sequence[str]) -> None:
+    def skip(self, start: Any, pattern: Sequence[str], prefix: Sequence[str]) -> None:
         """The path may be the template's, or the file's, or lead to an entry of just one."""
-        spellings = [tuple(steps)]
-        if prefix and tuple(steps[: len(prefix)]) == tuple(prefix):
-            spellings.append(tuple(steps[len(prefix) :]))
+        spellings = [tuple(pattern)]
+        if prefix and tuple(pattern[: len(prefix)]) == tuple(prefix):
+            spellings.append(tuple(pattern[len(prefix) :]))
         for spelling in spellings:
+            errors = []
             try:
-                edge = self._live_index.edge(spelling)
-                self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
-                return
+                for match in self._live_index.find_all(spelling):
+                    edge = self._live_index.edge(match.steps)
+                    self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
             except MismatchError as error:
-                missing = error
+                errors.append(error)
             try:
-                traversal.find_edge(start, spelling, self._index.table_of)
-            except MismatchError:
-                continue
-            self._ignored.add(paths.join([*prefix, *spelling]))
-            return
-        raise missing
+                found = patterns.find_all(self._index, start, spelling)
+                self.leaves.skipped_paths.update(paths.join(match.steps) for match in found)
+            except MismatchError as error:
+                errors.append(error)
+            if len(errors) < 2:
+                return
+        raise errors[0]
 
     def _describe(self, obj: Any) -> Description:
         if id(obj) not in self._described:
@@ -98,11 +138,10 @@ class Pairing:
             self.classes[node.own_name] = type(obj)
         return node
 
-    def pair(self, start: Any, prefix: str) -> Graph:
-        like = self._like
-        root = Given(like) if (0, 0) in self._kept else self._value(like, start, prefix, True, -1)
-        for task in self._tasks:
-            self._expand(task)
+    def pair(self, start: Any) -> Graph:
+        root = self._value(self._like, start, "", _Context(is_skipped=(0, 0) in self._kept), -1)
+        for index, task in enumerate(self._tasks):  # which grows as we go
+            self._expand(index, task)
         changed = with_all_holders(self._changed, lambda i: self._holders[i] if i >= 0 else ())
 
         def keep(value: Any) -> Any:
@@ -118,68 +157,132 @@ class Pairing:
         obj: Any,
         stored: Any,
         path: str,
-        is_data: bool,
+        context: _Context,
         holder: int,
         claimed: frozenset[str] = frozenset(),
     ) -> Any:
-        node = None if obj is None or type(obj) in SCALARS else self._describe(obj)
-        is_array = isinstance(obj, _ARRAYS) and not isinstance(node, nodes.Custom)
-        if not is_array and _treatment(node) == "opened":
+        is_scalar = type(obj) in SCALARS
+        node = None if obj is None or is_scalar else self._describe(obj)
+        is_array = isinstance(obj, ARRAY_LIKES) and not isinstance(node, nodes.Custom)
+        if not is_array and treatment(node) == "opened":
             assert isinstance(node, nodes.Node)
-            key = (id(obj), stored if type(stored) is Ref else None, is_data)
-            if key not in self._made:
-                self._made[key] = Ref(len(self._tasks))
-                self._tasks.append(
-                    _Task(len(self._tasks), obj, node, stored, path, is_data, claimed)
-                )
-                self._holders.append([])
-            self._holders[self._made[key].node].append(holder)
-            return self._made[key]
+            return self._visit(_Task(obj, node, stored, path, context, holder, claimed))
         if isinstance(obj, jax.ShapeDtypeStruct):
             is_array = getattr(self._stored.node_of(stored), "codec", "") != "shape_dtype_struct"
-            is_array = is_array and (is_data or _is_array(stored))
+            is_array = is_array and (context.is_data or self._index.is_array(stored))
             node = None
-        if is_array or (is_data and (type(obj) in SCALARS or _treatment(node) == "whole")):
-            self.slots.append(Slot(path, obj, stored, node))
-            self._changed.append(holder)
+        if is_array or (context.is_data and (is_scalar or treatment(node) == "whole")):
+            self.slots.append(Slot(path, obj, stored, node, context))
+            if not context.is_skipped:
+                self._changed.append(holder)
             return self.slots[-1].filled
-        self._note_extra(stored, path, is_data and obj is None)
+        if is_scalar and stored is not obj and is_stored_scalar(self._stored, stored):
+            if stored_scalar(self._stored, stored) != obj:
+                self.other_settings.append(path)
+            return Given(obj)
+        # Where the template has code, the settings inside the file's code are no loss.
+        is_data = context.is_data and (obj is None or is_whole_value(self._stored, stored))
+        self._note_extra(stored, path, is_data, context.is_skipped)
         return Given(obj)
 
-    def _expand(self, task: _Task) -> None:
+    def _visit(self, task: _Task) -> Ref:
+        """The node for an object. One with identity has one node, however many paths it has."""
+        context = task.context
+        visits = self._visits.setdefault((id(task.obj), context.is_data, context.is_skipped), [])
+        has_identity = self._has_identity(task)
+        index = self._earlier_visit(task, visits, has_identity) if visits else None
+        if index is None:
+            index = len(self._tasks)
+            if has_identity:
+                task = task._replace(context=context._replace(tie=(id(task.obj), len(task.path))))
+            self._tasks.append(task)
+            self._holders.append([])
+            visits.append(index)
+        index = visits[0] if has_identity else index
+        self._holders[index].append(task.holder)
+        return Ref(index)
+
+    def _has_identity(self, task: _Task) -> bool:
+        """JAX takes a pytree for a value, so for most of those two paths are two values."""
+        if type(task.node) is not nodes.Object:
+            return False
+        layout = self.describer.layouts[type(task.obj)]
+        if layout.is_node:
+            return has_role(layout.cls, "reference")
+        is_frozen = getattr(getattr(layout.cls, "__dataclass_params__", None), "frozen", False)
+        return not is_frozen
+
+    def _earlier_visit(self, task: _Task, visits: list[int], has_identity: bool) -> int | None:
+        """A task that stands for this one too, so that its path need not be followed."""
+        if self._stored.node_of(task.stored) is not None and not self._follows_every_path:
+            same = (
+                index
+                for index in visits[-_MOST_VISITS:]
+                if self._tasks[index].stored == task.stored
+            )
+            found = next(same, None)
+            if found is not None:
+                return found
+        above = task.holder
+        while above >= 0 and self._tasks[above].obj is not task.obj:
+            above = self._tasks[above].holder
+        if above >= 0:
+            return above
+        is_enough = has_identity and len(visits) >= _MOST_VISITS and task.stored is ABSENT
+        return visits[0] if is_enough else None
+
+    def _expand(self, index: int, task: _Task) -> None:
         node, stored = task.node, self._index.children(task.stored)
         steps, static = live_steps(node), node.static_positions()
         omitted = self._omitted_by_getstate(task)
-        is_opaque_function = callable(task.obj) and getattr(node, "children", ()) is UNSET
-        is_data, values = task.is_data and not is_opaque_function, []
+        context = task.context
+        if context.is_data and _is_function_object(task.obj, node):
+            context = context._replace(is_data=False)
+        static_context = context._replace(is_data=False) if static else context
+        values, slot_count = [], len(self.slots)
         for position, (step, child) in enumerate(zip(steps, node.values())):
-            is_omitted = step in omitted and not any(self._leaves(stored.get(step), "value", True))
-            if is_omitted or step.startswith("[key#") or (id(task.obj), position) in self._kept:
+            here = paths.extend(task.path, step)
+            is_omitted = step in omitted and not any(
+                self.leaves.under(stored.get(step), here, True, False)
+            )
+            if is_omitted or step.startswith("[key#"):
                 values.append(Given(child))
                 continue
-            here, own = paths.extend(task.path, step), is_data and position not in static
+            own = static_context if position in static else context
+            if self._kept and (id(task.obj), position) in self._kept:
+                own = own._replace(is_skipped=True)
             if step == paths.THROUGH:
-                claimed = frozenset(steps)
-                values.append(self._value(child, task.stored, here, own, task.index_, claimed))
+                values.append(self._value(child, task.stored, here, own, index, frozenset(steps)))
             else:
-                values.append(self._value(child, stored.get(step, ABSENT), here, own, task.index_))
+                values.append(self._value(child, stored.get(step, ABSENT), here, own, index))
+        if paths.BOXED in steps and patterns.is_box(self._live_index, task.obj):
+            boxed = paths.extend(task.path, paths.BOXED)
+            for slot in self.slots[slot_count:]:
+                slot.is_boxed = slot.path == boxed
         for name in node.record.explaining if isinstance(node, nodes.Codec) else ():
             if name in stored:  # such as the names that the stored numbers stand for
                 items = getattr(self._stored.node_of(stored[name]), "items", ())
                 values[steps.index(name)] = Given(tuple(items))
         self._nodes.append(node.refill(values))
         if not stored:
-            self._note_extra(task.stored, task.path, is_data)
+            self._note_extra(task.stored, task.path, context.is_data, context.is_skipped)
         elif paths.THROUGH not in steps:
-            static_steps = self._static_steps(task.stored)
-            for step in stored.keys() - steps - task.claimed:
-                is_spare = (
-                    step == paths.STATE
-                    and getattr(self._stored.node_of(task.stored), "setstate", "") == "optional"
+            self._note_other_steps(task, stored, stored.keys() - steps - task.claimed, context)
+
+    def _note_other_steps(
+        self, task: _Task, stored: dict[str, Any], others: set[str], context: _Context
+    ) -> None:
+        if not others:
+            return
+        node, table = self._stored.node_of(task.stored), self._index.table_of(task.stored)
+        static = node.static_positions()
+        for step in filter(others.__contains__, stored):
+            is_spare = step == paths.STATE and getattr(node, "setstate", "") == "optional"
+            if not step.startswith("[key#") and not is_spare:
+                is_data = context.is_data and table.get(step, (-1,))[0] not in static
+                self._note_extra(
+                    stored[step], paths.extend(task.path, step), is_data, context.is_skipped
                 )
-                if not step.startswith("[key#") and not is_spare:
-                    here = paths.extend(task.path, step)
-                    self._note_extra(stored[step], here, is_data and step not in static_steps)
 
     def _omitted_by_getstate(self, task: _Task) -> set[str]:
         """The steps of the attributes that a save leaves out, and that the template may keep."""
@@ -188,51 +291,17 @@ class Pairing:
         layout = self.describer.layouts[type(task.obj)]
         return set(map(paths.name_step, state_hooks.omitted_names(task.obj, layout)))
 
-    def _static_steps(self, value: Any) -> set[str]:
-        node = self._stored.node_of(value)
-        steps = traversal.steps_of(self._stored, node)
-        return {steps[position] for position in node.static_positions()}
-
-    def _note_extra(self, stored: Any, path: str, with_scalars: bool) -> None:
+    def _note_extra(self, stored: Any, path: str, is_data: bool, is_skipped: bool) -> None:
         if stored is not ABSENT and stored is not None:
-            self.extra += self._leaves(stored, path, with_scalars)
-
-    def _leaves(self, start: Any, prefix: str, with_scalars: bool) -> Iterator[str]:
-        """What the file has here that the template would lose. Functions are the template's."""
-        pending, seen = [(start, prefix, with_scalars)], set()
-        while pending:
-            value, path, counts = pending.pop()
-            node = self._stored.node_of(value)
-            if path in self._ignored:
-                continue
-            if _is_array(value) or (counts and is_stored_scalar(self._stored, value)):
-                yield path
-            elif (
-                _treatment(node) == "opened" or isinstance(node, nodes.Custom)
-            ) and value not in seen:
-                seen.add(value)
-                static = node.static_positions()
-                for position, (step, child) in enumerate(traversal.edges(self._stored, node)):
-                    if not step.startswith("[key#"):
-                        pending.append(
-                            (child, paths.extend(path, step), counts and position not in static)
-                        )
+            self.extra += self.leaves.under(stored, path, is_data, is_skipped)
 
 
 def _is_function(obj: Any) -> bool:
     return isinstance(obj, type) or type(obj).__module__ in ("builtins", "functools")
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) is Ref and value.array >= 0
-
-
-def is_stored_scalar(graph: Graph, value: Any) -> bool:
-    if type(value) is Ref:
-        return bool(value.float) or isinstance(graph.node_of(value), nodes.Scalar)
-    return type(value) in SCALARS
-
-
-def _treatment(node: Description) -> str:
-    """What `load_into` does with such a node of the template, as its traits say."""
-    return node.traits.in_template if isinstance(node, nodes.Node) else "kept"
+def _is_function_object(obj: Any, node: nodes.Node) -> bool:
+    """Whether it is what a decorator made of a function, and so is code and not data."""
+    if not callable(obj) or getattr(node, "children", ()) is not UNSET:
+        return False
+    return "__wrapped__" in lookup.own_dict(obj) or has_role(type(obj), "function")

@@ -1,0 +1,118 @@
+"""`Reader`: one version of a file, opened once. Only its `load` imports JAX."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from .._convert.opening import locate_weights, open_any
+from .._errors import MismatchError
+from .._format.graph import paths, patterns, traversal
+from .._format.graph.paths import TreePath
+from .._inspect.info import Info, info_of
+from .._io.array_source import stored_arrays
+from .._io.checkpoint import Checkpoint
+from .._io.opened import Opened
+from .._storage.locate import Location, StorageOptions
+from .._weights.lazy_array import Handle, LazyArray, lazy
+from .._weights.names import Names
+
+
+class Reader(Mapping[str, LazyArray]):
+    """An open file, as a mapping from the names of its arrays to `LazyArray`s.
+
+    All that it gives is of the version that was there when it was opened. If that is no longer
+    possible, a read raises `FormatError`. It may be used from several threads.
+
+    Args:
+        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
+        storage_options: Passed to fsspec, for a URL.
+
+    >>> import numpy as np, pyjaxckpt as ckpt
+    >>> ckpt.save("table.jaxckpt", {"embed": {"weight": np.eye(3)}})
+    >>> with ckpt.Reader("table.jaxckpt") as reader:
+    ...     list(reader), reader["embed.weight"][1]
+    (['embed.weight'], array([0., 1., 0.]))
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's own would read every array
+
+    def __init__(self, path: Location, *, storage_options: StorageOptions = None) -> None:
+        opened = open_any(locate_weights(path, storage_options))
+        self._handle = Handle(opened)
+        if isinstance(opened, Checkpoint):
+            opened.hold_parts()
+        self._sources = stored_arrays(opened)
+        self._numbers = {array.header.path: number for number, array in enumerate(self._sources)}
+
+    def __enter__(self) -> Self:
+        self._handle.file()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._handle.is_closed else f"{len(self):,} arrays"
+        return f"<Reader of {self._handle.name}, {state}>"
+
+    def close(self) -> None:
+        """Let go of the file. A save of its lazy arrays that has begun still finishes."""
+        self._handle.close()
+
+    @property
+    def info(self) -> Info:
+        """What `pyjaxckpt.info` gives for this version."""
+        with self._handle.reading() as opened:
+            return info_of(opened)
+
+    def load(self, **load_options: Any) -> Any:
+        """Build the tree, any number of times. It takes the options of `pyjaxckpt.load`.
+
+        With `arrays="lazy"`, the arrays can be read until the reader is closed. Another
+        library's file gives the dictionaries and lists that `pyjaxckpt convert` makes of it.
+        """
+        from .load import load
+
+        return load(self._handle, **load_options)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        self._handle.file()
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[str]:
+        self._handle.file()
+        return iter(self._numbers)
+
+    def __contains__(self, name: Any) -> bool:
+        return isinstance(name, (str, tuple)) and self._find(name) is not None
+
+    def __getitem__(self, name: TreePath) -> LazyArray:
+        """The array with this name, or at any of its paths. A box's `.value` may be left out."""
+        number = self._find(name)
+        if number is None:
+            hint = self._names.hint_for(str(name))
+            raise KeyError(f"{self._handle.name} has no array {name}. {hint}".rstrip())
+        return lazy(self._sources[number], self._handle)
+
+    def _find(self, name: TreePath) -> int | None:
+        opened = self._handle.file().opened
+        if name in self._numbers:
+            return self._numbers[str(name)]
+        if opened.has_readable_graph:
+            with suppress(MismatchError):
+                _, value = patterns.find_one(self._index, opened.graph.root, paths.parse(name))
+                value = patterns.unboxed(self._index, value)
+                if self._index.is_array(value):
+                    return int(value.array)
+        return self._names.find(name if isinstance(name, str) else ".".join(map(str, name)))
+
+    @functools.cached_property
+    def _index(self) -> traversal.Index:
+        with self._handle.reading() as opened:
+            return traversal.Index(opened.graph)
+
+    @functools.cached_property
+    def _names(self) -> Names:
+        opened: Opened = self._handle.file().opened
+        return Names(self._index.graph if opened.has_readable_graph else None, list(self._numbers))

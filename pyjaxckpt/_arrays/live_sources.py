@@ -1,0 +1,66 @@
+"""Live arrays as sources, so that they can be sliced and streamed as a file's arrays are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._errors import UnsupportedError
+from .._format import boxes
+from .._format.graph import paths
+from .._format.manifest import Array, Box
+from .._io.array_source import ArraySource, chunks_of
+from .._weights.lazy_array import LazyArray, streams_of
+from . import slabs, transfers
+
+
+def source_of(header: Array, values: Any) -> ArraySource:
+    whole = Box((0,) * len(header.shape), header.shape)
+    if isinstance(values, LazyArray):
+        return ArraySource(
+            header,
+            lambda: (chunk for chunks in streams_of([values]) for chunk in chunks),
+            pick=lambda box: np.asarray(values[boxes.within(box, whole)]),
+        )
+    if not isinstance(values, jax.Array):
+        host = np.asarray(values)
+        native = host.dtype.newbyteorder("=")
+        return ArraySource(
+            header,
+            lambda: chunks_of(host),
+            pick=lambda box: host[boxes.within(box, whole)].astype(native),
+        )
+
+    def chunks() -> Iterator[np.ndarray]:
+        for slab in boxes.slabs(header.shape, slabs.SLAB_BYTES // values.dtype.itemsize):
+            yield _gathered(values, slab, header.path).reshape(-1)
+
+    return ArraySource(header, chunks, pick=lambda box: _gathered(values, box, header.path))
+
+
+def _gathered(array: jax.Array, box: Box, path: str) -> np.ndarray:
+    """A copy of one box on the host. Only that much leaves the devices."""
+    result, filled = np.empty(box.shape, array.dtype), 0
+    shards = {
+        boxes.from_index(shard.index, array.shape): shard for shard in array.addressable_shards
+    }
+    for held, shard in shards.items():
+        common = boxes.overlap(held, box)
+        if common:
+            result[boxes.within(common, box)] = _part_of(shard.data, held, common)
+            filled += result[boxes.within(common, box)].size
+    if filled < result.size:
+        raise UnsupportedError(
+            f"cannot write {paths.shown(path)} alone: other processes hold part of it. Call save on"
+            " every process, and then give save_arrays the result of load(path, arrays='lazy')."
+        )
+    return result
+
+
+def _part_of(shard: jax.Array, held: Box, wanted: Box) -> np.ndarray:
+    is_packed = jax.dtypes.itemsize_bits(shard.dtype) < 8
+    if wanted == held or is_packed or not transfers.is_in_accelerator_memory(shard.sharding):
+        return next(transfers.to_host([shard]))[boxes.within(wanted, held)]
+    start = tuple(first - origin for first, origin in zip(wanted.start, held.start))
+    return next(transfers.to_host([slabs.cut(shard, Box(start, wanted.shape))])).view(shard.dtype)

@@ -1,0 +1,157 @@
+"""What `load_into` does with each path: load it, keep it, ignore it or refuse it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from ..._errors import MismatchError, warn
+from ..._format.graph import paths
+from ..._format.graph.nodes import Ref
+from ..._io.opened import ForeignFile, Opened
+from ..._runtime.display import bullets
+from ..._weights.table import PathTable
+from .matching import Matching, has_value
+from .pairing import Pairing, Slot
+from .stored_leaves import Leaf
+
+_MOST_LINES = 40
+_ADVICE = {
+    "missing": "Match moved paths with select=, paths= or rename=, or pass missing='keep'.",
+    "extra": "Pass over all that only the file has with extra='ignore'.",
+    "retyped": "Cast floating arrays with dtype=.",
+    "tied": "Untie the template, or send both paths to one name with paths=.",
+}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class LoadReport:
+    """What `load_into` gives to its `report` function. It prints as a short list.
+
+    Attributes:
+        loaded: The template's paths that were filled from the file.
+        kept: The template's paths that still have their own values. Static settings, which are
+            never loaded, are listed if the file has other values for them.
+        ignored: The file's paths or names that were not used.
+    """
+
+    loaded: tuple[str, ...]
+    kept: tuple[str, ...]
+    ignored: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        parts = [f"Loaded {len(self.loaded):,} from the file."]
+        for what, listed in (
+            ("Kept {:,} of the template's", self.kept),
+            ("Ignored {:,} of the file's", self.ignored),
+        ):
+            if listed:
+                parts.append(
+                    f"{what.format(len(listed))}:{bullets(map(paths.shown, listed), _MOST_LINES)}"
+                )
+        return "\n".join(parts)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FillOptions:
+    """The options that only `load_into` has."""
+
+    skip: Sequence[tuple[str, ...]]
+    table: PathTable | None
+    missing: Literal["error", "keep"]
+    extra: Literal["error", "ignore"]
+    report: Callable[[LoadReport], object] | None
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("error", "keep"):
+            raise ValueError(f"missing is 'error' or 'keep', not {self.missing!r}")
+        if self.extra not in ("error", "ignore"):
+            raise ValueError(f"extra is 'error' or 'ignore', not {self.extra!r}")
+        if not (self.report is None or callable(self.report)):
+            raise TypeError(f"report is a function, such as print, not {self.report!r}")
+
+
+def account_for(
+    opened: Opened,
+    pairing: Pairing,
+    matching: Matching,
+    match: Callable[[Slot], tuple[str, str] | None],
+    options: FillOptions,
+    prefix: str,
+) -> LoadReport:
+    """Say what becomes of every value on both sides, or raise one error with all that misfits."""
+    holds_only_arrays = isinstance(opened, ForeignFile) and opened.holds_only_arrays
+    graph, loaded, kept = matching.graph, [], []
+    misfits = [
+        (
+            "tied",
+            paths.extend(prefix, slot.name),
+            f"it is {paths.shown(other.name)} in the template, and has its own value in the file",
+        )
+        for slot, other in matching.untied
+    ]
+    for slot in pairing.slots:
+        if has_value(graph, slot):
+            problem = match(slot)
+            loaded.append(slot)
+        else:
+            may_lack = (
+                slot.is_skipped
+                or options.missing == "keep"
+                or (holds_only_arrays and not slot.is_array)
+            )
+            was_skipped = graph.node_of(slot.stored) is not None
+            why = (
+                "it was skipped when the file was saved" if was_skipped else "only in the template"
+            )
+            problem = None if may_lack else ("missing", why)
+            kept.append(slot)
+        if problem:
+            misfits.append((problem[0], paths.extend(prefix, slot.name), problem[1]))
+    left = [_under_own_name(opened, leaf) for leaf in matching.left_over()]
+    unexpected = [leaf for leaf in left if not leaf.is_skipped and options.extra == "error"]
+    misfits += [
+        ("extra", leaf.path, "only in the file") for leaf in unexpected if not leaf.is_in_function
+    ]
+    if misfits:
+        raise _misfit(misfits)
+    _check_something_is_loaded(loaded, [slot for slot in kept if not slot.is_skipped], left)
+    if unexpected and options.report is None:
+        warn(
+            "the file's functions hold these arrays, and the template's own functions stay as they"
+            " are. Use load to get them, or pass extra='ignore':"
+            + bullets((leaf.path for leaf in unexpected), most=10)
+        )
+    return LoadReport(
+        tuple(slot.name for slot in loaded),
+        (*(slot.name for slot in kept), *pairing.other_settings),
+        tuple(leaf.path for leaf in left),
+    )
+
+
+def _under_own_name(opened: Opened, leaf: Leaf) -> Leaf:
+    if isinstance(opened, ForeignFile) and type(leaf.value) is Ref and leaf.value.array >= 0:
+        return leaf._replace(path=opened.manifest.arrays[leaf.value.array].path)
+    return leaf
+
+
+def _misfit(misfits: list[tuple[str, str, str]]) -> MismatchError:
+    lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(misfits))
+    advice = [text for kind, text in _ADVICE.items() if any(m[0] == kind for m in misfits)]
+    return MismatchError(
+        f"the checkpoint does not fit the template:{bullets(lines)}\n"
+        + " ".join([*advice, "Keep the template's value, or ignore the file's, with skip=[path]."])
+    )
+
+
+def _check_something_is_loaded(loaded: list[Slot], lacking: list[Slot], left: list[Leaf]) -> None:
+    """Lenient options must not hide a file that has nothing to do with the template."""
+    lacking_arrays = [slot for slot in lacking if slot.is_array]
+    is_useless = not any(slot.is_array for slot in loaded) if lacking_arrays else not loaded
+    unused = [leaf.path for leaf in left if not leaf.is_skipped]
+    if is_useless and (lacking or unused):
+        wanted = [slot.name for slot in lacking_arrays or lacking]
+        raise MismatchError(
+            f"the file fills nothing. The template has {', '.join(wanted[:3]) or 'no leaves'}, and"
+            f" the file has {', '.join(unused[:3]) or 'nothing else'}."
+            " Match them with select= or paths=."
+        )
