@@ -100,11 +100,11 @@ class Reader(Mapping[str, LazyArray]):
         if name in self._numbers:
             return self._numbers[str(name)]
         if opened.has_readable_graph:
-            with suppress(MismatchError):
-                _, value = patterns.find_one(self._index, opened.graph.root, paths.parse(name))
-                value = patterns.unboxed(self._index, value)
-                if self._index.is_array(value):
-                    return int(value.array)
+            with suppress(MismatchError):  # another format's name need not be a path
+                for _, value in patterns.search(self._index, opened.graph.root, paths.parse(name)):
+                    array = patterns.unboxed(self._index, value)
+                    if self._index.is_array(array):
+                        return int(array.array)
         return self._names.find(name if isinstance(name, str) else ".".join(map(str, name)))
 
     @functools.cached_property

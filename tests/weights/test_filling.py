@@ -123,3 +123,10 @@ def test_a_format_of_arrays_leaves_scalars_alone_and_gives_keys_back():
     ckpt.save_arrays("f.safetensors", tree(1))
     got = ckpt.load_into("f.safetensors", tree(2))
     assert (got["key"] == tree(1)["key"], got["dropout"].p) == (True, 0.2)
+
+
+def test_training_the_result_leaves_what_was_kept_of_the_template_alone():
+    like = Pair(1, 2)
+    got = into(Pair(0, 0), like, skip=["b"])
+    got.b.bias[...] += 1
+    assert (like.b.bias[...].tolist(), got.b.kernel[...] is like.b.kernel[...]) == ([0, 0], True)

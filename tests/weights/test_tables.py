@@ -184,3 +184,13 @@ def test_a_function_cannot_change_the_live_model():
     model = {"w": A.copy()}
     ckpt.save_arrays("f.npz", model, paths={"w": ckpt.Mapped("w", to_file=double)})
     np.testing.assert_equal((model["w"], np.load("f.npz")["w"]), (A, 2 * A))
+
+
+def test_what_is_skipped_by_its_name_in_the_file_is_hidden_from_rules():
+    np.savez("f.npz", **{"h.0": A, "h.1": B, "h.2": C})
+    got = ckpt.load_into("f.npz", {"l": [0 * A] * 3}, paths={"l": "h"}, skip=["h.1"])
+    np.testing.assert_equal(got["l"], [A, 0 * A, C])
+    got = ckpt.load_into(
+        "f.npz", {"l": np.zeros((2, 2, 3), "f")}, paths={"l": "h.{i}"}, skip=["h.2"]
+    )
+    np.testing.assert_equal(got["l"], np.stack([A, B]))

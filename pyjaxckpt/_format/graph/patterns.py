@@ -46,26 +46,44 @@ def unboxed(tree: Tree, value: Any) -> Any:
 
 
 def find_one(tree: Tree, root: Any, steps: Sequence[str]) -> Match:
-    """Where a path without wildcards leads."""
-    real: list[str] = []
-    value = root
+    """Where a path without wildcards leads. It is an error if it leads nowhere."""
+    reached, depth = _as_far_as_possible(tree, root, steps)
+    if depth < len(steps):
+        offered = [
+            name for holder in _holders(tree, reached.value) for name in tree.table_of(holder)
+        ]
+        raise traversal.no_such_path([*reached.steps, *steps[depth:]], len(reached.steps), offered)
+    return reached
+
+
+def _as_far_as_possible(tree: Tree, root: Any, steps: Sequence[str]) -> tuple[Match, int]:
+    reached = Match((), root)
     for depth, step in enumerate(steps):
-        found = _follow(tree, value, step)
+        found = _follow(tree, reached.value, step)
         if found is None:
-            offered = [name for holder in _holders(tree, value) for name in tree.table_of(holder)]
-            raise traversal.no_such_path([*real, *steps[depth:]], len(real), offered)
-        real += found.steps
-        value = found.value
-    return Match(tuple(real), value)
+            return reached, depth
+        reached = Match(reached.steps + found.steps, found.value)
+    return reached, len(steps)
 
 
 def find_all(tree: Tree, root: Any, pattern: Sequence[str]) -> list[Match]:
-    """Each place that a pattern matches, in the tree's order. It is an error if there is none.
+    """As `search`, but it is an error if nothing matches."""
+    if not has_wildcards(pattern):
+        return [find_one(tree, root, pattern)]
+    found = search(tree, root, pattern)
+    if not found:
+        raise _matches_nothing(tree, root, pattern)
+    return found
+
+
+def search(tree: Tree, root: Any, pattern: Sequence[str]) -> list[Match]:
+    """Each place that a pattern matches, in the tree's order.
 
     Each object is entered once for each step of the pattern, so sharing and cycles cost nothing.
     """
     if not has_wildcards(pattern):
-        return [find_one(tree, root, pattern)]
+        reached, depth = _as_far_as_possible(tree, root, pattern)
+        return [reached] if depth == len(pattern) else []
     found: dict[tuple[str, ...], Any] = {}
     entered: set[tuple[int, int]] = set()
     stack: list[tuple[tuple[str, ...], Any, int]] = [((), root, 0)]
@@ -80,8 +98,6 @@ def find_all(tree: Tree, root: Any, pattern: Sequence[str]) -> list[Match]:
         entered.add((id(table), position) if table else (0, 0))
         onward = list(_advance(tree, value, pattern[position]))
         stack += [((*steps, *m.steps), m.value, position + used) for m, used in reversed(onward)]
-    if not found:
-        raise _matches_nothing(tree, root, pattern)
     return [Match(steps, value) for steps, value in found.items()]
 
 

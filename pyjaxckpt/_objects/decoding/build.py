@@ -97,7 +97,10 @@ class Builder:
     def _with_built_values(self, index: int) -> Node:
         self._current = index
         node = self._graph.nodes[index]
-        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in node.values()])
+        values = node.values()
+        if _LITERALS.issuperset(map(type, values)):  # as for most of a model's small dictionaries
+            return node
+        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in values])
 
     def _kind_of(self, index: int) -> Kind:
         return KINDS[type(self._graph.nodes[index])]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._arrays import jax_internals
 from ..._arrays.table import ArrayTable
 from ..._errors import CheckpointError, FormatError, UnsupportedError, warn
@@ -34,6 +36,9 @@ class Encoded(NamedTuple):
     libraries: dict[str, str]
     table: ArrayTable
     unfindable: dict[str, type]  # the classes that no name leads to
+    # The class of each node's object. Empty if a node is not simply its object's description.
+    classes: Sequence[type] = ()
+    repeats: Graph | None = None  # an earlier graph, from which this one differs only in scalars
 
 
 def encode(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Encoded:
@@ -124,6 +129,9 @@ class Encoder:
         self._to_check: dict[tuple[Any, ...], list[int]] = {}  # by a class and attribute names
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
         self._beyond_help: set[int] = set()
+        self._needing_hooks: dict[int, Any] = {}  # or each retry would retry all that is inside it
+        self._classes: list[type] = []
+        self._text_budget = limits.MANIFEST_BYTES
         self._weak: dict[int, refusals.Refusal] = {}  # by node, in case its target is not held
         self._refusal: Any = None  # the latest, before any retry with hooks
         self.refusals: dict[refusals.Refusal, None] = {}
@@ -149,7 +157,11 @@ class Encoder:
         saving, names = self.describer.saving, sorted(_names_in(graph, self.seen))
         unfindable = {n: saving.namer.unfindable[n] for n in names if n in saving.namer.unfindable}
         libraries = versions_for(names, saving.libraries_of_stand_ins)
-        return Encoded(graph, names, libraries, self.table, unfindable)
+        is_irregular = (
+            self._left_out or self._needing_hooks or self._weak or any(self._to_check.values())
+        )
+        classes = () if is_irregular or self._root is SKIPPED else self._classes
+        return Encoded(graph, names, libraries, self.table, unfindable, classes)
 
     def _refuse_dangling_references(self, graph: Graph) -> None:
         """A weak reference would be dead after a load, unless the tree also holds its target."""
@@ -175,6 +187,9 @@ class Encoder:
             child = children[position]
             kind = type(child)
             if kind is str:
+                self._text_budget -= len(child)
+                if self._text_budget < 0:  # now, since JSON would write out each use of it
+                    raise limits.exceeded("the size of the manifest", limits.MANIFEST_BYTES)
                 if child.isascii() or is_unicode(child):
                     done.append(child)
                     continue
@@ -216,13 +231,17 @@ class Encoder:
         if len(self._stack) > limits.DEPTH:
             raise limits.exceeded("the depth of the tree", limits.DEPTH)
         index = len(self._nodes)
+        if index == limits.NODES:
+            raise limits.exceeded("the number of nodes", limits.NODES)
         self._nodes.append(description)
+        self._classes.append(type(obj))
         if _is_weak(description):
             self._weak[index] = self._locate(UnsupportedError(_DANGLING), None)
         if not is_constant(obj):
             self.seen[id(obj)] = Ref(index)
             self._alive.append(obj)
         frame = _Frame(obj, index, (len(self.seen), len(self.table.values)))
+        frame.is_retry = id(obj) in self._needing_hooks
         self._stack.append(frame)
         self._start(frame, description)
         return _PENDING
@@ -230,12 +249,16 @@ class Encoder:
     def _describe(self, obj: Any) -> Description:
         if type(obj) is _Objection:
             raise obj.error
+        if self._needing_hooks and id(obj) in self._needing_hooks:
+            return self.describer.by_hooks(obj)
         if self._described and id(obj) in self._described:
             return self._described[id(obj)][1]
         return self.describer.describe(obj)
 
     def _start(self, frame: Any, node: nodes.Node) -> None:
         frame.node, frame.children, frame.done = node, list(node.values()), []
+        if len(frame.children) > limits.NODES:
+            _check_width(frame.children)
         if type(node) in (nodes.Object, nodes.NamedTuple) and not isinstance(frame.obj, StandIn):
             self._vet(frame.obj, node, frame.children)
         if self._skips and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
@@ -270,6 +293,7 @@ class Encoder:
                         self.seen.popitem()
                     self.table.truncate(frame.marks[1])
                     frame.is_retry = True
+                    self._needing_hooks[id(frame.obj)] = frame.obj
                     self._start(frame, node)
                     return
                 self._beyond_help.add(id(frame.obj))
@@ -299,6 +323,17 @@ class Encoder:
             return self.describer.by_hooks(obj)
         except UnsupportedError:
             return None
+
+
+def _check_width(children: list[Any]) -> None:
+    """Refuse a container that is past a limit by itself, before a node is made for each item."""
+    if len(children) > limits.UNFOLDED_VALUES:
+        raise limits.exceeded("the number of values", limits.UNFOLDED_VALUES)
+    ids = np.fromiter(
+        (id(child) for child in children if type(child) in (list, dict, set)), np.uint64
+    )
+    if len(np.unique(ids)) > limits.NODES:
+        raise limits.exceeded("the number of nodes", limits.NODES)
 
 
 def _is_weak(node: nodes.Node) -> bool:

@@ -1,6 +1,7 @@
 """Compare the stored fields of an instance with those that its class declares today."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from msgspec import UNSET, structs
@@ -30,6 +31,13 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
     if is_same_kind and not node.attributes and [n for n, _ in node.fields] == layout.field_names:
         return FITS
+    if (
+        is_same_kind
+        and not declared
+        and not node.fields
+        and _takes_as_they_are(node, layout, loading)
+    ):
+        return FITS
     stored: dict[str, Any] = dict(node.fields + node.attributes)
     if len(stored) < len(node.fields) + len(node.attributes):
         return Fit(["two of its fields were renamed to one name"])
@@ -54,6 +62,19 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
         problems += [f"the slot {name!r} is new" for name in lacking]
     fields = [(name, stored[name]) for name in declared if name in stored]
     return Fit(problems, _refitted(node, layout, fields, undeclared), new)
+
+
+def _takes_as_they_are(node: Any, layout: ClassLayout, loading: Loading) -> bool:
+    """Whether attributes with these names need no care, asked once for each set of names."""
+    names = tuple(map(itemgetter(0), node.attributes))
+    shape = (layout.cls, names)
+    if shape not in loading.plain_shapes:
+        loading.plain_shapes[shape] = (
+            len(set(names)) == len(names)
+            and not any(layout.objection(name) or layout.is_lazy(name) for name in names)
+            and (layout.slots.keys() <= set(names) or adapter_for(layout.cls) is not None)
+        )
+    return loading.plain_shapes[shape] and not getattr(node, "overrides", ())
 
 
 def _compare_state(node: nodes.Object, layout: ClassLayout) -> Fit:

@@ -5,6 +5,7 @@ in place of the copy only if the two are still equal.
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET
@@ -33,6 +34,20 @@ def hint_for(obj: Any, layout: ClassLayout, saving: Saving) -> dict[str, str]:
         return {}
     module, _, name = holder.partition(":")
     return {"singleton": name} if module == home and name.isidentifier() else {"same_as": holder}
+
+
+def possibly_held(objects: Sequence[Any], saving: Saving) -> list[int]:
+    """The positions of the objects that may be a global, a class attribute or a default."""
+    homes = {lookup.home_of(cls) for cls in set(map(type, objects))}
+    held: set[int] = set()
+    ids, search = set(map(id, objects)), saving.namer.holders
+    for home in homes:
+        package = lookup.package_of(home)
+        if package not in sys.stdlib_module_names:
+            search.include(home)
+            held |= ids & search.globals_in(package).keys()
+    held |= ids & search.ids_of_members()
+    return [position for position, obj in enumerate(objects) if id(obj) in held] if held else []
 
 
 def _holder_of(obj: Any, home: str, search: holders.Holders) -> str | None:

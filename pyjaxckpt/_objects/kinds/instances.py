@@ -51,8 +51,20 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
         # The commonest case by far, as for any module that is a dataclass.
         members |= children.structure_of(obj, attributes, dropped)
         return nodes.Object(name, list(attributes.items()), **_NO_LISTS | members)
-    _check_attributes(obj, attributes, layout)
-    return nodes.Object(name, **_members(obj, attributes, dropped, layout), **members)
+    if layout.defaults or layout.has_base:
+        _check_attributes(obj, attributes, layout)
+        return nodes.Object(name, **_members(obj, attributes, dropped, layout), **members)
+    # With no declared fields, as in NNX, all but the children follows from the attributes' names.
+    shape = (layout.cls, len(dropped), *dropped, *attributes)
+    if shape not in saving.members_by_shape:
+        _check_attributes(obj, attributes, layout)
+        found = _members(obj, attributes, dropped, layout)
+        saving.members_by_shape[shape] = _NO_LISTS | {
+            k: found[k] for k in ("fields", "unset", "overrides")
+        }
+    members |= children.structure_of(obj, attributes, dropped) if layout.is_node else {}
+    members["attributes"] = list(attributes.items())
+    return nodes.Object(name, **saving.members_by_shape[shape] | members)
 
 
 def _follows(hooks: state_hooks.Hooks, obj: Any, saving: Saving) -> bool:

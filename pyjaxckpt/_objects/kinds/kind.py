@@ -26,6 +26,7 @@ class Saving:
         # By the ids of a nested function's code and globals. The code is held to keep its id.
         self.sites: dict[tuple[int, int], tuple[types.CodeType, Site, Closure]] = {}
         self.class_members: dict[type, tuple[str, dict[str, Any]]] = {}
+        self.members_by_shape: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.libraries_of_stand_ins: dict[str, str] = {}  # as the files that they came from say
         self._cell_numbers: dict[int, int] = {}
 
@@ -56,6 +57,7 @@ class Loading:
         self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
         self.default_functions: dict[types.CodeType, list[Any]] | None = None  # made on demand
         self.shared_cells: dict[int, types.CellType] = {}
+        self.plain_shapes: dict[tuple[Any, ...], bool] = {}  # by a class and attribute names
 
 
 class Given:

@@ -108,10 +108,12 @@ class Namer:
         preferred = library.public if library else ()
         likely = [*preferred, *_ancestors(home)]
         name = lookup.text_attribute(obj, "__name__")
-        for module in filter(lookup.is_public, likely):  # nearly always, and with no search
-            if name and lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
+        for module in filter(lookup.is_public, likely if name else ()):  # this spares a search
+            if lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
                 return f"{module}:{name}"
         places = self.holders.globals_in(package).get(id(obj), [])
+        if not places:
+            return None
         if library:  # which other modules are imported must not change the name
             places = [place for place in places if place[0] in likely] or places
         return _best(places, home, likely)

@@ -1,5 +1,6 @@
 """SPEC.md, "Treedefs": where among an object's attributes JAX finds its children."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -97,6 +98,9 @@ def structure_of(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dic
         return {}
     if all(type(key) is str and attributes.get(key, ABSENT) is child for key, child in keyed):
         return {"children": [key for key, _ in keyed]}
+    usual = _in_a_box(keyed, attributes) or _in_one_dictionary(keyed, attributes)
+    if usual:
+        return usual
     finder, located = Finder(attributes), []
     pending = [
         pair for pair in reversed(keyed) if not (type(pair[0]) is str and pair[0] in dropped)
@@ -111,6 +115,34 @@ def structure_of(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dic
         elif jax.tree.leaves(child):
             return {}
     return {"children": [place.route for _, place in located], **_steps(located, attributes)}
+
+
+def _in_a_box(keyed: list[tuple[Any, Any]], attributes: dict[str, Any]) -> dict[str, Any] | None:
+    """The quick way for one child that is one attribute under another name, as in NNX."""
+    key, child = keyed[0]
+    if len(keyed) > 1 or type(key) is not str or key in attributes or not key.isidentifier():
+        return None
+    names = [name for name, value in attributes.items() if value is child]
+    return (
+        {"children": names, "keys": [(names[0], key)]}
+        if len(names) == 1 and isinstance(child, jax.Array)
+        else None
+    )
+
+
+def _in_one_dictionary(
+    keyed: list[tuple[Any, Any]], attributes: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The quick way for a wrapper around a dictionary, whose keys are JAX's keys too."""
+    if len(attributes) != 1:
+        return None
+    ((name, holder),) = attributes.items()
+    if type(holder) is not dict or name in holder:
+        return None
+    if not all(key is not ABSENT and holder.get(key, ABSENT) is child for key, child in keyed):
+        return None
+    positions = dict(zip(holder, itertools.count()))
+    return {"children": [(name, [positions[key]]) for key, _ in keyed], "through": name}
 
 
 def _steps(located: list[tuple[Any, ChildPlace]], attributes: dict[str, Any]) -> dict[str, Any]:

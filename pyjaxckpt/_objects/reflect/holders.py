@@ -5,7 +5,7 @@ A holder is spelt `module:qualified.name`, or `module:function(parameter)` for a
 
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from typing import Any
 
 from . import lookup, source
@@ -64,6 +64,9 @@ class Holders:
             self._searched.add(module)
             for holder, value in _members_of(module):
                 self._members.setdefault(id(value), holder)
+
+    def ids_of_members(self) -> KeysView[int]:
+        return self._members.keys()
 
     def member_that_is(self, obj: Any) -> str | None:
         holder = self._members.get(id(obj))

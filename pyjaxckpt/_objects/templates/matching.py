@@ -38,6 +38,8 @@ class Matching:
         slots = self._pairing.slots
         uses = {slot: use for slot in slots if (use := table.find(slot.name, slot.is_boxed))}
         table.check_all_used([slot.name for slot in slots if slot.is_array])
+        if self._pairing.skipped_in_file:
+            self._hide_skipped(uses)
         for slot in slots:
             if slot in uses or slot.is_skipped:
                 self._release(slot)
@@ -46,6 +48,18 @@ class Matching:
         self._apply_rules({slot: use for slot, use in uses.items() if slot.is_array})
         self._match_names(uses)
         self._join_ties()
+
+    def _hide_skipped(self, uses: dict[Slot, Use]) -> None:
+        """What is skipped by its name in the file is in no stack, and fills no slot."""
+        skipped = self._pairing.skipped_in_file
+        for slot, use in uses.items():
+            names = self.importer.file_names(use)
+            names += [paths.extend(self._prefix, name) for name in names if self._prefix]
+            slot.is_skipped = slot.is_skipped or not skipped.isdisjoint(
+                map(self._names.find, names)
+            )
+        table = self._names.by_plain_name
+        table.update({name: None for name, number in table.items() if number in skipped})
 
     def _release(self, slot: Slot) -> None:
         """What is at the slot's own path is now spare."""
@@ -75,7 +89,8 @@ class Matching:
                 wanted = self.importer.file_names(use)[0]
                 hint = self._names.hint_for(wanted)
                 raise rule.error(
-                    f"matches nothing in the file, which has no {wanted}. {hint}".rstrip(". ")
+                    f"matches nothing in the file, which has no {wanted}. {hint} If that is as it"
+                    " should be, leave the rule out, or skip its path"
                 )
 
     def _match_names(self, uses: dict[Slot, Use]) -> None:

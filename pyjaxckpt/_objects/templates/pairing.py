@@ -1,12 +1,13 @@
 """Walk a template beside a file's graph, and pair their leaves by path."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from msgspec import UNSET, structs
 
-from ..._errors import MismatchError, UnsupportedError
+from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.ordering import with_all_holders
@@ -27,6 +28,8 @@ from .stored_leaves import (
     treatment,
 )
 
+_NAME = operator.itemgetter(0)
+_JSON = frozenset({bool, int, str, type(None)})
 _MOST_VISITS = 8  # of an object that may be on a cycle, whose paths are without number
 
 
@@ -61,6 +64,22 @@ class Slot:
     @property
     def is_array(self) -> bool:
         return self.node is None and type(self.like) not in SCALARS
+
+
+class _Role(NamedTuple):
+    has_identity: bool = False  # two paths to one instance are a tie
+    is_changed_in_place: bool = False  # as training does to NNX's objects
+    has_getstate: bool = False
+
+
+_VALUE = _Role()
+
+
+class _Shape(NamedTuple):
+    """What the objects of one class with one set of attributes have in common."""
+
+    steps: list[str]
+    static: Container[int]
 
 
 class _Task(NamedTuple):
@@ -98,6 +117,10 @@ class Pairing:
         self._holders: list[list[int]] = []
         self._changed: list[int] = []
         self._kept: set[tuple[int, int]] = set()
+        self._array_classes: set[type] = set()  # a short cut for the commonest leaves
+        self._shapes: dict[tuple[Any, ...], _Shape] = {}
+        self._roles: dict[type, _Role] = {}
+        self.skipped_in_file: set[int] = set()  # arrays at skipped paths that only the file has
 
     def skip(self, start: Any, pattern: Sequence[str], prefix: Sequence[str]) -> None:
         """The path may be the template's, or the file's, or lead to an entry of just one."""
@@ -105,21 +128,18 @@ class Pairing:
         if prefix and tuple(pattern[: len(prefix)]) == tuple(prefix):
             spellings.append(tuple(pattern[len(prefix) :]))
         for spelling in spellings:
-            errors = []
-            try:
-                for match in self._live_index.find_all(spelling):
-                    edge = self._live_index.edge(match.steps)
-                    self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
-            except MismatchError as error:
-                errors.append(error)
-            try:
-                found = patterns.find_all(self._index, start, spelling)
-                self.leaves.skipped_paths.update(paths.join(match.steps) for match in found)
-            except MismatchError as error:
-                errors.append(error)
-            if len(errors) < 2:
+            in_template = patterns.search(self._live_index, self._like, spelling)
+            in_file = patterns.search(self._index, start, spelling)
+            for match in in_template:
+                edge = self._live_index.edge(match.steps)
+                self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
+            for match in in_file:
+                self.leaves.skipped_paths.add(paths.join(match.steps))
+                if not in_template:
+                    self.skipped_in_file.update(traversal.array_paths(self._stored, match.value))
+            if in_template or in_file:
                 return
-        raise errors[0]
+        self._live_index.find_all(spellings[-1])  # which raises, and says what is there instead
 
     def _describe(self, obj: Any) -> Description:
         if id(obj) not in self._described:
@@ -161,6 +181,10 @@ class Pairing:
         holder: int,
         claimed: frozenset[str] = frozenset(),
     ) -> Any:
+        if type(obj) in self._array_classes:
+            return self._slot(Slot(path, obj, stored, None, context), holder)
+        if not context.is_data and (obj is stored or self._is_bare_setting(obj, stored)):
+            return Given(obj)
         is_scalar = type(obj) in SCALARS
         node = None if obj is None or is_scalar else self._describe(obj)
         is_array = isinstance(obj, ARRAY_LIKES) and not isinstance(node, nodes.Custom)
@@ -172,10 +196,9 @@ class Pairing:
             is_array = is_array and (context.is_data or self._index.is_array(stored))
             node = None
         if is_array or (context.is_data and (is_scalar or treatment(node) == "whole")):
-            self.slots.append(Slot(path, obj, stored, node, context))
-            if not context.is_skipped:
-                self._changed.append(holder)
-            return self.slots[-1].filled
+            if isinstance(obj, jax.Array) and node is None:
+                self._array_classes.add(type(obj))
+            return self._slot(Slot(path, obj, stored, node, context), holder)
         if is_scalar and stored is not obj and is_stored_scalar(self._stored, stored):
             if stored_scalar(self._stored, stored) != obj:
                 self.other_settings.append(path)
@@ -185,11 +208,27 @@ class Pairing:
         self._note_extra(stored, path, is_data, context.is_skipped)
         return Given(obj)
 
+    def _slot(self, slot: Slot, holder: int) -> Given:
+        self.slots.append(slot)
+        if not slot.is_skipped:
+            self._changed.append(holder)
+        return slot.filled
+
+    def _is_bare_setting(self, obj: Any, stored: Any) -> bool:
+        """Whether both sides have the same few scalars here, so that there is nothing to pair."""
+        node = self._stored.node_of(stored)
+        if type(obj) is dict and type(node) is nodes.Dict:
+            return _JSON.issuperset(map(type, obj.values())) and list(obj.items()) == node.items
+        if type(obj) is tuple and type(node) is nodes.Tuple:
+            return _JSON.issuperset(map(type, obj)) and list(obj) == node.items
+        return False
+
     def _visit(self, task: _Task) -> Ref:
         """The node for an object. One with identity has one node, however many paths it has."""
         context = task.context
         visits = self._visits.setdefault((id(task.obj), context.is_data, context.is_skipped), [])
-        has_identity = self._has_identity(task)
+        role = self._role_of(task.obj) if type(task.node) is nodes.Object else _VALUE
+        has_identity = role.has_identity
         index = self._earlier_visit(task, visits, has_identity) if visits else None
         if index is None:
             index = len(self._tasks)
@@ -198,19 +237,23 @@ class Pairing:
             self._tasks.append(task)
             self._holders.append([])
             visits.append(index)
+            if context.is_skipped and role.is_changed_in_place:
+                self._changed.append(index)  # or training the result would train the template
         index = visits[0] if has_identity else index
         self._holders[index].append(task.holder)
         return Ref(index)
 
-    def _has_identity(self, task: _Task) -> bool:
-        """JAX takes a pytree for a value, so for most of those two paths are two values."""
-        if type(task.node) is not nodes.Object:
-            return False
-        layout = self.describer.layouts[type(task.obj)]
-        if layout.is_node:
-            return has_role(layout.cls, "reference")
-        is_frozen = getattr(getattr(layout.cls, "__dataclass_params__", None), "frozen", False)
-        return not is_frozen
+    def _role_of(self, obj: Any) -> _Role:
+        cls = type(obj)
+        if cls not in self._roles:
+            is_reference = has_role(cls, "reference")
+            is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+            # JAX takes a pytree for a value, so for most of those two paths are two values.
+            has_identity = is_reference or not (self.describer.layouts[cls].is_node or is_frozen)
+            self._roles[cls] = _Role(
+                has_identity, is_reference, state_hooks.hooks_of(cls) is not None
+            )
+        return self._roles[cls]
 
     def _earlier_visit(self, task: _Task, visits: list[int], has_identity: bool) -> int | None:
         """A task that stands for this one too, so that its path need not be followed."""
@@ -232,8 +275,8 @@ class Pairing:
         return visits[0] if is_enough else None
 
     def _expand(self, index: int, task: _Task) -> None:
-        node, stored = task.node, self._index.children(task.stored)
-        steps, static = live_steps(node), node.static_positions()
+        node = task.node
+        (steps, static), stored = self._shape_and_stored_values(node, task.stored)
         omitted = self._omitted_by_getstate(task)
         context = task.context
         if context.is_data and _is_function_object(task.obj, node):
@@ -241,6 +284,9 @@ class Pairing:
         static_context = context._replace(is_data=False) if static else context
         values, slot_count = [], len(self.slots)
         for position, (step, child) in enumerate(zip(steps, node.values())):
+            if position in static and child is stored.get(step, ABSENT):
+                values.append(Given(child))  # an unchanged setting, which most values are
+                continue
             here = paths.extend(task.path, step)
             is_omitted = step in omitted and not any(
                 self.leaves.under(stored.get(step), here, True, False)
@@ -255,10 +301,12 @@ class Pairing:
                 values.append(self._value(child, task.stored, here, own, index, frozenset(steps)))
             else:
                 values.append(self._value(child, stored.get(step, ABSENT), here, own, index))
-        if paths.BOXED in steps and patterns.is_box(self._live_index, task.obj):
-            boxed = paths.extend(task.path, paths.BOXED)
+        if paths.BOXED in steps and len(getattr(node, "children", None) or ()) == 1:
+            boxed = (
+                None if steps.index(paths.BOXED) in static else paths.extend(task.path, paths.BOXED)
+            )
             for slot in self.slots[slot_count:]:
-                slot.is_boxed = slot.path == boxed
+                slot.is_boxed = slot.path == boxed and slot.is_array
         for name in node.record.explaining if isinstance(node, nodes.Codec) else ():
             if name in stored:  # such as the names that the stored numbers stand for
                 items = getattr(self._stored.node_of(stored[name]), "items", ())
@@ -268,6 +316,21 @@ class Pairing:
             self._note_extra(task.stored, task.path, context.is_data, context.is_skipped)
         elif paths.THROUGH not in steps:
             self._note_other_steps(task, stored, stored.keys() - steps - task.claimed, context)
+
+    def _shape_and_stored_values(
+        self, node: nodes.Node, stored: Any
+    ) -> tuple[_Shape, dict[str, Any]]:
+        """The steps of a node of the template, and the file's values by their steps."""
+        key = _shape_key(node)
+        shape = self._shapes.get(key) if key else None
+        if shape is None:
+            shape = _Shape(live_steps(node), node.static_positions())
+            if key:
+                self._shapes[key] = shape
+        twin = self._stored.node_of(stored)
+        if key and key == _shape_key(twin):
+            return shape, dict(zip(shape.steps, twin.values()))
+        return shape, self._index.children(stored)
 
     def _note_other_steps(
         self, task: _Task, stored: dict[str, Any], others: set[str], context: _Context
@@ -286,14 +349,28 @@ class Pairing:
 
     def _omitted_by_getstate(self, task: _Task) -> set[str]:
         """The steps of the attributes that a save leaves out, and that the template may keep."""
-        if not isinstance(task.node, nodes.Object) or task.node.setstate:
+        is_plain = type(task.node) is nodes.Object and not task.node.setstate
+        if not is_plain or not self._role_of(task.obj).has_getstate:
             return set()
         layout = self.describer.layouts[type(task.obj)]
         return set(map(paths.name_step, state_hooks.omitted_names(task.obj, layout)))
 
     def _note_extra(self, stored: Any, path: str, is_data: bool, is_skipped: bool) -> None:
-        if stored is not ABSENT and stored is not None:
+        is_nothing = stored is ABSENT or stored is None or (type(stored) is Ref and stored.name)
+        if not is_nothing:
             self.extra += self.leaves.under(stored, path, is_data, is_skipped)
+
+
+def _shape_key(node: Any) -> tuple[Any, ...] | None:
+    """All that the steps and the static positions of a simple object depend on."""
+    is_simple = type(node) is nodes.Object and node.base is node.state is node.subclass is UNSET
+    if not is_simple or node.through or node.children is UNSET:
+        return None
+    return (
+        tuple(map(_NAME, node.fields + node.attributes)),
+        frozenset(node.names_of_children()),
+        *node.keys,
+    )
 
 
 def _is_function(obj: Any) -> bool:

@@ -18,7 +18,7 @@ _MOST_LINES = 40
 _ADVICE = {
     "missing": "Match moved paths with select=, paths= or rename=, or pass missing='keep'.",
     "extra": "Pass over all that only the file has with extra='ignore'.",
-    "retyped": "Cast floating arrays with dtype=.",
+    "retyped": "Cast floating arrays with dtype=, and others with a Mapped in paths=.",
     "tied": "Untie the template, or send both paths to one name with paths=.",
 }
 
@@ -89,6 +89,9 @@ def account_for(
         )
         for slot, other in matching.untied
     ]
+    filled_arrays = {
+        id(s.like): s.name for s in pairing.slots if s.is_array and has_value(graph, s)
+    }
     for slot in pairing.slots:
         if has_value(graph, slot):
             problem = match(slot)
@@ -103,6 +106,8 @@ def account_for(
             why = (
                 "it was skipped when the file was saved" if was_skipped else "only in the template"
             )
+            twin = filled_arrays.get(id(slot.like))
+            why += f"; if it is tied to {twin}, give both one name with paths=" if twin else ""
             problem = None if may_lack else ("missing", why)
             kept.append(slot)
         if problem:

@@ -1,0 +1,145 @@
+"""A real model with its optimiser, whose arrays are so small that only the structure costs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from flax import nnx
+
+BLOCKS, WIDTH = 48, 8
+_LOOP_STEPS = 4000
+
+
+class NnxBlock(nnx.Module):
+    def __init__(self, rngs: nnx.Rngs) -> None:
+        self.attention = nnx.MultiHeadAttention(2, WIDTH, decode=False, rngs=rngs)
+        self.norm1, self.norm2 = (nnx.LayerNorm(WIDTH, rngs=rngs) for _ in range(2))
+        self.up = nnx.Linear(WIDTH, 4 * WIDTH, rngs=rngs)
+        self.down = nnx.Linear(4 * WIDTH, WIDTH, rngs=rngs)
+
+
+class NnxModel(nnx.Module):
+    def __init__(self, blocks: int, rngs: nnx.Rngs) -> None:
+        self.blocks = nnx.List([NnxBlock(rngs) for _ in range(blocks)])
+
+
+class EquinoxBlock(eqx.Module):
+    attention: eqx.nn.MultiheadAttention
+    norm1: eqx.nn.LayerNorm
+    norm2: eqx.nn.LayerNorm
+    mlp: eqx.nn.MLP
+
+    def __init__(self, key: jax.Array) -> None:
+        self.attention = eqx.nn.MultiheadAttention(
+            2, WIDTH, use_query_bias=True, use_output_bias=True, key=key
+        )
+        self.norm1, self.norm2 = eqx.nn.LayerNorm(WIDTH), eqx.nn.LayerNorm(WIDTH)
+        self.mlp = eqx.nn.MLP(WIDTH, WIDTH, 4 * WIDTH, 1, key=key)
+
+
+def nnx_state(blocks: int = BLOCKS) -> Any:
+    model = NnxModel(blocks, nnx.Rngs(0))
+    return {"model": model, "optimizer": nnx.Optimizer(model, optax.adamw(1e-3), wrt=nnx.Param)}
+
+
+def equinox_state(blocks: int = BLOCKS) -> Any:
+    model = [EquinoxBlock(jax.random.key(seed)) for seed in range(blocks)]
+    return {"model": model, "opt_state": optax.adamw(1e-3).init(eqx.filter(model, eqx.is_array))}
+
+
+STATES: dict[str, Callable[..., Any]] = {"NNX": nnx_state, "Equinox": equinox_state}
+
+
+def after_a_step(state: Any) -> Any:
+    """New arrays in new objects, as a jitted step returns them."""
+    return jax.tree.map(lambda x: jax.device_put(np.array(x)) if eqx.is_array(x) else x, state)
+
+
+def measure(folder: Path, rounds: int) -> dict[str, dict[str, float]]:
+    """For each library, median milliseconds."""
+    return {
+        name: _race(make(), folder / name, rounds) | _first_load(folder / name)
+        for name, make in STATES.items()
+    }
+
+
+def _race(state: Any, folder: Path, rounds: int) -> dict[str, float]:
+    manager, steps = ckpt.Manager(folder / "run", keep_last=1), itertools.count()
+    ours, leaves, pickled = folder / "state.jaxckpt", folder / "state.eqx", folder / "state.pickle"
+    manager.save(next(steps), state).result()
+    ckpt.save(ours, state)
+    eqx.tree_serialise_leaves(leaves, state)
+    data = cloudpickle.dumps(state)
+    pickled.write_bytes(data)
+    turns: dict[str, Callable[[Any], Any]] = {
+        "Manager.save holds": lambda tree: manager.save(next(steps), tree),
+        "save": lambda tree: ckpt.save(ours, tree),
+        "cloudpickle.dumps": cloudpickle.dumps,
+        "load": lambda tree: ckpt.load(ours),
+        "pickle.loads": lambda tree: pickle.loads(data),
+        "load_into": lambda tree: ckpt.load_into(ours, tree),
+        "tree_deserialise_leaves": lambda tree: eqx.tree_deserialise_leaves(leaves, tree),
+    }
+    samples: dict[str, list[float]] = {name: [] for name in turns}
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for name in shuffler.sample(list(turns), len(turns)):
+            samples[name].append(timing.timed(turns[name], after_a_step(state))[0])
+            manager.wait()
+    return {name: 1000 * statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def _first_load(folder: Path) -> dict[str, float]:
+    """From the start of a new process, which must import the model's libraries either way."""
+    scripts = {
+        "new process, imports alone": "",
+        "new process, load": "import pyjaxckpt; pyjaxckpt.load('state.jaxckpt')",
+        "new process, pickle": "import pickle; pickle.load(open('state.pickle', 'rb'))",
+    }
+    results = {}
+    for name, script in scripts.items():
+        command = [
+            sys.executable,
+            "-c",
+            f"import os, {__name__}; os.chdir({str(folder)!r}); {script}",
+        ]
+        seconds = [timing.timed(subprocess.check_call, command)[0] for _ in range(3)]
+        results[name] = 1000 * min(seconds)
+    return results
+
+
+def loop_slowdown(folder: Path, rounds: int) -> dict[str, float]:
+    """Milliseconds that one background save of the NNX state adds to a loop of jitted steps."""
+    import orbax.checkpoint as ocp
+
+    state, matrix = nnx_state(), np.eye(256, dtype=np.float32)
+    step, steps = jax.jit(lambda x: x @ x), itertools.count()
+    ours = ckpt.Manager(folder / "ours", keep_last=1)
+    orbax = ocp.CheckpointManager(
+        folder / "orbax", options=ocp.CheckpointManagerOptions(max_to_keep=1)
+    )
+    savers: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
+        "no save": (lambda: None, lambda: None),
+        "pyjaxckpt": (lambda: ours.save(next(steps), state), ours.wait),
+        "Orbax": (
+            lambda: orbax.save(next(steps), args=ocp.args.StandardSave(nnx.state(state))),
+            orbax.wait_until_finished,
+        ),
+    }
+
+    def loop(start: Callable[[], Any], finish: Callable[[], Any]) -> None:
+        start()
+        for _ in range(_LOOP_STEPS):
+            step(matrix).block_until_ready()
+        finish()
+
+    samples = [
+        [timing.timed(loop, *saver)[0] for saver in savers.values()] for _ in range(rounds + 1)
+    ]
+    alone, *with_saves = (1000 * statistics.median(column) for column in zip(*samples[1:]))
+    orbax.close()
+    added = {f"added by {name}": total - alone for name, total in zip(list(savers)[1:], with_saves)}
+    return {"the loop alone": alone, **added}
