@@ -1,13 +1,25 @@
 """A real model with its optimiser, whose arrays are so small that only the structure costs."""
 
+import itertools
+import pickle
+import random
+import statistics
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import equinox as eqx
 import jax
 import numpy as np
 import optax
 from flax import nnx
+
+import pyjaxckpt as ckpt
+
+from . import timing
 
 BLOCKS, WIDTH = 48, 8
 _LOOP_STEPS = 4000
