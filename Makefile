@@ -27,6 +27,7 @@ test-libraries: $(VENV)/.has-test
 
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund
+	npm install --prefix tests/storage/azurite --no-audit --no-fund --ignore-scripts
 	$(PYTEST) -m node
 
 test-browser: $(VENV)/.has-test $(VENV)/.has-browser

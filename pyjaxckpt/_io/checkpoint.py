@@ -118,6 +118,9 @@ class Checkpoint:
             source.close()
 
     def was_replaced(self) -> bool:
+        with suppress(OSError):
+            if self.source.has_changed():
+                return True
         if not self._is_directory and self.place.opens_snapshots:
             return False
         with suppress(CheckpointError, OSError), closing(open_one_version(self.place)) as now:
@@ -150,6 +153,9 @@ def open_one_version(place: Place) -> Checkpoint:
             before, version = version, place.version()
             if version == before:
                 raise
+        except OSError as error:
+            if error.errno != errno.ESTALE:  # how NFS and gcsfuse say that it was replaced
+                raise
     raise _unstable()
 
 
@@ -168,11 +174,17 @@ def prefix_errors_with(place: Place) -> Iterator[None]:
 
 
 def _open(place: Place) -> tuple[Source, bool]:
-    with suppress(IsADirectoryError):
-        return place.open(), False
     try:
-        limit = limits.MANIFEST_BYTES + container.FRAME_BYTES
-        return place.child(container.MANIFEST_NAME).open_whole(limit), True
+        return place.open(), False
+    except IsADirectoryError:
+        pass
+    except PermissionError:
+        # Credentials that cannot list are refused for every name that is not an object.
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            return _open_manifest(place), True
+        raise
+    try:
+        return _open_manifest(place), True
     except (FileNotFoundError, IsADirectoryError):
         if place.kind() != "directory":
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), place.name) from None
@@ -186,6 +198,11 @@ def _open(place: Place) -> tuple[Source, bool]:
     else:
         advice = "If a save was writing here, it did not finish."
     raise FormatError(f"a directory with no {container.MANIFEST_NAME}. {advice}", "part")
+
+
+def _open_manifest(directory: Place) -> Source:
+    limit = limits.MANIFEST_BYTES + container.FRAME_BYTES
+    return directory.child(container.MANIFEST_NAME).open_whole(limit)
 
 
 class _JustFeatures(msgspec.Struct):

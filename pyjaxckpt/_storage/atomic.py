@@ -16,6 +16,7 @@ BINARY = getattr(os, "O_BINARY", 0)
 MAX_BUFFERS = 1024  # IOV_MAX on Linux and macOS
 _WRITE_BACK_BYTES = 8 << 20
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+_CANNOT_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -99,7 +100,16 @@ def _rename(temporary: str, path: str) -> None:
         with suppress(PermissionError):
             return os.replace(temporary, path)
         time.sleep(pause)
-    return os.replace(temporary, path)
+    try:
+        return os.replace(temporary, path)
+    except OSError as error:
+        if error.errno not in _CANNOT_RENAME:
+            raise
+        problem = (
+            "this file system cannot rename a file, which an atomic save needs. If it is a mounted"
+            " bucket, save to the bucket's URL, such as s3://bucket/name"
+        )
+        raise OSError(error.errno, problem, path) from error
 
 
 def make_folders(folder: str) -> None:

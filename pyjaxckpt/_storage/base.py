@@ -1,5 +1,7 @@
 """What the layers above need from any kind of storage."""
 
+import errno
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -84,7 +86,7 @@ class Place(ABC):
         return None
 
     def version(self) -> object:
-        """Something that changes when the file is replaced."""
+        """Something that changes when the file is replaced. Raises if there is no file."""
         return None
 
     def child(self, name: str) -> "Place":
@@ -97,7 +99,8 @@ class Place(ABC):
     def duplicate(self, source: "Place") -> bool:
         """Give this new name the bytes of a file in the same store, without sending them again.
 
-        Returns False, and leaves nothing here, if the store cannot do that.
+        Returns True once the copy is whole. Returns False, and changes nothing here, if the store
+        cannot do that or the name is taken.
         """
         return False
 
@@ -111,3 +114,9 @@ class Place(ABC):
     def remove(self) -> None:
         """Remove a file or an empty directory, if there is one."""
         raise NotImplementedError
+
+
+def refuse_trailing_slash(name: str) -> None:
+    if name.endswith(("/", os.sep)):
+        problem = "a path that ends in a slash names a directory. Give the path of a file"
+        raise IsADirectoryError(errno.EISDIR, problem, name)

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal
 
 from . import atomic
-from .base import Buffer, Place, Source, Write
+from .base import Buffer, Place, Source, Write, refuse_trailing_slash
 from .streams import BytesSource, StreamPlace
 
 
@@ -21,13 +21,31 @@ class _FileSource(Source):
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
         self._map: memoryview | None = None
-        with atomic.errors_naming(path):
-            self._opened_as = os.fstat(self._file.fileno())
+        self._is_stale = False  # NFS and gcsfuse let go of an open file when it is replaced
+        try:
+            with atomic.errors_naming(path):
+                self._opened_as = os.fstat(self._file.fileno())
+        except OSError:
+            self.close()
+            raise
         self.name, self.size = path, self._opened_as.st_size
 
     def has_changed(self) -> bool:
-        now = os.fstat(self._file.fileno())  # other libraries write over a file in place
-        return (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns)
+        with suppress(OSError), self._watching_for_staleness():
+            now = os.fstat(self._file.fileno())  # other libraries write over a file in place
+            if (now.st_size, now.st_mtime_ns) != (self.size, self._opened_as.st_mtime_ns):
+                return True
+        return self._is_stale
+
+    @contextmanager
+    def _watching_for_staleness(self) -> Iterator[None]:
+        try:
+            with atomic.errors_naming(self.name):
+                yield
+        except OSError as error:
+            if error.errno == errno.ESTALE:
+                self._is_stale = True
+            raise
 
     def read(self, offset: int, size: int) -> Buffer:
         data = bytearray(size)
@@ -38,7 +56,7 @@ class _FileSource(Source):
         for start in range(0, len(buffers), atomic.MAX_BUFFERS):
             rest = atomic.advance(list(buffers[start : start + atomic.MAX_BUFFERS]), 0)
             while rest:
-                with atomic.errors_naming(self.name):
+                with self._watching_for_staleness():
                     count = self._read_some(offset, rest)
                 if not count:
                     raise self.shrank()
@@ -60,7 +78,8 @@ class _FileSource(Source):
 
     def close(self) -> None:
         self._map = None  # arrays that were handed out keep the mapping alive
-        self._file.close()
+        with suppress(OSError):  # a stale file says so again, and nothing was written to it
+            self._file.close()
 
 
 class LocalPlace(Place):
@@ -105,9 +124,7 @@ class LocalPlace(Place):
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         if self._is_pipe():
             return self._write_through()
-        if not os.path.basename(self.name):
-            problem = "a path that ends in a slash names a directory. Give the path of a file"
-            raise IsADirectoryError(errno.EISDIR, problem, self.name)
+        refuse_trailing_slash(self.name)
         return atomic.replace(os.path.realpath(self.name))  # a link stays a link
 
     @contextmanager
@@ -126,17 +143,19 @@ class LocalPlace(Place):
         return os.stat(self.name).st_mtime
 
     def duplicate(self, source: Place) -> bool:
+        if not isinstance(source, LocalPlace):
+            return False
         folder = os.path.dirname(self.name)
         atomic.make_folders(folder)
         try:
-            os.link(source.name, self.name)
+            os.link(os.path.realpath(source.name), self.name)  # Linux would copy a symbolic link
         except OSError:  # no hard links here, too many of them, or the source has gone
             return False
         atomic.sync_folder(folder)
         return True
 
     def sibling(self, name: str) -> Place:
-        return LocalPlace(os.path.join(os.path.dirname(self.name), name))
+        return LocalPlace(os.path.join(os.path.dirname(self.name.rstrip(os.sep)), name))
 
     def list(self) -> dict[str, int | None]:
         sizes: dict[str, int | None] = {}

@@ -7,23 +7,30 @@ from typing import IO, Any, TypeAlias
 
 from .base import Place
 from .local import LocalPlace
-from .remote import RemotePlace
 from .streams import StreamPlace
 
 Location: TypeAlias = "str | os.PathLike[str] | IO[bytes]"
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z0-9+.-]+)*://")
+# What is left of a URL once its two slashes are made one, perhaps with a folder put in front.
+_MANGLED_URL = re.compile(
+    r"(?:^|[/\\])(?P<protocols>(?:\w+::)*"
+    r"(?:s3a?|gs|gcs|az|abfss?|adl|https?|hf|hdfs|webhdfs|s?ftp|ssh|smb|oss|oci|r2|memory|file))"
+    r":(?:[/\\]+|$)"
+)
 
 
 def locate(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
     if isinstance(path, Place):
         return path
+    if all(hasattr(type(path), name) for name in ("protocol", "storage_options", "fs", "path")):
+        return _universal_path(path, storage_options or {})
     if isinstance(path, (str, os.PathLike)):
         text = str(path) if _URL.match(str(path)) else os.fsdecode(path)
         if text.startswith("file://"):
             return LocalPlace(_path_of(text))
-        return _remote(text, storage_options or {}) if _URL.match(text) else LocalPlace(text)
+        return _remote(text, storage_options or {}) if _URL.match(text) else _local(text)
     if hasattr(path, "read") or hasattr(path, "write"):
         return StreamPlace(path)
     hint = "use `loads` for bytes" if isinstance(path, bytes) else "the path comes first"
@@ -38,11 +45,29 @@ def _path_of(url: str) -> str:
 
 
 def _remote(url: str, options: Mapping[str, Any]) -> Place:
-    try:
-        import fsspec
-    except ImportError as error:
-        raise ImportError(
-            f"{url} needs fsspec: install pyjaxckpt's `remote`, `s3`, `gcs` or `hf` extra"
-        ) from error
-    filesystem, path = fsspec.core.url_to_fs(url, **options)
-    return RemotePlace(filesystem, path, url)
+    from .drivers import place_at  # here, so that a local file costs no import of asyncio
+
+    return place_at(url, options)
+
+
+def _universal_path(path: Any, options: Mapping[str, Any]) -> Place:
+    """A `UPath` of universal_pathlib, which carries its own driver and options."""
+    if path.protocol in ("", "file", "local"):
+        return _local(path.path)
+    from .drivers import place_in
+
+    if options:
+        path = type(path)(path.path, protocol=path.protocol, **{**path.storage_options, **options})
+    return place_in(path.fs, path.fs._strip_protocol(path.path), str(path))
+
+
+def _local(path: str) -> Place:
+    mangled = _MANGLED_URL.search(path)
+    if mangled and not path.startswith(("./", ".\\")):
+        url = f"{mangled['protocols']}://{path[mangled.end() :]}"
+        raise ValueError(
+            f"{path} is a local path, in a folder named `{mangled['protocols']}:`. pathlib and"
+            f" os.path turn a URL into that. Pass the string {url!r}, or a path of etils.epath or"
+            " universal_pathlib. If you do mean that folder, give its file:// URL."
+        )
+    return LocalPlace(path)

@@ -1,36 +1,36 @@
-"""Object stores and web servers, through fsspec."""
+"""A place in any fsspec store. The stores that can do better have subclasses of their own."""
 
 import errno
-import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from . import s3
-from .base import FAR_AWAY, Buffer, Place, Source, Write
+from .base import FAR_AWAY, Buffer, Place, Source, Write, refuse_trailing_slash
+from .faults import os_error, os_errors, status_of, with_retries
 from .streams import BytesSource, StreamPlace
 
-_VERSION_KEYS = (
-    "size",
-    "ETag",
-    "etag",
-    "generation",
-    "mtime",
-    "created",
-    "Last-Modified",
-    "blob_id",
-)
-_UPLOAD_BYTES = 8 << 20
-_MAX_UPLOAD_PIECES = 9000  # S3 allows 10,000
+T = TypeVar("T")
+
+_VERSION_KEYS = ("ETag", "etag", "mtime", "created", "Last-Modified", "blob_id", "CRC")
 
 
-class _RemoteSource(Source):
+class Entry(NamedTuple):
+    """What a store says of one name."""
+
+    kind: Literal["file", "directory"]
+    size: int | None = None  # None where only a download can tell
+    tag: str = ""  # differs between two versions of a file. Empty if the store has no such thing.
+    modified: float | None = None
+
+
+class RemoteSource(Source):
     tuning = FAR_AWAY
 
-    def __init__(self, place: "RemotePlace", size: int, tail: bytes = b"") -> None:
-        self._place, self.name, self.size = place, place.name, size
-        self._tail = tail
+    def __init__(self, place: "RemotePlace", entry: Entry, tail: bytes = b"") -> None:
+        assert entry.size is not None
+        self._place, self.name, self.size = place, place.name, entry.size
+        self._tag, self._tail = entry.tag, tail
 
     def read(self, offset: int, size: int) -> Buffer:
         if not size:
@@ -45,176 +45,207 @@ class _RemoteSource(Source):
         tail = self._tail
         return memoryview(tail)[offset - self.size + len(tail) :][:size]
 
+    def has_changed(self) -> bool:
+        try:
+            return self._place.version() != (self.size, self._tag)
+        except FileNotFoundError:
+            return True
+
 
 class RemotePlace(Place):
+    """Subclasses override the methods that call the driver. Errors and retries are handled here."""
+
     tuning = FAR_AWAY
     opens_snapshots = False
+    _can_copy = False
 
     def __init__(self, filesystem: Any, path: str, name: str) -> None:
-        self._fs, self._path, self.name = filesystem, path, name
-        protocols = filesystem.protocol
-        self._protocols = {protocols} if isinstance(protocols, str) else set(protocols)
-        self._is_web = bool(self._protocols & {"http", "https"})
-        self._is_s3 = "s3" in self._protocols and hasattr(filesystem, "_call_s3")
-        self._is_bucket = bool(self._protocols & {"s3", "gs", "gcs"})
-        self._fresh = {"refresh": True} if self._is_s3 else {}
+        self._fs, self._path, self.name = filesystem, path.rstrip("/") or path, name
 
-    def _forget(self) -> None:
-        """fsspec caches listings, and would miss what other clients write."""
-        if "hf" in self._protocols:  # invalidate_cache would also forget the repository
-            self._fs.dircache.clear()
-        elif not self._is_s3:
-            self._fs.invalidate_cache()
+    def entry(self) -> Entry:
+        """Raises FileNotFoundError if nothing is here."""
+        return self._ask(self._stat)
 
-    def _info(self) -> dict[str, Any]:
-        self._forget()
+    def get(self, start: int, end: int | None) -> bytes:
+        """As much of this range as the file has."""
         try:
-            return self._fs.info(self._path, **self._fresh)
-        except FileNotFoundError as error:
-            raise self._error(errno.ENOENT) from error
-
-    def _error(self, number: int) -> OSError:
-        return OSError(number, os.strerror(number), self.name)
-
-    def get(self, start: int, end: int) -> bytes:
-        exact = {"cache_type": "none"} if "hf" in self._protocols else {}  # or it reads ahead
-        try:
-            return self._fs.cat_file(self._path, start=start, end=end, **exact)
-        except FileNotFoundError as error:
-            raise self._error(errno.ENOENT) from error
-        except Exception as error:
-            if self._is_s3 and "InvalidRange" in str(error.__cause__):
-                return b""  # it is empty, or was replaced by a shorter one
-            status = getattr(error, "status", None)
-            if self._is_web and status:
-                number = errno.EACCES if status in (401, 403) else errno.EIO
-                raise OSError(number, f"the server answered {status}", self.name) from error
+            return self._ask(lambda: self._fetch(start, end))
+        except OSError as error:
+            if status_of(error) == 416:  # it is empty, or was replaced by a shorter one
+                return b""
             raise
 
     def kind(self) -> Literal["file", "directory"] | None:
         try:
-            return "directory" if self._info()["type"] == "directory" else "file"
-        except FileNotFoundError:
+            return self.entry().kind
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
     def version(self) -> object:
-        """Something that changes when the object is replaced."""
-        info = self._info()
-        return [info.get(key) for key in _VERSION_KEYS]
+        entry = self.entry()
+        return entry.size, entry.tag
+
+    def modified(self) -> float | None:
+        entry = self.entry()
+        if entry.kind == "directory" or entry.modified is not None:
+            return entry.modified
+        return self._ask(self._modified)
 
     def open(self) -> Source:
-        if self._is_s3:
-            try:
-                tail, size = s3.read_tail(self._fs, self._path, self.tuning.tail_bytes)
-                return _RemoteSource(self, size, tail)
-            except FileNotFoundError:
-                is_folder = s3.has_children(self._fs, self._path)
-                raise self._error(errno.EISDIR if is_folder else errno.ENOENT) from None
-            except Exception:  # the general route retries, and copes with an empty object
-                pass
-        try:
-            info = self._info()
-        except FileNotFoundError:
-            if self._is_web:  # the web has no directories, only longer addresses
-                raise self._error(errno.EISDIR) from None
-            raise
-        if info["type"] == "directory" or str(info.get("url", "")).endswith("/"):
-            raise self._error(errno.EISDIR)
-        if info.get("size") is None:
-            return BytesSource(self._fs.cat_file(self._path), self.name)
-        return _RemoteSource(self, info["size"])
+        entry = self.entry()
+        if entry.kind == "directory":
+            raise os_error(errno.EISDIR, self.name)
+        if entry.size is None:
+            return BytesSource(self.get(0, None), self.name)
+        return RemoteSource(self, entry)
 
     def open_whole(self, limit: int) -> Source:
         self._forget()
         return BytesSource(self.get(0, limit), self.name)
 
-    def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
-        if self._is_web or "hf" in self._protocols:
-            raise OSError(errno.EROFS, "read-only: save to a file and upload that", self.name)
-        if not self._is_bucket:
-            return self._write_and_move()
-        piece_bytes = max(_UPLOAD_BYTES, size_hint // _MAX_UPLOAD_PIECES)
-        piece_bytes += -piece_bytes % (1 << 20)
-        return self._upload_to_s3(piece_bytes) if self._is_s3 else self._upload(piece_bytes)
-
     @contextmanager
-    def _upload_to_s3(self, piece_bytes: int) -> Iterator[Write]:
-        with s3.upload(self._fs, self._path, piece_bytes) as write:
-            yield write
-        self._fs.invalidate_cache(self._path)  # the program may use the same client
-
-    @contextmanager
-    def _upload(self, piece_bytes: int) -> Iterator[Write]:
-        # Closing an ordinary fsspec file commits it, also after an exception.
-        file = self._fs.open(self._path, "wb", block_size=piece_bytes, autocommit=False)
+    def create(self, size_hint: int = 0) -> Iterator[Write]:
+        refuse_trailing_slash(self.name)
         try:
-            with StreamPlace(file).create() as write:
+            with self._writing(size_hint) as write:
                 yield write
-            file.close()
-            file.commit()
-        except BaseException:
-            with suppress(Exception):
-                file.discard()
-            file.closed = True
-            raise
+        finally:
+            self._fs.invalidate_cache(self._path)  # the program may use the same client
 
-    @contextmanager
-    def _write_and_move(self) -> Iterator[Write]:
-        folder, _, name = self._path.rpartition("/")
-        temporary = f"{folder}/.{name[:40]}.{secrets.token_hex(8)}.tmp"
-        if folder:
-            self._fs.makedirs(folder, exist_ok=True)
-        try:
-            with self._fs.open(temporary, "wb") as file, StreamPlace(file).create() as write:
-                yield write
-            self._fs.mv(temporary, self._path)
-        except BaseException:
-            with suppress(Exception):
-                self._fs.rm_file(temporary)
-            raise
-
-    def child(self, name: str) -> Place:
+    def child(self, name: str) -> Self:
         path, shown = (f"{base.rstrip('/')}/{name}" for base in (self._path, self.name))
-        return RemotePlace(self._fs, path, shown)
+        return type(self)(self._fs, path, shown)
 
-    def modified(self) -> float | None:
-        self._forget()
-        try:
-            return float(self._fs.modified(self._path).timestamp())
-        except NotImplementedError:
-            return None
+    def sibling(self, name: str) -> Self:
+        path, shown = (
+            "".join(base.rstrip("/").rpartition("/")[:2]) + name for base in (self._path, self.name)
+        )
+        return type(self)(self._fs, path, shown)
 
     def duplicate(self, source: Place) -> bool:
-        if not (self._is_bucket and isinstance(source, RemotePlace)):
+        if not (self._can_copy and isinstance(source, type(self))):
+            return False
+        if source._fs.storage_options != self._fs.storage_options:  # another endpoint or account
             return False
         try:
-            self._fs.cp_file(source._path, self._path)
+            if self.kind() is not None:
+                return False
         except OSError:
+            return False
+        try:
+            with os_errors(self.name):
+                self._copy_from(source)
+        except OSError:
+            with suppress(OSError):  # it may be half made, or only the reply was lost
+                self.remove()
             return False
         return True
 
-    def sibling(self, name: str) -> Place:
-        path, shown = (f"{base.rpartition('/')[0]}/{name}" for base in (self._path, self.name))
-        return RemotePlace(self._fs, path, shown)
-
     def list(self) -> dict[str, int | None]:
-        self._forget()
         try:
-            entries = self._fs.ls(self._path, detail=True, **self._fresh)
+            return self._ask(self._children)
         except FileNotFoundError:
             return {}
-        return {
-            entry["name"].rstrip("/").rpartition("/")[2]: (
-                None if entry["type"] == "directory" else entry.get("size") or 0
-            )
-            for entry in entries
-            if entry["name"].rstrip("/") != self._path.rstrip("/")  # a folder's marker object
-        }
 
     def remove(self) -> None:
         kind = self.kind()
         with suppress(FileNotFoundError):
             if kind == "file":
-                self._fs.rm_file(self._path)
-            elif kind == "directory" and not self._is_bucket and not self.list():
-                self._fs.rmdir(self._path)
+                self._ask(lambda: self._fs.rm_file(self._path))
+            elif kind is None or not self.list():
+                self._ask(lambda: self._remove_folder(is_listed=kind is not None))
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        return with_retries(self.name, request)
+
+    def _forget(self) -> None:
+        """fsspec caches listings, and would miss what other clients write."""
+        self._fs.invalidate_cache()
+
+    def _stat(self) -> Entry:
+        self._forget()
+        return entry_of(self._fs.info(self._path))
+
+    def _modified(self) -> float | None:
+        try:
+            return float(self._fs.modified(self._path).timestamp())
+        except NotImplementedError:
+            return None
+
+    def _fetch(self, start: int, end: int | None) -> bytes:
+        return self._fs.cat_file(self._path, start=start or None, end=end)
+
+    def _children(self) -> dict[str, int | None]:
+        self._forget()
+        return self._sizes(self._fs.ls(self._path, detail=True))
+
+    def _sizes(self, listing: Sequence[dict[str, Any]]) -> dict[str, int | None]:
+        return {
+            info["name"].rstrip("/").rpartition("/")[2]: (
+                None if info["type"] == "directory" else info.get("size") or 0
+            )
+            for info in listing
+            if info["name"].rstrip("/") != self._path.rstrip("/")  # a folder's marker object
+        }
+
+    def _remove_folder(self, is_listed: bool) -> None:
+        """Remove what stands for an empty folder. Some stores keep one that they do not list."""
+        if is_listed:
+            self._fs.rmdir(self._path)
+
+    def _copy_from(self, source: Self) -> None:
+        """Returns once the copy is whole."""
+        self._forget()
+        self._fs.cp_file(source._path, self._path)
+
+    def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
+        return self._write_and_move()
+
+    @contextmanager
+    def _write_and_move(self) -> Iterator[Write]:
+        folder, slash, name = self._path.rpartition("/")
+        temporary = f"{folder}{slash}.{name[:40]}.{secrets.token_hex(8)}.tmp"
+        with os_errors(self.name):
+            if folder:
+                self._fs.makedirs(folder, exist_ok=True)
+            file = self._fs.open(temporary, "wb")
+
+        def write(buffers: Sequence[Buffer]) -> None:
+            with os_errors(self.name):
+                StreamPlace(file).write(buffers)
+
+        try:
+            yield write
+            with os_errors(self.name):
+                file.close()
+        except BaseException:
+            with suppress(Exception):
+                file.close()
+            with suppress(Exception):
+                self._fs.rm_file(temporary)
+            raise
+        try:
+            with os_errors(self.name):
+                self._move_from(temporary)
+        except OSError as error:  # a move that is not atomic may have left no other whole copy
+            error.add_note(f"The new file may remain as {temporary}.")
+            raise
+
+    def _move_from(self, temporary: str) -> None:
+        from fsspec import AbstractFileSystem
+
+        if type(self._fs).mv is not AbstractFileSystem.mv:
+            self._fs.mv(temporary, self._path)
+            return
+        # The default `mv` does the same, but takes brackets and stars for patterns.
+        self._fs.cp_file(temporary, self._path)
+        with suppress(Exception):
+            self._fs.rm_file(temporary)
+
+
+def entry_of(info: dict[str, Any], modified: float | None = None) -> Entry:
+    """Read the result of a driver's `info`."""
+    if info["type"] == "directory":
+        return Entry("directory")
+    tag = " ".join(str(info[key]) for key in _VERSION_KEYS if info.get(key))
+    return Entry("file", info.get("size"), tag, modified)

@@ -1,98 +1,112 @@
-"""What S3 can do better than fsspec's file interface shows."""
+"""Amazon S3 and the stores that imitate it, through s3fs."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+import errno
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from .base import Buffer, Write
+from . import uploads
+from .base import Source, Write
+from .faults import os_error, status_of
+from .remote import Entry, RemotePlace, RemoteSource, entry_of
 
-_IN_FLIGHT = 4
-_RECEIPT = ("ETag", "ChecksumSHA256")
 
+class S3Place(RemotePlace):
+    _can_copy = True
 
-def read_tail(filesystem: Any, path: str, size: int) -> tuple[bytes, int]:
-    """An object's last bytes and its size. One request, so both are of the same version."""
-    bucket, key, version = filesystem.split_path(path)
-    wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
-
-    async def fetch() -> tuple[bytes, int]:
-        reply = await filesystem._call_s3(
-            "get_object", filesystem.req_kw, Range=f"bytes=-{size}", **wanted
-        )
+    def open(self) -> Source:
         try:
-            tail = await reply["Body"].read()
-        finally:
-            reply["Body"].close()
-        return tail, int(reply.get("ContentRange", f"/{len(tail)}").rpartition("/")[2])
+            entry, tail = self._ask(self._read_tail)
+        except FileNotFoundError:
+            is_folder = self._ask(self._has_children)
+            raise os_error(errno.EISDIR if is_folder else errno.ENOENT, self.name) from None
+        except OSError as error:
+            if status_of(error) not in (400, 416, 501):
+                raise
+            return super().open()  # it is empty, or the store cannot count a range from the end
+        return RemoteSource(self, entry, tail)
 
-    return asyncio.run_coroutine_threadsafe(fetch(), filesystem.loop).result()
+    def _read_tail(self) -> tuple[Entry, bytes]:
+        """An object's size and its last bytes. One request, so both are of the same version."""
+        bucket, key, version = self._fs.split_path(self._path)
+        if not key:
+            raise FileNotFoundError(self._path)
+        wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+
+        async def fetch() -> tuple[Entry, bytes]:
+            reply = await self._fs._call_s3(
+                "get_object", self._fs.req_kw, Range=f"bytes=-{self.tuning.tail_bytes}", **wanted
+            )
+            try:
+                tail = await reply["Body"].read()
+            finally:
+                reply["Body"].close()
+            size = int(reply.get("ContentRange", f"/{len(tail)}").rpartition("/")[2])
+            return Entry("file", size, reply.get("ETag", "")), tail
+
+        return asyncio.run_coroutine_threadsafe(fetch(), self._fs.loop).result()
+
+    def _has_children(self) -> bool:
+        bucket, key, _ = self._fs.split_path(self._path)
+        query = {"Bucket": bucket, "Prefix": f"{key}/" if key else "", "MaxKeys": 1}
+        with suppress(FileNotFoundError):  # no such bucket
+            return "Contents" in self._fs.call_s3("list_objects_v2", self._fs.req_kw, **query)
+        return False
+
+    def _forget(self) -> None:
+        """Nothing to do: s3fs can be told to pass its cache by."""
+
+    def _stat(self) -> Entry:
+        info = self._fs.info(self._path, refresh=True)
+        written = info.get("LastModified")
+        return entry_of(info, written.timestamp() if written else None)
+
+    def _children(self) -> dict[str, int | None]:
+        return self._sizes(self._fs.ls(self._path, detail=True, refresh=True))
+
+    def _remove_folder(self, is_listed: bool) -> None:
+        bucket, key, _ = self._fs.split_path(self._path)
+        if key and is_listed:
+            self._fs.call_s3("delete_object", self._fs.req_kw, Bucket=bucket, Key=f"{key}/")
+            self._fs.invalidate_cache(self._path)
+
+    def _copy_from(self, source: "S3Place") -> None:
+        self._fs.invalidate_cache(source._path)  # a large copy goes by the size that is cached
+        super()._copy_from(source)
+
+    def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
+        protocol = _Multipart(self._fs, self._path, self.name)
+        return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
 
 
-def has_children(filesystem: Any, path: str) -> bool:
-    bucket, key, _ = filesystem.split_path(path)
-    query = {"Bucket": bucket, "Prefix": key.rstrip("/") + "/", "MaxKeys": 1}
-    with suppress(FileNotFoundError):  # no such bucket
-        return "Contents" in filesystem.call_s3("list_objects_v2", filesystem.req_kw, **query)
-    return False
-
-
-@contextmanager
-def upload(filesystem: Any, path: str, piece_bytes: int) -> Iterator[Write]:
-    """One request for a small object. A large one goes in pieces, a few at a time."""
-    pending = _Upload(filesystem, path, piece_bytes)
-    try:
-        yield pending.write
-        pending.commit()
-    except BaseException:
-        with suppress(Exception):
-            pending.abort()
-        raise
-
-
-class _Upload:
-    def __init__(self, filesystem: Any, path: str, piece_bytes: int) -> None:
+class _Multipart(uploads.Protocol):
+    def __init__(self, filesystem: Any, path: str, name: str) -> None:
         bucket, key, _ = filesystem.split_path(path)
-        self._fs, self._target = filesystem, {"Bucket": bucket, "Key": key}
-        self._piece_bytes, self._buffer = piece_bytes, bytearray()
-        self._pieces: list[Future[Any]] = []
+        self._fs, self._name, self._target = filesystem, name, {"Bucket": bucket, "Key": key}
+        # S3 wants back the checksum that the upload was begun with, and no other.
+        algorithm = filesystem.s3_additional_kwargs.get("ChecksumAlgorithm", "SHA256")
+        self._receipt_keys = ("ETag", f"Checksum{algorithm.upper()}")
 
-    def _start(self, method: str, **arguments: Any) -> Future[Any]:
-        call = self._fs._call_s3(method, self._fs.req_kw, **self._target, **arguments)
-        return asyncio.run_coroutine_threadsafe(call, self._fs.loop)
+    async def _call(self, method: str, **arguments: Any) -> Any:
+        return await self._fs._call_s3(method, self._fs.req_kw, **self._target, **arguments)
 
-    def write(self, buffers: Sequence[Buffer]) -> None:
-        for buffer in buffers:
-            rest = memoryview(buffer)
-            while rest:
-                if len(self._buffer) == self._piece_bytes:
-                    self._send_piece()
-                room = self._piece_bytes - len(self._buffer)  # some stores want equal pieces
-                self._buffer += rest[:room]
-                rest = rest[room:]
+    async def put(self, data: bytes) -> None:
+        await self._call("put_object", Body=data)
 
-    def _send_piece(self) -> None:
-        if "UploadId" not in self._target:
-            self._target["UploadId"] = self._start("create_multipart_upload").result()["UploadId"]
-        if len(self._pieces) >= _IN_FLIGHT:
-            self._pieces[-_IN_FLIGHT].result()
-        body, self._buffer = bytes(self._buffer), bytearray()
-        self._pieces.append(self._start("upload_part", PartNumber=len(self._pieces) + 1, Body=body))
+    async def begin(self) -> None:
+        self._target["UploadId"] = (await self._call("create_multipart_upload"))["UploadId"]
 
-    def commit(self) -> None:
-        if not self._pieces:
-            self._start("put_object", Body=bytes(self._buffer)).result()
-            return
-        self._send_piece()
-        receipts = [
-            {key: value for key, value in piece.result().items() if key in _RECEIPT}
-            | {"PartNumber": number}
-            for number, piece in enumerate(self._pieces, 1)
-        ]
-        self._start("complete_multipart_upload", MultipartUpload={"Parts": receipts}).result()
+    async def send(self, number: int, piece: bytes) -> Any:
+        reply = await self._call("upload_part", PartNumber=number, Body=piece)
+        return {key: reply[key] for key in self._receipt_keys if key in reply} | {
+            "PartNumber": number
+        }
 
-    def abort(self) -> None:
-        if "UploadId" in self._target:
-            wait(self._pieces)  # a piece that lands after the abort would be kept, and billed
-            self._start("abort_multipart_upload").result()
+    async def commit(self, receipts: list[Any], last_piece: bytes) -> None:
+        try:
+            await self._call("complete_multipart_upload", MultipartUpload={"Parts": receipts})
+        except FileNotFoundError:  # also the answer to a retry, when the first reply was lost
+            raise os_error(errno.EIO, self._name, "the store no longer knows the upload") from None
+
+    async def abort(self) -> None:
+        await self._call("abort_multipart_upload")

@@ -75,12 +75,12 @@ class StreamPlace(Place):
 
     @contextmanager
     def create(self, size_hint: int = 0) -> Iterator[Write]:
-        yield self._write
+        yield self.write
         flush = getattr(self._stream, "flush", None)
         if flush:
             flush()
 
-    def _write(self, buffers: Sequence[Buffer]) -> None:
+    def write(self, buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
             rest = memoryview(buffer)
             while rest:

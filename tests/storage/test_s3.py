@@ -15,7 +15,7 @@ from support.gate import disk_full
 from support.sharded_state import assert_state, mesh_of, state
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._storage import remote
+from pyjaxckpt._storage import uploads
 
 both_layouts = pytest.mark.parametrize("collective", [False, True], ids=["file", "directory"])
 MIB = 1 << 20
@@ -244,7 +244,7 @@ def an_upload_needs_little_memory(url, s3):
         ckpt.save(f"{url}/large", array, **s3)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 10 * remote._UPLOAD_BYTES < array.nbytes
+        assert peak < 10 * uploads.PIECE_BYTES < array.nbytes
 
 
 def the_last_save_ends_with_the_program(url, s3):

@@ -1,0 +1,68 @@
+"""Choose the kind of place for a URL, by the fsspec driver that serves it."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .azure import AzurePlace
+from .base import Place
+from .cached import CachedPlace
+from .gcs import GcsPlace
+from .remote import RemotePlace
+from .s3 import S3Place
+from .web import RemoteHubPlace, WebPlace
+
+# By class, since other drivers answer to the same protocols and lack what these places call.
+_PLACES: dict[str, type[RemotePlace]] = {
+    "s3fs.S3FileSystem": S3Place,
+    "gcsfs.GCSFileSystem": GcsPlace,
+    "adlfs.AzureBlobFileSystem": AzurePlace,
+    "fsspec.HTTPFileSystem": WebPlace,
+    "huggingface_hub.HfFileSystem": RemoteHubPlace,
+}
+_PARTS_OF_URL = re.compile(r"(?:[^:/]+::)*(?P<protocol>[^:/]+)://(?P<rest>.*)", re.S)
+_DISGUISE = "~two~colons~"
+
+
+def place_at(url: str, options: Mapping[str, Any]) -> Place:
+    try:
+        import fsspec
+    except ImportError as error:
+        raise ImportError(
+            f"{url} needs fsspec: install pyjaxckpt's `remote`, `s3`, `gcs`, `azure` or `hf` extra"
+        ) from error
+    parts = _PARTS_OF_URL.fullmatch(url)
+    assert parts is not None
+    driver = fsspec.get_filesystem_class(parts["protocol"])
+    if "::" in parts["rest"] and not _wraps_another_store(driver):
+        # It is part of a name, though fsspec would take it for a link in a chain of drivers.
+        disguised = url[: parts.start("rest")] + parts["rest"].replace("::", _DISGUISE)
+        filesystem, path = fsspec.url_to_fs(disguised, **options)
+        path = path.replace(_DISGUISE, "::")
+    else:
+        filesystem, path = fsspec.url_to_fs(url, **options)
+    return place_in(filesystem, path, url)
+
+
+def place_in(filesystem: Any, path: str, name: str) -> Place:
+    """The place for a path of a driver that is already connected."""
+    classes = _class_names(filesystem)
+    if "fsspec.CachingFileSystem" in classes and not filesystem.compression:
+        place = place_in(filesystem.fs, filesystem.fs._strip_protocol(path), name)
+        # A cache of blocks is there to spare a whole download, as ranged reads do anyway.
+        if "fsspec.WholeFileCacheFileSystem" in classes and isinstance(place, RemotePlace):
+            return CachedPlace(place, filesystem)
+        return place
+    kind = next((_PLACES[known] for known in classes if known in _PLACES), RemotePlace)
+    return kind(filesystem, path, name)
+
+
+def _class_names(filesystem: Any) -> list[str]:
+    bases = type(filesystem).__mro__
+    return [f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in bases]
+
+
+def _wraps_another_store(driver: type) -> bool:
+    """Whether it opens something that lies in another store, as `zip://a::s3://b/c.zip` does."""
+    return not {"fo", "target_protocol"}.isdisjoint(inspect.signature(driver.__init__).parameters)  # type: ignore[misc]

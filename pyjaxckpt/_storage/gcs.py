@@ -1,0 +1,144 @@
+"""Google Cloud Storage, through gcsfs."""
+
+import asyncio
+import errno
+import json
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import Any
+
+from . import uploads
+from .base import Write
+from .faults import os_error, os_errors
+from .remote import Entry, RemotePlace
+
+_MAX_STALLS = 5
+
+
+class GcsPlace(RemotePlace):
+    """Lists by itself, since gcsfs answers from a cache, and spends three requests on a miss."""
+
+    _can_copy = True
+
+    def _stat(self) -> Entry:
+        bucket, key, generation = self._fs.split_path(self._path)
+        if key:
+            with suppress(FileNotFoundError):
+                found = self._fs.call(
+                    "GET", "b/{}/o/{}", bucket, key, generation=generation, json_out=True
+                )
+                return _entry_of(found)
+        if key and not self._listed(limit=1):
+            raise FileNotFoundError(self._path)
+        return Entry("directory")
+
+    def _listed(self, limit: int | None = None) -> dict[str, int | None]:
+        """The entries under this prefix. The folder's own marker object has the empty name."""
+        bucket, key, _ = self._fs.split_path(self._path)
+        prefix = f"{key}/" if key else ""
+        query = {"prefix": prefix or None, "delimiter": "/", "maxResults": limit}
+        sizes: dict[str, int | None] = {}
+        while True:
+            page = self._fs.call("GET", "b/{}/o", bucket, json_out=True, **query)
+            for folder in page.get("prefixes", ()):
+                sizes[folder.removeprefix(prefix).rstrip("/")] = None
+            for item in page.get("items", ()):
+                sizes[item["name"].removeprefix(prefix)] = int(item["size"])
+            query["pageToken"] = page.get("nextPageToken")
+            if not query["pageToken"] or (limit and sizes):
+                return sizes
+
+    def _children(self) -> dict[str, int | None]:
+        return {name: size for name, size in self._listed().items() if name}
+
+    def _remove_folder(self, is_listed: bool) -> None:
+        bucket, key, _ = self._fs.split_path(self._path)
+        if not key:  # `rmdir` would delete the bucket
+            return
+        if is_listed:
+            with suppress(FileNotFoundError):
+                self._fs.call("DELETE", "b/{}/o/{}", bucket, f"{key}/")
+        self._fs.rmdir(self._path)  # makes a request only in a hierarchical bucket
+
+    def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
+        bucket, key, generation = self._fs.split_path(self._path)
+        if generation:
+            problem = "a past generation cannot be written. Leave its number out"
+            raise os_error(errno.EINVAL, self.name, problem)
+        if self._writes_in_place(bucket):
+            raise os_error(
+                errno.ENOTSUP,
+                self.name,
+                "in a zonal bucket, or with rcu_rapid_write, gcsfs replaces an object before the"
+                " new one is whole. Nothing was written. Save to a regional bucket",
+            )
+        protocol = _Resumable(self._fs, bucket, key)
+        return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
+
+    def _writes_in_place(self, bucket: str) -> bool:
+        # Releases of gcsfs with neither method use only the JSON API, which is atomic.
+        for name in ("_should_use_grpc_write_path", "_is_zonal_bucket"):
+            if hasattr(self._fs, name):
+                with os_errors(self.name):
+                    question = getattr(self._fs, name)(bucket)
+                    return asyncio.run_coroutine_threadsafe(question, self._fs.loop).result()
+        return False
+
+
+def _entry_of(found: dict[str, Any]) -> Entry:
+    # The server unpacks such an object as it sends it, and then ignores ranges.
+    size = None if found.get("contentEncoding") == "gzip" else int(found["size"])
+    written = found.get("updated")
+    modified = datetime.fromisoformat(written).timestamp() if written else None
+    return Entry("file", size, str(found.get("generation") or written or ""), modified)
+
+
+class _Resumable(uploads.Protocol):
+    in_flight = 1  # the pieces must arrive in order
+    commit_takes_last_piece = True
+
+    def __init__(self, filesystem: Any, bucket: str, key: str) -> None:
+        from gcsfs import checkers, core
+
+        self._core, self._fs, self._bucket, self._key = core, filesystem, bucket, key
+        self._checker = checkers.get_consistency_checker(filesystem.consistency)
+        self._session, self._sent = "", 0
+
+    async def put(self, data: bytes) -> None:
+        await self._core.simple_upload(
+            self._fs, self._bucket, self._key, data, consistency=self._fs.consistency
+        )
+
+    async def begin(self) -> None:
+        self._session = await self._core.initiate_upload(self._fs, self._bucket, self._key)
+
+    async def send(self, number: int, piece: bytes) -> None:
+        await self._append(piece, is_last=False)
+
+    async def commit(self, receipts: list[Any], last_piece: bytes) -> None:
+        self._checker.validate_json_response(json.loads(await self._append(last_piece, True)))
+
+    async def _append(self, piece: bytes, is_last: bool) -> bytes:
+        """Send a piece until the server has all of it, which it may take in several goes."""
+        self._checker.update(piece)
+        start, end, stalls = self._sent, self._sent + len(piece), 0
+        while stalls < _MAX_STALLS:
+            span = f"{self._sent}-{end - 1}" if self._sent < end else "*"
+            status, headers, _, body = await self._fs._request(
+                "POST",
+                self._session,
+                headers={"Content-Range": f"bytes {span}/{end if is_last else '*'}"},
+                data=piece[self._sent - start :],
+            )
+            if is_last and status in (200, 201):
+                return body
+            kept = int(headers["Range"].rpartition("-")[2]) + 1 if "Range" in headers else 0
+            if status != 308 or not start <= kept <= end:
+                raise OSError(errno.EIO, f"the upload was cancelled or lost (status {status})")
+            stalls, self._sent = stalls + (kept <= self._sent), kept
+            if kept == end and not is_last:
+                return body
+        raise OSError(errno.EIO, "the store takes no more bytes")
+
+    async def abort(self) -> None:
+        await self._fs._call("DELETE", self._session)
