@@ -34,7 +34,7 @@ class GcsPlace(RemotePlace):
 
     def _listed(self, limit: int | None = None) -> dict[str, int | None]:
         """The entries under this prefix. The folder's own marker object has the empty name."""
-        bucket, key, _ = self._fs.split_path(self._path)
+        bucket, _, key = self._path.partition("/")  # a folder has no generation to split off
         prefix = f"{key}/" if key else ""
         query = {"prefix": prefix or None, "delimiter": "/", "maxResults": limit}
         sizes: dict[str, int | None] = {}
@@ -52,7 +52,7 @@ class GcsPlace(RemotePlace):
         return {name: size for name, size in self._listed().items() if name}
 
     def _remove_folder(self, is_listed: bool) -> None:
-        bucket, key, _ = self._fs.split_path(self._path)
+        bucket, _, key = self._path.partition("/")  # a folder has no generation to split off
         if not key:  # `rmdir` would delete the bucket
             return
         if is_listed:
@@ -63,7 +63,7 @@ class GcsPlace(RemotePlace):
     def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
         bucket, key, generation = self._fs.split_path(self._path)
         if generation:
-            problem = "a past generation cannot be written. Leave its number out"
+            problem = "gcsfs takes `#` and a number for a past version of a file. Use another name"
             raise os_error(errno.EINVAL, self.name, problem)
         if self._writes_in_place(bucket):
             raise os_error(

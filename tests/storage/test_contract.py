@@ -100,7 +100,7 @@ def test_an_overwrite_of_the_same_size_is_noticed(store):
 
 @on_all
 @both_layouts
-@pytest.mark.parametrize("name", ["lr=[0.1]/m[1]*", "a::b/c::d#1", "what? 100%25 模+&"])
+@pytest.mark.parametrize("name", ["lr=[0.1]/m[1]*", "a::b/c::d#x", "what? 100%25 模+&"])
 def test_a_name_is_used_as_given(store, name, collective):
     save(store, name, "old", collective=collective)
     assert load(store, name) == "old"

@@ -146,6 +146,15 @@ def test_gcs_is_sent_a_piece_again_whose_reply_was_lost(store):
 
 
 @on("gcs")
+def test_a_name_that_gcsfs_takes_for_a_generation(store):
+    with pytest.raises(OSError, match="past version"):
+        ckpt.save(store.url("try#1"), 1, **store.keywords)
+    with ckpt.Manager(store.url("try#1"), **store.keywords) as manager:
+        manager.save(3, 2)
+    assert manager.load() == 2 and store.place().list() == {"try#1": None}
+
+
+@on("gcs")
 def test_an_object_that_gcs_unpacks(store):
     store.server.put(key_of(store, "a"), gzip.compress(DATA, 1), is_gzipped=True)
     np.testing.assert_equal(ckpt.load(store.url("a"), **store.keywords), TREE)
