@@ -10,10 +10,11 @@ import functools
 import gc
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import ml_dtypes
 import numpy as np
 from jax.tree_util import PyTreeDef
 
@@ -44,6 +45,52 @@ def is_on_one_device(sharding: jax.sharding.Sharding) -> bool:
     return isinstance(sharding, jax.sharding.SingleDeviceSharding)
 
 
+def active_mesh() -> jax.sharding.Mesh:
+    """The mesh of `jax.set_mesh`. It is empty if none is set."""
+    if hasattr(jax.sharding, "get_mesh"):
+        return jax.sharding.get_mesh()
+    from jax._src.mesh import get_concrete_mesh  # jax 0.8 has it only here
+
+    return get_concrete_mesh()
+
+
+@contextlib.contextmanager
+def no_mesh() -> Iterator[None]:
+    """Suspend `jax.set_mesh`. Its own way to do that is to pass None, which jax 0.8 refuses."""
+    with jax.set_mesh(jax.sharding.Mesh(np.empty((), object), ())):
+        yield
+
+
+def partitions_of(spec: jax.sharding.PartitionSpec) -> tuple[Any, ...]:
+    """The entry for each axis. Newer versions refuse to iterate over a spec with reduced axes."""
+    return tuple(getattr(spec, "partitions", spec))
+
+
+def is_packed(dtype: np.dtype) -> bool:
+    """Whether devices keep several values of this dtype in one byte."""
+    for describe in (ml_dtypes.finfo, ml_dtypes.iinfo):
+        with contextlib.suppress(ValueError):
+            return bool(describe(dtype).bits < 8)
+    return False
+
+
+def layout_of(array: Any) -> Any:
+    """How an array or a `ShapeDtypeStruct` lies in device memory. None if it does not say."""
+    from jax.experimental.layout import Layout
+
+    layout = getattr(getattr(array, "format", None), "layout", None)
+    return layout if isinstance(layout, Layout) else None
+
+
+def with_layout(array: jax.Array, layout: Any) -> jax.Array:
+    from jax.experimental.layout import Format
+
+    if layout_of(array) == layout:
+        return array
+    with no_mesh():  # the copy is compiled, and the active mesh may be over other devices
+        return jax.device_put(array, Format(layout, array.sharding))
+
+
 def quick_type_getter(array: jax.Array) -> Callable[[jax.Array], Any]:
     """A function that does what `jax.typeof` does for such arrays, several times more quickly."""
     is_same = getattr(array, "aval", None) == jax.typeof(array)
@@ -52,10 +99,13 @@ def quick_type_getter(array: jax.Array) -> Callable[[jax.Array], Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _put_function(shape: tuple[int, ...], dtype: Any, weak: bool, sharding: Any) -> Any:
-    from jax._src.core import ShapedArray, update_aval_with_sharding
+    from jax._src.core import ShapedArray, mem_kind_to_space, update_aval_with_sharding
     from jax._src.lib import xla_client
 
-    abstract = update_aval_with_sharding(ShapedArray(shape, dtype, weak_type=weak), sharding)
+    # JAX takes the memory space only from a sharding that has a mesh.
+    space = mem_kind_to_space(sharding.memory_kind)
+    plain = ShapedArray(shape, dtype, weak_type=weak, memory_space=space)
+    abstract = update_aval_with_sharding(plain, sharding)
     return functools.partial(xla_client.batched_device_put, abstract, sharding)
 
 
@@ -89,6 +139,8 @@ def assemble(
         return quick_put(shape, sharding, shards, devices, weak, committed)
     if not committed and len(sharding.device_set) == 1:
         array = jax.device_put(shards[0])
+    elif is_on_one_device(sharding):
+        array = jax.device_put(shards[0], sharding)
     else:
         places = [on_device(device, sharding.memory_kind) for device in devices]
         array = jax.make_array_from_single_device_arrays(
@@ -156,7 +208,12 @@ def jit_options(jitted: Any, *, whatever_its_shardings: bool = False) -> dict[st
 
 @probed(_JAX, "recognise pytree nodes", lambda is_node: is_node(dict) and not is_node(int))
 def is_pytree_node(cls: type) -> bool:
-    return bool(jax.tree_util.default_registry.is_node(cls))  # type: ignore[attr-defined]
+    is_node = getattr(jax.tree_util.default_registry, "is_node", None)
+    if is_node:
+        return bool(is_node(cls))
+    from jax._src.tree_util import _registry  # jax 0.8
+
+    return cls in _registry or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
 
 
 def _probe_flatten(flatten: Any) -> bool:
@@ -242,7 +299,8 @@ def coordinator() -> Any:
 
 def _probe_literal(make: Any) -> bool:
     dtype = np.dtype("float32")
-    return make(1.0, dtype, True).dtype == dtype and make(np.ones(1, dtype), dtype, True).weak_type
+    strengths = [make(np.ones(1, dtype), dtype, weak).weak_type for weak in (True, False)]
+    return make(1.0, dtype, True).dtype == dtype and strengths == [True, False]
 
 
 @probed(_JAX, "rebuild the constants that tracing leaves behind", _probe_literal)
@@ -254,8 +312,11 @@ def typed_literal(value: Any, dtype: np.dtype, weak: bool) -> Any:
     if not isinstance(dtype, np.dtype):
         raise TypeError("its dtype is not one")
     if isinstance(value, np.ndarray):
+        make: Any = literals.TypedNdArray
+        if "weak_type" in inspect.signature(make.__init__).parameters:  # jax 0.8 and 0.9
+            return make(value, weak_type=bool(weak))
         abstract = ShapedArray(value.shape, value.dtype, weak_type=bool(weak))
-        return literals.TypedNdArray(value, abstract)
+        return make(value, abstract)
     return getattr(literals, f"Typed{type(value).__name__.capitalize()}")(value, dtype)
 
 

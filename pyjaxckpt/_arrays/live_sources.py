@@ -12,7 +12,7 @@ from .._format.graph import paths
 from .._format.manifest import Array, Box
 from .._io.array_source import ArraySource, chunks_of
 from .._weights.lazy_array import LazyArray, streams_of
-from . import slabs, transfers
+from . import jax_internals, slabs, transfers
 
 
 def source_of(header: Array, values: Any) -> ArraySource:
@@ -59,7 +59,7 @@ def _gathered(array: jax.Array, box: Box, path: str) -> np.ndarray:
 
 
 def _part_of(shard: jax.Array, held: Box, wanted: Box) -> np.ndarray:
-    is_packed = jax.dtypes.itemsize_bits(shard.dtype) < 8
+    is_packed = jax_internals.is_packed(shard.dtype)
     if wanted == held or is_packed or not transfers.is_in_accelerator_memory(shard.sharding):
         return next(transfers.to_host([shard]))[boxes.within(wanted, held)]
     start = tuple(first - origin for first, origin in zip(wanted.start, held.start))

@@ -156,7 +156,7 @@ def _to_devices(target: Target, placement: _Placement, shards: Sequence[Any]) ->
     if target.kind == "key":
         shape_and_dtype(target)  # raises if this JAX has no such keys
         return jax.random.wrap_key_data(data, impl=array.prng)
-    return data
+    return data if target.layout is None else jax_internals.with_layout(data, target.layout)
 
 
 def _to_numpy(target: Target, values: np.ndarray) -> Any:

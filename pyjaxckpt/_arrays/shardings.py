@@ -78,15 +78,29 @@ def memory_for(record: Sharding, device: Any) -> str | None:
     return record.memory if record.memory in kinds else None
 
 
-def from_record(record: Sharding) -> jax.sharding.Sharding | None:
-    """Rebuild a saved sharding, or return None if this process does not have such devices."""
-    devices = find_devices(record.platform, record.devices) or []
-    local = [device for device in devices if device.process_index == jax.process_index()]
-    if not local:
+def _devices_for(record: Sharding) -> list[Any] | None:
+    """The devices for a saved sharding. All processes choose from the same facts, and agree."""
+    devices = find_devices(record.platform, record.devices)
+    if devices is None or len({device.process_index for device in devices}) > 1:
+        return devices
+    # What one process held, each process now holds on the same ones of its own devices.
+    by_process: dict[int, list[Any]] = {}
+    for device in jax.devices(record.platform):
+        by_process.setdefault(device.process_index, []).append(device)
+    places = [by_process[device.process_index].index(device) for device in devices]
+    if len(by_process) < jax.process_count() or max(places) >= min(map(len, by_process.values())):
         return None
-    memory = memory_for(record, local[0])
+    return [by_process[jax.process_index()][place] for place in places]
+
+
+def from_record(record: Sharding) -> jax.sharding.Sharding | None:
+    """Rebuild a saved sharding, or return None if this program does not have such devices."""
+    devices = _devices_for(record)
+    if devices is None:
+        return None
+    memory = memory_for(record, jax.local_devices(backend=record.platform)[0])
     if record.mesh is UNSET:
-        return jax_internals.on_device(local[0], memory)
+        return jax_internals.on_device(devices[0], memory)
     mesh = Mesh(
         np.array(devices).reshape([axis.size for axis in record.mesh]),
         tuple(axis.name for axis in record.mesh),
@@ -99,5 +113,6 @@ def for_key_data(sharding: jax.sharding.Sharding, rank: int, extra: int) -> jax.
     """The sharding that JAX gives the integers behind keys of this rank."""
     if not isinstance(sharding, NamedSharding):
         return sharding
-    spec = (*sharding.spec, *(None,) * (rank + extra - len(sharding.spec)))
-    return NamedSharding(sharding.mesh, PartitionSpec(*spec), memory_kind=sharding.memory_kind)
+    entries = jax_internals.partitions_of(sharding.spec)
+    spec = sharding.spec.update(partitions=(*entries, *(None,) * (rank + extra - len(entries))))
+    return NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)

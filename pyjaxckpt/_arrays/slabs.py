@@ -12,7 +12,7 @@ import numpy as np
 
 from .._format import boxes
 from .._format.manifest import Box
-from . import transfers
+from . import jax_internals, transfers
 
 SLAB_BYTES = 32 << 20
 
@@ -22,7 +22,7 @@ def slabs_of(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Box
     is_large = math.prod(shape) * dtype.itemsize > transfers.WHOLE_BYTES
     if not (is_large and transfers.is_in_accelerator_memory(sharding)):
         return []
-    if jax.dtypes.itemsize_bits(dtype) < 8:  # devices pack these into bytes
+    if jax_internals.is_packed(dtype):
         return []
     return list(boxes.slabs(shape, SLAB_BYTES // dtype.itemsize))
 

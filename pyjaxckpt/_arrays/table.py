@@ -98,8 +98,14 @@ class ArrayTable:
     def _is_on_one_device(self, sharding: jax.sharding.Sharding) -> bool:
         if type(sharding) is self._single_device_class:
             return True
-        if getattr(getattr(sharding, "spec", None), "unreduced", None):
+        spec = getattr(sharding, "spec", None)
+        if getattr(spec, "unreduced", None):
             raise UnsupportedError("an unreduced array. Reshard it to complete the sum first.")
+        if getattr(spec, "reduced", None):
+            raise UnsupportedError(
+                f"an array with reduced axes, {spec}, which a file cannot record. Reshard it to the"
+                " same spec without them. A template or sharding= can ask for them at load."
+            )
         is_single = jax_internals.is_on_one_device(sharding)
         if is_single and not isinstance(sharding, jax.NamedSharding):
             self._single_device_class = type(sharding)

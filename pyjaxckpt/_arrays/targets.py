@@ -8,7 +8,7 @@ import jax
 import msgspec
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from .._errors import MismatchError
+from .._errors import MismatchError, warn
 from .._format import dtypes
 from .._format.graph import paths
 from .._format.manifest import Array, Sharding
@@ -33,6 +33,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     dtype: str
     sharding: jax.sharding.Sharding | None = None  # None for the default device
     committed: bool = False
+    layout: Any = None  # in device memory. None for the device's default.
 
     @property
     def array(self) -> Array:
@@ -105,7 +106,7 @@ def with_devices(placement: Any) -> jax.sharding.Sharding:
     is_abstract = isinstance(placement, NamedSharding) and isinstance(placement.mesh, AbstractMesh)
     if not (is_abstract or isinstance(placement, PartitionSpec)):
         return placement  # type: ignore[no-any-return]
-    mesh = jax.sharding.get_mesh()
+    mesh = jax_internals.active_mesh()
     if mesh.empty:
         raise MismatchError(
             f"{placement} names axes and no devices: it is a partition spec, or is over an abstract"
@@ -129,6 +130,7 @@ class TargetChooser:
         self._records, self._options = saved_shardings, options
         self._float_name = options.float_name
         self._saved: dict[int, jax.sharding.Sharding | None] = {-1: None}
+        self._has_warned = False
 
     def target(self, source: ArraySource) -> Target:
         array, mode, rule = source.header, self._options.arrays, self._options.sharding
@@ -149,7 +151,24 @@ class TargetChooser:
             rule = rule(array.path, abstract(target))
             if not (rule is None or is_placement(rule)):
                 raise TypeError(f"sharding({array.path!r}, ...) gave {rule!r}, not a Sharding")
-        return target if rule is None else Target(source, kind, dtype, with_devices(rule), True)
+        if rule is not None:
+            return Target(source, kind, dtype, with_devices(rule), True)
+        if saved is None and array.sharding >= 0 and not self._has_warned:
+            self._warn_of_fallback(array, self._records[array.sharding])
+        return target
+
+    def _warn_of_fallback(self, array: Array, record: Sharding) -> None:
+        if len(record.devices) == 1 or jax.device_count() == 1:
+            return
+        if self._options.arrays == "abstract":  # nothing is placed
+            return
+        self._has_warned = True
+        warn(
+            f"{paths.shown(array.path)} was saved on {len(record.devices)} {record.platform}"
+            " devices that this program does not have. It, and any array like it, is loaded whole"
+            f" onto one of the {jax.device_count()} devices here. Pass sharding=mesh to spread the"
+            " arrays, or another value of sharding= to place them yourself."
+        )
 
     def dtype_for(self, array: Array) -> str:
         cast = self._float_name
@@ -217,9 +236,10 @@ def check_shardings(targets: Sequence[Target]) -> None:
         sharding = target.sharding
         if sharding is None:
             continue
-        shape = shape_and_dtype(target)[0]
+        shape, spec = shape_and_dtype(target)[0], getattr(sharding, "spec", ())
         try:
-            if len(getattr(sharding, "spec", ())) > len(shape):
+            # Unreduced shards are added up, and each would be given the whole value.
+            if len(spec) > len(shape) or getattr(spec, "unreduced", None):
                 raise ValueError
             sharding.shard_shape(shape)
         except ValueError:

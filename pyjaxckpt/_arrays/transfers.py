@@ -41,7 +41,7 @@ def plainly_on(device: Any) -> Iterator[None]:
     """
     with (
         jax.core.eval_context(),
-        jax.set_mesh(None),
+        jax_internals.no_mesh(),
         jax.default_device(device),
         jax.enable_x64(True),
         jax.disable_jit(False),

@@ -1,10 +1,12 @@
 """When JAX or CPython changes a private part, there is a way round or a clear error."""
 
+import collections
 import dataclasses
 import gc
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from support.bits import assert_same
 from support.trips import trip
@@ -71,6 +73,29 @@ class Pair:
     second: int
 
 
+def test_pytree_nodes_are_told_from_leaves():
+    point = collections.namedtuple("Point", "x")
+    nodes = [Pair(1, 2), point(1), None, collections.OrderedDict(), jax.tree_util.Partial(abs)]
+    leaves = [1, set(), type("Table", (dict,), {})(), type("Row", (tuple,), {})()]
+    assert all(jax_internals.is_pytree_node(type(node)) for node in nodes)
+    assert not any(jax_internals.is_pytree_node(type(leaf)) for leaf in leaves)
+
+
+def test_which_dtypes_are_packed():
+    packed = ["int2", "uint4", "float4_e2m1fn"]
+    whole = ["bool", "int8", "float8_e4m3fn", "bfloat16", "uint64", "complex64"]
+    assert [name for name in packed + whole if jax_internals.is_packed(np.dtype(name))] == packed
+
+
+def test_the_active_mesh_can_be_suspended():
+    mesh = jax.make_mesh((1,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        with jax_internals.no_mesh():
+            assert jax_internals.active_mesh().empty
+            assert jax_internals.is_on_one_device(jax.jit(lambda: jnp.ones(2))().sharding)
+        assert jax_internals.active_mesh() == mesh
+
+
 def test_a_tree_definition_of_the_wrong_size_is_never_made():
     leaf = jax.tree.structure(0)
     for aux, children in (((), [leaf]), ((1,), [leaf, leaf]), (None, [leaf, leaf])):
@@ -81,7 +106,8 @@ def test_a_tree_definition_of_the_wrong_size_is_never_made():
 def test_the_guard_against_a_crash_fails_closed(change):
     data = ckpt.dumps(jax.tree.structure(Pair(1, 2)))
     change(jax_internals, "checks_arity_itself", lambda: False)
-    change(jax._src.tree_util, "_registry", {}, False)
+    classes = getattr(jax._src.tree_util, "_registry", ())
+    change(jax._src.tree_util, "_registry", dict.fromkeys(classes), False)
     with pytest.raises(ckpt.MismatchError, match=f"jax {jax.__version__} has changed a private"):
         ckpt.loads(data)
     assert trip(Pair(1, 2)) == Pair(1, 2)  # which needs no tree definition

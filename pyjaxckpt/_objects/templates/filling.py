@@ -133,7 +133,8 @@ class _Filler:
         else:
             sharding = _sharding_of(like)
             committed = sharding is not None and getattr(like, "committed", True)
-            target = structs.replace(target, sharding=sharding, committed=committed)
+            layout = _layout_of(like, target.dtype) if committed else None
+            target = structs.replace(target, sharding=sharding, committed=committed, layout=layout)
         self._targets.setdefault((index, *structs.astuple(target)[1:]), (target, []))[1].append(
             slot
         )
@@ -174,6 +175,13 @@ def _is_key(like: Any) -> bool:
 def _is_same_kind(number: Any, dtype: Any) -> bool:
     kinds = {bool: jnp.bool_, int: jnp.integer, float: jnp.floating, complex: jnp.complexfloating}
     return type(number) in kinds and bool(jnp.issubdtype(dtype, kinds[type(number)]))
+
+
+def _layout_of(like: Any, dtype: str) -> Any:
+    layout = jax_internals.layout_of(like)
+    if layout is None or like.dtype.name == dtype:
+        return layout
+    return type(layout)(layout.major_to_minor)  # its tiling is for another size of element
 
 
 def _sharding_of(like: Any) -> Any:
