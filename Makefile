@@ -10,7 +10,7 @@ PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
 # By file, since collecting the other files would import the optional libraries.
 CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 
-.PHONY: demo test test-core test-libraries test-node test-browser test-gpu lint bench fuzz
+.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-gpu lint bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -23,7 +23,13 @@ test-core: $(VENV)/.has-test-core
 
 # Leaves out the tests that depend neither on the version of Python nor on those of the libraries.
 test-libraries: $(VENV)/.has-test
-	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py)
+	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py \
+		storage/test_contract.py)
+
+# Those of the core's tests that depend most on the version of JAX.
+test-jax: $(VENV)/.has-test
+	$(PYTEST) $(filter $(addprefix tests/,arrays/% objects/% weights/% format/test_frozen% \
+		api/% saving/test_background.py),$(CORE_TESTS))
 
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund

@@ -1,4 +1,5 @@
 import struct
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -101,8 +102,7 @@ def test_commitment_is_kept():
 
 
 def test_keys_of_every_implementation():
-    from jax._src.random.prng import prngs
-
+    prngs = sys.modules[type(jax.random.key(0)).__module__].prngs  # the module has moved
     assert {"threefry2x32", "rbg", "unsafe_rbg"} <= set(prngs)
     for name in prngs:
         key = jax.random.key(7, impl=name)

@@ -64,7 +64,7 @@ def test_slabs_keep_every_bit(slab_counts, dtype):
     assert_same(ckpt.loads(data, arrays="numpy"), values)
     with jax.enable_x64():
         assert_same(ckpt.loads(data), array)
-    assert slab_counts() == ((9, 9) if jax.dtypes.itemsize_bits(dtype) >= 8 else (0, 0))
+    assert slab_counts() == ((0, 0) if jax_internals.is_packed(dtype) else (9, 9))
 
 
 @pytest.mark.parametrize("dtype", JAX_DTYPES, ids=str)
