@@ -313,7 +313,7 @@ def typed_literal(value: Any, dtype: np.dtype, weak: bool) -> Any:
         raise TypeError("its dtype is not one")
     if isinstance(value, np.ndarray):
         make: Any = literals.TypedNdArray
-        if "weak_type" in inspect.signature(make.__init__).parameters:  # jax 0.8 and 0.9
+        with contextlib.suppress(TypeError):  # only jax 0.8 and 0.9 have this keyword
             return make(value, weak_type=bool(weak))
         abstract = ShapedArray(value.shape, value.dtype, weak_type=bool(weak))
         return make(value, abstract)
