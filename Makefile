@@ -9,6 +9,8 @@ INSTALL ?= $(BIN)/python -m pip install --quiet $(PIP_FLAGS)
 PYTEST = $(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
 # By file, since collecting the other files would import the optional libraries.
 CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
+# Those of them that depend most on the version of JAX. Jaxprs and programs need jax 0.10.
+JAX_TESTS = api/% arrays/% objects/% weights/% format/test_frozen% saving/test_background.py
 
 .PHONY: demo test test-core test-libraries test-jax test-node test-browser test-gpu lint bench fuzz
 
@@ -26,10 +28,8 @@ test-libraries: $(VENV)/.has-test
 	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py \
 		storage/test_contract.py)
 
-# Those of the core's tests that depend most on the version of JAX.
 test-jax: $(VENV)/.has-test
-	$(PYTEST) $(filter $(addprefix tests/,arrays/% objects/% weights/% format/test_frozen% \
-		api/% saving/test_background.py),$(CORE_TESTS))
+	$(PYTEST) $(filter-out %/test_jaxprs.py,$(filter $(addprefix tests/,$(JAX_TESTS)),$(CORE_TESTS)))
 
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund

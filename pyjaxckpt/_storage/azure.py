@@ -16,6 +16,15 @@ _COPY_POLL_SECONDS = 0.5
 class AzurePlace(RemotePlace):
     _can_copy = True
 
+    def __init__(self, filesystem: Any, path: str, name: str) -> None:
+        super().__init__(filesystem, path, name)
+        key = filesystem._strip_protocol(self._path).partition("/")[2]
+        if not name.rstrip("/").endswith(key):
+            raise ValueError(
+                f"{name}: adlfs reads `?` and `#` as in a web address, and would take this for"
+                f" {key!r}. Use a name without them."
+            )
+
     def _blob(self) -> Any:
         container, key, _ = self._fs.split_path(self._path)
         return self._fs.service_client.get_blob_client(container, key)

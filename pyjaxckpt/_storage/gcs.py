@@ -105,9 +105,9 @@ class _Resumable(uploads.Protocol):
         self._session, self._sent = "", 0
 
     async def put(self, data: bytes) -> None:
-        await self._core.simple_upload(
-            self._fs, self._bucket, self._key, data, consistency=self._fs.consistency
-        )
+        # A single request would do, but only within a session is a retried commit the same commit.
+        await self.begin()
+        await self.commit([], data)
 
     async def begin(self) -> None:
         self._session = await self._core.initiate_upload(self._fs, self._bucket, self._key)

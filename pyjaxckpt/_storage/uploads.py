@@ -23,7 +23,7 @@ class Protocol(ABC):
 
     @abstractmethod
     async def put(self, data: bytes) -> None:
-        """Write a small object with one request."""
+        """Write an object that fits in one piece."""
 
     async def begin(self) -> None:
         return None

@@ -81,6 +81,14 @@ def test_pytree_nodes_are_told_from_leaves():
     assert not any(jax_internals.is_pytree_node(type(leaf)) for leaf in leaves)
 
 
+@pytest.mark.parametrize("weak", [False, True])
+def test_a_constant_that_tracing_left_behind_comes_back(weak):
+    literal = jax_internals.typed_literal(np.arange(3, dtype="float32"), np.dtype("float32"), weak)
+    got = trip(literal)
+    assert type(got) is type(literal) and got.weak_type == weak
+    assert np.asarray(got).tolist() == [0, 1, 2]
+
+
 def test_which_dtypes_are_packed():
     packed = ["int2", "uint4", "float4_e2m1fn"]
     whole = ["bool", "int8", "float8_e4m3fn", "bfloat16", "uint64", "complex64"]

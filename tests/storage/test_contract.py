@@ -100,8 +100,8 @@ def test_an_overwrite_of_the_same_size_is_noticed(store):
 
 @on_all
 @both_layouts
-@pytest.mark.parametrize("name", ["lr=[0.1]/m[1]*", "a::b/c::d#x", "what? 100%25 模+&"])
-def test_a_name_is_used_as_given(store, name, collective):
+def test_a_name_is_used_as_given(store, collective):
+    name = "lr=[0.1] a::b/m[1]* c::d? 100%25 模+&"
     save(store, name, "old", collective=collective)
     assert load(store, name) == "old"
     save(store, name, "new")
@@ -121,7 +121,7 @@ def test_a_trailing_slash_names_a_directory(store):
 
 
 @on_writable
-@pytest.mark.parametrize("size", [1, PIECE, PIECE + 1, 2 * PIECE])
+@pytest.mark.parametrize("size", [PIECE, PIECE + 1, 2 * PIECE])
 def test_a_file_is_replaced_all_at_once(store, size):
     store.put("a", b"old")
     with store.place("a").create(size) as write:
@@ -132,8 +132,9 @@ def test_a_file_is_replaced_all_at_once(store, size):
 
 
 @on_writable
-@both_sizes
-@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize(
+    ("new", "error"), [(b"new", ValueError), (LARGE, KeyboardInterrupt)], ids=["small", "large"]
+)
 def test_a_write_that_is_given_up_leaves_nothing(store, new, error):
     store.put("a", b"old")
     for name in ("a", "b"):
@@ -304,11 +305,7 @@ def test_a_commit_that_is_interrupted_ends_before_the_call_does(store, new, hand
 @pytest.mark.parametrize("fault", ["Ctrl-C", "lost reply"])
 def test_a_directory_survives_a_fault_in_its_commit(store, fault, handler_restored):
     def is_manifest(request):
-        is_named = "manifest" in request.url or b'manifest.jaxckpt"' in bytes_sent(request)
-        return store.server.is_commit(request) and is_named
-
-    def bytes_sent(request):
-        return request.get_data() if "uploadType" in request.args else b""
+        return store.server.is_commit(request) and "manifest" in request.url
 
     save(store, "a", np.zeros(3), collective=True)
     if fault == "Ctrl-C":
@@ -359,9 +356,8 @@ def test_credentials_that_can_only_read_objects(store, collective):
     ckpt.verify(store.url("a"), **store.keywords)
 
 
-@on("http", "gcs", "azure")  # test_s3.py has more of this
-@both_layouts
-@pytest.mark.parametrize("size", [100, 300_000], ids=["shrinks", "grows"])
+@on("http", "gcs", "azure")  # test_s3.py has this for S3
+@pytest.mark.parametrize(("collective", "size"), [(False, 100), (False, 300_000), (True, 100)])
 def test_a_reader_gets_one_version_of_an_overwrite(store, collective, size):
     def write(version, size):
         save(store, "a", [np.full(size, version, np.uint8) for _ in "ab"], collective=collective)

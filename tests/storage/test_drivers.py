@@ -179,6 +179,15 @@ def test_a_copy_on_azure_is_waited_for(store, monkeypatch, ending):
     assert not statuses and ("b" in store.place().list()) == (ending == "success")
 
 
+@on("azure")
+def test_a_name_that_adlfs_would_alter(store):
+    for name in ("a?b#c", "a?"):
+        with pytest.raises(ValueError, match="Use a name without them"):
+            ckpt.save(store.url(name), 1, **store.keywords)
+    ckpt.save(store.url("a#c"), 1, **store.keywords)
+    assert list(store.place().list()) == ["a#c"]
+
+
 @on("http")
 @pytest.mark.parametrize("collective", [False, True])
 @pytest.mark.parametrize("compresses", ["if asked", "always"])

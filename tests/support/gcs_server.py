@@ -57,8 +57,7 @@ class GcsServer(FaultyServer):
         return _json({"error": {"code": status, "message": "refused by the test"}}, status)
 
     def is_commit(self, request):
-        is_last_piece = re.search(r"/\d+$", request.headers.get("Content-Range", ""))
-        return request.args.get("uploadType") == "multipart" or bool(is_last_piece)
+        return bool(re.search(r"/\d+$", request.headers.get("Content-Range", "")))
 
     def answer(self, request):
         request.get_data()
@@ -123,11 +122,7 @@ class GcsServer(FaultyServer):
     def _upload(self, request):
         if "upload_id" in request.args:
             return self._continue_upload(request, request.args["upload_id"])
-        if request.args["uploadType"] == "multipart":
-            boundary = f"--{request.mimetype_params['boundary']}".encode()
-            _, head, body, _ = (b"\n" + request.data).split(b"\n" + boundary)
-            key = json.loads(head.partition(b"\n\n")[2])["name"]
-            return _json(self.put(key, body.partition(b"\n\n")[2]))
+        assert request.args["uploadType"] == "resumable"
         number, key = str(next(self._numbers)), request.json["name"]
         self.uploads[number] = (key, bytearray())
         address = f"{request.base_url}?name={quote(key)}&upload_id={number}"
