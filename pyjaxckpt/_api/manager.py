@@ -2,53 +2,74 @@
 
 import functools
 import os
-import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from types import TracebackType
-from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex, TypeVar
 
 import jax
-from msgspec import UNSET
 
-from .._errors import CheckpointError, FormatError, StepExistsError, StepNotFoundError, warn
+from .._errors import CheckpointError
 from .._format import scalars
 from .._format.graph.paths import TreePath
-from .._format.manifest import Step
-from .._io import steps
 from .._objects.decoding.renames import Rename
-from .._runs.pruning import Pruner
-from .._runs.records import manifest_of, record_of, spell_metrics, step_number
+from .._runs import leftovers, local_state
+from .._runs.records import Metrics, spell_metrics, step_number
 from .._runs.resuming import Resuming
 from .._runs.retention import Retention
+from .._runs.run import Run
+from .._runs.saver import Saver
+from .._runs.schedule import Schedule
 from .._runtime.progress import Progress
-from .._saving import background
-from .._saving.job import prepare_save, telling_peers_of_failure
+from .._saving.jax_internals import process_count
 from .._saving.options import SaveOptions, check_timeout
+from .._saving.peers import Turn
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
-from .load import load
-from .read import verify
+from .load import load, load_into
+
+T = TypeVar("T")
+
+
+class _ReadOnlyError(CheckpointError, PermissionError):
+    code = "read-only"
 
 
 class Manager:
     """Saves the steps of a run in the background, and deletes those that no rule keeps.
 
     With no rule, every step is kept. Otherwise a step stays if any rule keeps it, and the latest
-    always stays. Every method first waits for the save in progress, and raises its failure.
+    always stays. Every method but `should_save` and `is_saving` first waits for the save in
+    progress, and raises its failure.
 
     Args:
         directory: A path or an fsspec URL. It is made by the first save.
         keep_last: Keep this many of the highest steps.
         keep_best: Keep this many of the best steps by `metric`.
         keep_every: Keep the steps that are multiples of this.
-        metric: A key of the `metrics` given to `save`.
+        metric: The name of one of the steps' metrics, such as `"loss"` or `"eval.loss"`.
         mode: Whether the lowest or the highest value is best.
         collective: Whether all processes save together. By default they do, if there are several.
         timeout: How many seconds a collective save waits for another process.
         storage_options: Passed to fsspec, for a URL.
-        trust, rename: Added to those of each `load`. The first save warns if they are too few.
+        trust, rename: Added to those of each load. The first save warns if they are too few.
+        save_every: `should_save` is true for the steps that are multiples of this.
+        save_every_seconds: `should_save` is true once this long has passed since the last save.
+        on_preemption: `should_save` and `preempted` turn true after SIGTERM.
+        incremental: Store arrays that have not changed since the last step as links or copies.
+        read_only: Refuse every call that would change the directory.
+        keep_every_seconds: Keep steps that were written at least this far apart.
+        keep_unscored: With `keep_best`, keep each step until it has a value for `metric`.
+
+    >>> import pyjaxckpt as ckpt
+    >>> with ckpt.Manager("run", save_every=10, keep_last=2, on_preemption=True) as manager:
+    ...     for step in range(1, 41):
+    ...         if manager.should_save(step):
+    ...             _ = manager.save(step, {"step": step}, local={"position": 32 * step})
+    ...         if manager.preempted:
+    ...             break
+    >>> manager.steps(), manager.load(), manager.load_local()
+    ([30, 40], {'step': 40}, {'position': 1280})
     """
 
     def __init__(
@@ -65,24 +86,32 @@ class Manager:
         storage_options: StorageOptions = None,
         trust: Iterable[Any] = (),
         rename: Rename = None,
+        save_every: int | None = None,
+        save_every_seconds: float | None = None,
+        on_preemption: bool = False,
+        incremental: bool = False,
+        read_only: bool = False,
+        keep_every_seconds: float | None = None,
+        keep_unscored: bool = False,
     ) -> None:
         check_timeout(timeout)
-        self._retention = Retention(keep_last, keep_best, keep_every, metric, mode)
+        self._retention = Retention(
+            keep_last, keep_best, keep_every, metric, mode, keep_every_seconds, keep_unscored
+        )
+        self._schedule = Schedule(save_every, save_every_seconds, on_preemption)
         self._resuming = Resuming(trust, rename)
-        self._place = locate(directory, storage_options)
-        self._storage_options = storage_options
-        self._entry(0)  # a stream cannot hold steps
-        self._collective, self._timeout = collective, timeout
-        self._has_saved = False
-        self._lock = threading.RLock()
-        self._pending: Future[None] | None = None
-        self._pending_step = 0
-        self._pruner = Pruner(self._place, self._retention)
+        self._run = Run(locate(directory, storage_options))
+        self._saver = Saver(self._run, self._retention, self._resuming, incremental)
+        self._collective, self._timeout, self._read_only = collective, timeout, read_only
+        if self._schedule.preemption:
+            self._schedule.preemption.listen(self._involves_others())
 
     def __repr__(self) -> str:
-        return f"Manager({self._place.name!r})"
+        return f"Manager({self._run.place.name!r})"
 
     def __enter__(self) -> Self:
+        if self._schedule.preemption:
+            self._schedule.preemption.listen(self._involves_others())
         return self
 
     def __exit__(
@@ -91,163 +120,222 @@ class Manager:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.wait()
+        try:
+            self.wait()
+        finally:
+            if self._schedule.preemption:
+                self._schedule.preemption.stop_listening()
+
+    def should_save(self, step: SupportsIndex) -> bool:
+        """Whether this step is due, by `save_every`, `save_every_seconds` or `on_preemption`.
+
+        With none of those, every step is. It never waits for the save in progress. Call it at
+        every step on every process, and all get the same answer.
+
+        >>> import pyjaxckpt as ckpt
+        >>> manager = ckpt.Manager("scheduled", save_every=4)
+        >>> [step for step in range(1, 10) if manager.should_save(step)]
+        [4, 8]
+        """
+        number = step_number(step)
+        return not self._read_only and self._schedule.is_due(number, self._involves_others())
+
+    @property
+    def preempted(self) -> bool:
+        """Whether the loop should stop, once it has saved the step that `should_save` asked for."""
+        return self._schedule.is_preempted
 
     def save(
         self,
         step: SupportsIndex,
         tree: Any,
         *,
-        metrics: Mapping[str, SupportsFloat] | None = None,
+        metrics: Metrics | None = None,
         overwrite: bool = False,
         metadata: Mapping[str, Any] | None = None,
         compress: bool | int = False,
         skip: Iterable[TreePath] = (),
         progress: Progress = None,
+        dtype: Any = None,
+        local: Any = None,
     ) -> Future[None]:
-        """Save a step in the background, as `save_async` does.
+        """Save a step in the background, as `save_async` does, whatever `should_save` says.
 
         Args:
             step: The number of the step, from 0.
             tree: What to save.
-            metrics: Numbers by name, which `keep_best` and `best_step` rank steps by.
+            metrics: Numbers by name, which `keep_best` and `best_step` rank steps by. The names
+                in nested dictionaries are joined by dots.
             overwrite: Whether a step that exists may be replaced.
-            metadata, compress, skip, progress: As for `pyjaxckpt.save`.
+            metadata, compress, skip, progress, dtype: As for `pyjaxckpt.save`.
+            local: This process's own state, such as its place in the data, for `load_local`.
 
         Returns:
             A future that ends when the step is committed and the expired ones are deleted.
+
+        >>> import pyjaxckpt as ckpt
+        >>> with ckpt.Manager("nested") as manager:
+        ...     future = manager.save(1, "state", metrics={"eval": {"loss": 0.5}})
+        >>> manager.metrics(1)
+        {'eval.loss': 0.5}
         """
+        self._check_writable("save")
         options = SaveOptions(
             metadata=metadata,
             compress=compress,
             skip=skip,
             progress=progress,
-            collective=jax.process_count() > 1 if self._collective is None else self._collective,
+            dtype=dtype,
+            collective=self._is_collective(),
             timeout=self._timeout,
         )
-        with self._lock:
-            with telling_peers_of_failure(tree, options):
-                record = self._record_for_new_step(step, metrics or {}, overwrite)
-            job = prepare_save(
-                self._entry(record.number), tree, options, record, self._resuming.foresee
-            )
-            self._pending = job.start(functools.partial(self._pruner.after_saving, record))
-            self._pending_step = record.number
-            return self._pending
-
-    def _record_for_new_step(
-        self, step: SupportsIndex, metrics: Mapping[str, SupportsFloat], overwrite: bool
-    ) -> Step:
-        """Wait for the save in progress, and make sure that this step may be saved."""
         try:
-            self.wait()
-        except Exception as error:
-            error.add_note(f"Step {step} was not saved either.")
-            raise
-        record = Step(step_number(step), spell_metrics(metrics))
-        self._retention.check_metrics(record)
-        if not overwrite and steps.is_committed(self._entry(record.number)):
-            raise StepExistsError(
-                f"step {record.number} is already in {self._place.name}. Resume after"
-                " latest_step(), or pass overwrite=True."
-            )
-        if not overwrite and not self._has_saved:
-            self._warn_of_later_steps(record.number)
-        self._has_saved = True
-        return record
+            return self._saver.save(step, tree, options, metrics or {}, overwrite, local)
+        finally:  # also after a refusal, which other processes may not hear of until later
+            self._schedule.note_save()
 
-    def _warn_of_later_steps(self, step: int) -> None:
-        latest = max(steps.list_steps(self._place), default=step)
-        if latest > step:
-            warn(
-                f"{self._place.name} already has step {latest}, after step {step}. `load` and"
-                " keep_last will prefer it. For a new run, use a new directory."
-            )
+    def is_saving(self) -> bool:
+        """Whether a save of this manager is in progress. It neither waits nor raises."""
+        return self._saver.is_saving()
 
     def wait(self) -> None:
         """Wait for the save in progress. Its failure is raised once."""
-        if background.is_current_thread():  # a callback, which would be waiting for itself
-            return
-        with self._lock:
-            if self._pending is None:
-                return
-            error = self._pending.exception()
-            self._pending = None
-            if error is not None:
-                error.add_note(f"Raised by the background save of step {self._pending_step}.")
-                raise error
+        self._saver.wait()
 
     def steps(self) -> list[int]:
         """The steps that are committed now, in rising order."""
-        return list(self._list())
+        self.wait()
+        return self._run.numbers()
 
     def latest_step(self) -> int | None:
         """None if there are no steps."""
-        return max(self._list(), default=None)
+        return max(self.steps(), default=None)
 
     def best_step(self) -> int | None:
         """The best step by `metric`. None if no step has a value for it."""
         if self._retention.metric is None:
             raise ValueError("best_step needs the name of a metric: Manager(..., metric='loss')")
-        records = [record_of(number, entry) for number, entry in self._list().items()]
-        return next(iter(self._retention.best_first(filter(None, records))), None)
+        self.wait()
+        return next(iter(self._retention.best_first(self._run.scored_steps())), None)
 
     def metrics(self, step: SupportsIndex | None = None) -> dict[str, float]:
-        """The metrics that a step, by default the latest, was saved with."""
-        record = manifest_of(self._find(step)[1]).step
-        spelt = {} if record is UNSET else record.metrics
+        """The metrics of a step, by default the latest, with those that were added later."""
+        spelt = self._read(step, self._run.metrics)
         return {name: scalars.parse_float(text) for name, text in spelt.items()}
 
+    def add_metrics(self, step: SupportsIndex, metrics: Metrics) -> None:
+        """Record more metrics of a committed step, from any process or program.
+
+        A name that the step has gets the new value. `keep_best` uses them from the next save on.
+
+        >>> import pyjaxckpt as ckpt
+        >>> ckpt.Manager("evaluated").save(1, "state", metrics={"loss": 0.5}).result()
+        >>> evaluator = ckpt.Manager("evaluated")
+        >>> evaluator.add_metrics(1, {"accuracy": 0.9})
+        >>> evaluator.metrics(1)
+        {'loss': 0.5, 'accuracy': 0.9}
+        """
+        self._check_writable("add_metrics")
+        spelt = spell_metrics(metrics)
+        self._read(step_number(step), lambda number: self._run.add_metrics(number, spelt))
+
     def path(self, step: SupportsIndex | None = None) -> str:
-        """Where a step, by default the latest, is: for `load_into`, `info` and the rest."""
-        return self._find(step)[1].name
+        """Where a step, by default the latest, is: for `load_arrays`, `info` and the rest."""
+        return self._read(step, self._run.entry).name
 
     def load(self, step: SupportsIndex | None = None, **load_options: Any) -> Any:
         """Load a step, by default the latest. Takes the options of `pyjaxckpt.load`."""
         options = self._resuming.load_options(load_options)
-        while True:
-            number, entry = self._find(step)
-            try:
-                tree = load(entry, **options)
-            except (FormatError, FileNotFoundError) as error:
-                if not steps.is_committed(entry):  # the trainer has just deleted it
-                    continue
-                if isinstance(error, FormatError) and number == self.latest_step():
-                    raise FormatError(
-                        f"{error}\n{self._advice_for_damaged(number)}", error.code
-                    ) from None
-                raise
-            self._resuming.note_load(options)
-            return tree
+        tree = self._read(step, lambda number: load(self._run.entry(number), **options))
+        self._resuming.note_load(options)
+        return tree
 
-    def _entry(self, number: int) -> Place:
-        return self._place.child(steps.entry_name(number))
+    def load_into(self, like: Any, step: SupportsIndex | None = None, **options: Any) -> Any:
+        """Return `like` with the arrays of a step, by default the latest.
 
-    def _list(self) -> dict[int, Place]:
+        Its classes, functions and optimiser stay today's. Takes the options of
+        `pyjaxckpt.load_into`.
+
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> manager = ckpt.Manager("filled")
+        >>> manager.save(1, {"w": np.ones(2)}).result()
+        >>> manager.load_into({"w": np.zeros(2)})
+        {'w': array([1., 1.])}
+        """
+        options = self._resuming.load_options(options)
+        tree = self._read(step, lambda number: load_into(self._run.entry(number), like, **options))
+        self._resuming.note_template()
+        return tree
+
+    def load_local(self, step: SupportsIndex | None = None, **load_options: Any) -> Any:
+        """What this process gave as `local` for a step, by default the latest. None if nothing.
+
+        Raises:
+            MismatchError: Another number of processes saved it. Use `load_all_local`.
+        """
+        process, count = (
+            (jax.process_index(), process_count()) if self._involves_others() else (0, 1)
+        )
+        load_file = self._loader(load_options)
+        return self._read(
+            step, lambda n: local_state.load_own(self._run.entry(n), process, count, load_file)
+        )
+
+    def load_all_local(self, step: SupportsIndex | None = None, **load_options: Any) -> list[Any]:
+        """The `local` of every process that saved a step, in their order. Empty if none had any."""
+        load_file = self._loader(load_options)
+        return self._read(step, lambda n: local_state.load_all(self._run.entry(n), load_file))
+
+    def delete(self, step: SupportsIndex) -> None:
+        """Delete a step, with its local state and its metrics. Call it on every process."""
+        self._check_writable("delete")
+        self._saver.delete("delete", step, self._new_turn(), self._run.delete)
+
+    def rewind(self, step: SupportsIndex) -> None:
+        """Make a step the latest, by deleting all later ones. Call it on every process.
+
+        A kill midway leaves either the old latest step or this one as the latest.
+
+        >>> import pyjaxckpt as ckpt
+        >>> with ckpt.Manager("diverged") as manager:
+        ...     futures = [manager.save(step, step) for step in (100, 200, 300)]
+        ...     manager.rewind(100)
+        >>> manager.steps()
+        [100]
+        """
+        self._check_writable("rewind")
+        self._saver.delete("rewind", step, self._new_turn(), self._run.delete_after)
+
+    def clean(self, *, older_than: float = 86400) -> list[str]:
+        """Remove the files that killed writers left, and return their paths.
+
+        Args:
+            older_than: On a local disk under Linux, the system says whether a writer is alive.
+                Anywhere else, one counts as dead when it has written nothing for this many
+                seconds. Pass 0 if you know that nothing is saving.
+        """
+        self._check_writable("clean")
+        if not older_than >= 0:
+            raise ValueError(f"older_than is a number of seconds, not {older_than!r}")
         self.wait()
-        return steps.list_steps(self._place)
+        return leftovers.clean(self._run, older_than)
 
-    def _find(self, step: SupportsIndex | None) -> tuple[int, Place]:
+    def _read(self, step: SupportsIndex | None, action: Callable[[int], T]) -> T:
         self.wait()
-        if step is not None:
-            number = step_number(step)
-            if steps.is_committed(self._entry(number)):
-                return number, self._entry(number)
-        found = self._list()
-        if not found:
-            raise StepNotFoundError(f"{self._place.name} has no steps. Check latest_step() first.")
-        if step is None:
-            return found.popitem()
-        listed = ("..., " if len(found) > 10 else "") + ", ".join(map(str, list(found)[-10:]))
-        raise StepNotFoundError(f"{self._place.name} has no step {step}. It has {listed}.")
+        return self._run.read(None if step is None else step_number(step), action)
 
-    def _advice_for_damaged(self, damaged: int) -> str:
-        for number, entry in reversed(self._list().items()):
-            if number < damaged:
-                with suppress(CheckpointError, OSError):
-                    verify(entry.name, storage_options=self._storage_options)
-                    return (
-                        f"The last good step is {number}. Go back with load({number}), and save"
-                        f" step {damaged} again with overwrite=True."
-                    )
-        return "No earlier step is intact."
+    def _loader(self, load_options: dict[str, Any]) -> Callable[[Place], Any]:
+        return functools.partial(load, **self._resuming.load_options(load_options))
+
+    def _is_collective(self) -> bool:
+        return process_count() > 1 if self._collective is None else self._collective
+
+    def _involves_others(self) -> bool:
+        return self._is_collective() and process_count() > 1
+
+    def _new_turn(self) -> Turn:
+        return Turn(self._run.place.name, self._is_collective(), self._timeout)
+
+    def _check_writable(self, verb: str) -> None:
+        if self._read_only:
+            raise _ReadOnlyError(f"{self!r} is read-only. To {verb}, open it without read_only.")

@@ -14,6 +14,12 @@ def entry_name(number: int) -> str:
     return f"step-{number:08}.jaxckpt"
 
 
+def number_of(name: str) -> int | None:
+    """The step that an entry of this name would be."""
+    match = _ENTRY.fullmatch(name)
+    return int(match[1]) if match else None
+
+
 def is_committed(entry: Place) -> bool:
     kind = entry.kind()
     return _has_manifest(entry) if kind == "directory" else kind == "file"

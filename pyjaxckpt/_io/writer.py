@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -35,6 +35,8 @@ from .._storage.base import Buffer, Place, Write
 BLOCK_BYTES = 2 << 20
 _SMALL_BYTES = 4096  # copying so few bytes is quicker than making a view of them
 _BATCH_BLOCKS = 256  # few enough that a batch of small ones reuses memory that is in the cache
+_HEAD_BYTES = 4096
+_XXH3_SHORT_BYTES = 240  # past this, the 64-bit hash is the low half of the 128-bit one
 _ZEROS = bytes(container.ALIGNMENT)
 
 
@@ -53,6 +55,34 @@ class WrittenBlobs(msgspec.Struct, array_like=True):
 
     end: int  # the offset at which the blobs end, which is the size of a part
     shards: list[tuple[int, Shard]]  # each with the index of its array
+
+
+class Digest(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Of the decoded bytes of a blob."""
+
+    head: str  # of its first few, which is a quick proof of a change and never of its absence
+    whole: str  # 128 bits
+
+
+class _Digests:
+    """Joins the hashes of blocks, as they pass in order, into a digest for each blob."""
+
+    def __init__(self) -> None:
+        self._blobs: list[tuple[str, list[str]]] = []
+        self._current: Blob | None = None
+
+    def add(self, batch: "_Batch") -> None:
+        for blob, plain, block_hash in zip(batch.blobs, batch.plain, batch.hashes):
+            if blob is not self._current:
+                self._blobs.append((_hash_head(plain), []))
+                self._current = blob
+            self._blobs[-1][1].append(block_hash)
+
+    def result(self) -> list[Digest]:
+        return [
+            Digest(head, xxhash.xxh3_128_hexdigest("".join(hashes).encode()))
+            for head, hashes in self._blobs
+        ]
 
 
 def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest:
@@ -110,7 +140,7 @@ def write_file(
     """Write a checkpoint as one file. `level` is None for no compression."""
     with place.create(total_bytes(draft.arrays)) as write:
         write([container.PREAMBLE])
-        written = _append_blobs(write, blobs, level, advance, part=-1, part_count=1)
+        written = _append_blobs(write, blobs, level, advance, -1, limits.FREE_DECODED_BYTES)
         _append_manifest(write, completed(draft, [written]))
 
 
@@ -127,7 +157,45 @@ def write_part(
     """Write one part of a checkpoint directory."""
     with place.create(size_hint) as write:
         write([container.PART_PREAMBLE])
-        return _append_blobs(write, blobs, level, advance, part, part_count)
+        credit = limits.FREE_DECODED_BYTES // part_count
+        return _append_blobs(write, blobs, level, advance, part, credit)
+
+
+def write_reusable_part(
+    place: Place,
+    blobs: Iterable[Blob],
+    level: int | None,
+    advance: Advance | None,
+    *,
+    part: int,
+    size_hint: int,
+) -> tuple[WrittenBlobs, list[Digest]]:
+    """Write a part that is valid beside any others, and give the digest of each blob."""
+    digests = _Digests()
+    with place.create(size_hint) as write:
+        write([container.PART_PREAMBLE])
+        written = _append_blobs(write, blobs, level, advance, part, 0, digests)
+    return written, digests.result()
+
+
+def digests_of(blobs: Iterable[Blob]) -> list[Digest]:
+    """What `write_reusable_part` would give, with nothing written."""
+    digests, workers = _Digests(), cores()
+    work = ordered_map(_hash_all, _groups(blobs), workers, workers + 1, _are_worth_a_thread)
+    with closing(work) as groups:
+        for batch in chain.from_iterable(groups):
+            digests.add(batch)
+    return digests.result()
+
+
+def head_of(blob: Blob) -> str:
+    """The `head` of a blob's digest. The blob is of no use afterwards."""
+    first = blob.chunks if isinstance(blob.chunks, bytes) else next(_blocks(blob.chunks))[0]
+    return _hash_head(_gather(first) if type(first) is list else first)
+
+
+def _hash_head(first_block: Buffer) -> str:
+    return xxhash.xxh3_64_hexdigest(first_block[:_HEAD_BYTES])
 
 
 def write_manifest_file(directory: Place, manifest: Manifest) -> None:
@@ -151,6 +219,7 @@ class _Batch:
         self.plain: list[Any] = []  # bytes, or a list of views that must be gathered
         self.stored: list[Buffer] = []
         self.blocks: list[Block] = []
+        self.hashes: list[str] = []  # 128 bits of each plain block, if digests are wanted
         self.size = 0
 
     def is_worth_a_thread(self) -> bool:
@@ -164,12 +233,12 @@ def _append_blobs(
     level: int | None,
     advance: Advance | None,
     part: int,
-    part_count: int,
+    credit: int,  # this file's share of the decoded bytes that rule Z5 allows for free
+    digests: _Digests | None = None,
 ) -> WrittenBlobs:
     shards: list[tuple[int, Shard]] = []
     coder, offset, current = Coder(), len(container.PREAMBLE), None
-    credit = limits.FREE_DECODED_BYTES // part_count
-    encode, workers = functools.partial(_encode, coder, level), cores()
+    encode, workers = functools.partial(_encode, coder, level, digests is not None), cores()
     work = ordered_map(encode, _batches(blobs), workers, workers + 3, _Batch.is_worth_a_thread)
     with closing(work) as batches:
         for batch in batches:
@@ -195,15 +264,47 @@ def _append_blobs(
                 buffers.append(data)
                 offset += len(data)
             write(buffers if batch.is_worth_a_thread() else [b"".join(buffers)])
+            if digests:
+                digests.add(batch)
             if advance:
                 advance(batch.size)
     return WrittenBlobs(offset, shards)
 
 
-def _encode(coder: Coder, level: int | None, batch: _Batch) -> _Batch:
+def _groups(blobs: Iterable[Blob]) -> Iterator[list[_Batch]]:
+    """Hashing one batch takes too little time to hand it to a thread."""
+    batches = _batches(blobs)
+    return iter(lambda: list(islice(batches, 4)), [])
+
+
+def _are_worth_a_thread(batches: list[_Batch]) -> bool:
+    return any(batch.is_worth_a_thread() for batch in batches)
+
+
+def _hash_all(batches: list[_Batch]) -> list[_Batch]:
+    for batch in batches:
+        _gather_and_hash(batch, True)
+    return batches
+
+
+def _gather_and_hash(batch: _Batch, wants_hashes: bool) -> None:
     batch.plain = [_gather(data) if type(data) is list else data for data in batch.plain]
+    if wants_hashes:
+        batch.hashes = list(map(xxhash.xxh3_128_hexdigest, batch.plain))
+
+
+def _checksum_from(plain: Buffer, block_hash: str) -> str:
+    return block_hash[16:] if len(plain) > _XXH3_SHORT_BYTES else xxhash.xxh3_64_hexdigest(plain)
+
+
+def _encode(coder: Coder, level: int | None, wants_hashes: bool, batch: _Batch) -> _Batch:
+    _gather_and_hash(batch, wants_hashes)
     if level is None:
-        checksums = map(xxhash.xxh3_64_hexdigest, batch.plain)
+        checksums = (
+            map(_checksum_from, batch.plain, batch.hashes)
+            if wants_hashes
+            else map(xxhash.xxh3_64_hexdigest, batch.plain)
+        )
         batch.stored, batch.blocks = batch.plain, list(map(Block, map(len, batch.plain), checksums))
         return batch
     for blob, plain in zip(batch.blobs, batch.plain):

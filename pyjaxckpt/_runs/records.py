@@ -1,18 +1,30 @@
 """The number and the metrics that a manager records with each step."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import SupportsFloat, SupportsIndex
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, TypeAlias
 
+import xxhash
 from msgspec import UNSET
 
 from .._arrays import transfers
 from .._errors import FormatError
 from .._format import limits, scalars
-from .._format.manifest import Manifest, Step
+from .._format.manifest import Step
 from .._io import checkpoint
+from .._saving import directories
 from .._storage.base import Place
+
+Metrics: TypeAlias = Mapping[str, "SupportsFloat | Metrics"]
+
+
+class Record(NamedTuple):
+    """What the manifest of a step says, as far as a manager cares."""
+
+    step: Step | None  # None if no manager saved it
+    save_id: str | None  # None for a single file
+    checksum: str  # of the manifest, which tells the versions of a step apart
 
 
 def step_number(step: SupportsIndex) -> int:
@@ -28,27 +40,46 @@ def step_number(step: SupportsIndex) -> int:
     return number
 
 
-def manifest_of(entry: Place) -> Manifest:
-    return checkpoint.read(entry, lambda opened: opened.manifest)
+def read_record(entry: Place) -> Record:
+    def read(opened: checkpoint.Checkpoint) -> Record:
+        manifest, checksum = opened.manifest, xxhash.xxh3_64_hexdigest(opened.manifest_bytes)
+        step = None if manifest.step is UNSET else manifest.step
+        return Record(step, directories.save_id_of(manifest), checksum)
+
+    return checkpoint.read(entry, read)
 
 
-def record_of(number: int, entry: Place) -> Step | None:
+def own_record(number: int, entry: Place) -> Record | None:
     """The entry's record, or None if it cannot be read or no manager saved it as this step."""
     with suppress(FormatError, FileNotFoundError):
-        record = manifest_of(entry).step
-        if record is not UNSET and record.number == number:
+        record = read_record(entry)
+        if record.step is not None and record.step.number == number:
             return record
     return None
 
 
-def spell_metrics(metrics: Mapping[str, SupportsFloat]) -> dict[str, str]:
-    """Metrics that the caller gave, as the manifest holds them."""
+def spell_metrics(metrics: Metrics) -> dict[str, str]:
+    """Metrics that the caller gave, as the manifest holds them. Nested names are joined by dots."""
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"metrics is a dictionary of numbers, not {metrics!r:.80}")
     spelt = {}
-    for name, value in metrics.items():
-        if not isinstance(name, str):
-            raise TypeError(f"the name of a metric is a string, not {name!r}")
+    for name, value in _flattened(metrics, "", 1):
         if not isinstance(value, SupportsFloat) or getattr(value, "shape", ()) != ():
             raise TypeError(f"the metric {name!r} must be one number, not {value!r:.80}")
+        if name in spelt:
+            raise ValueError(f"two metrics are both called {name!r}. Rename one of them.")
         with transfers.allow_transfers():
-            spelt[str(name)] = scalars.spell_float(float(value))
+            spelt[name] = scalars.spell_float(float(value))
     return spelt
+
+
+def _flattened(metrics: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if depth > limits.NESTING:
+        raise ValueError(f"metrics are nested more than {limits.NESTING} deep, at {prefix:.80}")
+    for name, value in metrics.items():
+        if not isinstance(name, str) or not scalars.is_unicode(name):
+            raise TypeError(f"the name of a metric is a string, not {name!r}")
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.", depth + 1)
+        else:
+            yield prefix + name, value

@@ -16,7 +16,7 @@ class Resuming:
         self._own: dict[str, Any] = {"trust": entries_of(trust), "rename": dict(rename or {})}
         self._last_used = self._own
         self._rehearsed: set[str] = set()
-        self._has_warned = False
+        self._is_quiet = False
 
     def load_options(self, given: dict[str, Any]) -> dict[str, Any]:
         """The options of one load, with the manager's own `trust` and `rename` added."""
@@ -30,16 +30,20 @@ class Resuming:
         """A program that has resumed with these options will use them again."""
         self._last_used = options
 
+    def note_template(self) -> None:
+        """A program that resumes into a template needs none of the stored code."""
+        self._is_quiet = True
+
     def foresee(self, encoded: Encoded) -> None:
         """Rehearse a resume at the first save, and again whenever a tree brings new names."""
-        if self._has_warned or self._rehearsed.issuperset(encoded.names):
+        if self._is_quiet or self._rehearsed.issuperset(encoded.names):
             return
         self._rehearsed.update(encoded.names)
         trust, rename = self._last_used["trust"], self._last_used["rename"]
         report = rehearse(encoded, trust, rename, builds=False)
         if report.ok:
             return
-        self._has_warned = True
+        self._is_quiet = True
         if report.refused:
             warn(f"resuming from this step would fail. {report}")
         else:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from .._format.manifest import Step
 from .._format.scalars import parse_float
+from .arguments import check_count, check_seconds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,29 +17,34 @@ class Retention:
     keep_every: int | None
     metric: str | None
     mode: Literal["min", "max"]
+    keep_every_seconds: float | None
+    keep_unscored: bool
 
     def __post_init__(self) -> None:
         for name in ("keep_last", "keep_best", "keep_every"):
-            count = getattr(self, name)
-            if count is not None and (isinstance(count, bool) or operator.index(count) < 1):
-                raise ValueError(f"{name} is None or a positive integer, not {count!r}")
+            check_count(name, getattr(self, name))
+        check_seconds("keep_every_seconds", self.keep_every_seconds)
         if self.mode not in ("min", "max"):
             raise ValueError(f"mode is 'min' or 'max', not {self.mode!r}")
         if self.metric is not None and not isinstance(self.metric, str):
             raise TypeError(f"metric is the name of a metric, not {self.metric!r}")
         if self.keep_best and self.metric is None:
             raise ValueError("keep_best needs the name of a metric, as in metric='loss'")
+        if self.keep_unscored and not self.keep_best:
+            raise ValueError("keep_unscored needs keep_best, which the steps wait to be ranked by")
 
     @property
     def keeps_all(self) -> bool:
-        return not (self.keep_last or self.keep_best or self.keep_every)
+        return not (self.keep_last or self.keep_best or self.keep_every or self.keep_every_seconds)
 
     def check_metrics(self, step: Step) -> None:
         """Refuse metrics that lack the one that steps are ranked by."""
-        if self.keep_best and step.metrics and self.metric not in step.metrics:
+        is_missing = self.keep_best and step.metrics and self.metric not in step.metrics
+        if is_missing and not self.keep_unscored:
             raise ValueError(
                 f"keep_best ranks steps by {self.metric!r}, and these metrics are"
-                f" {sorted(step.metrics)}. Add it, as NaN if this step has no value for it."
+                f" {sorted(step.metrics)}. Add it, as NaN if this step has no value for it. If it"
+                " comes later, through add_metrics, give the manager keep_unscored=True."
             )
 
     def best_first(self, steps: Iterable[Step]) -> list[int]:
@@ -52,10 +57,26 @@ class Retention:
         ]
         return [number for _, number in sorted(s for s in scores if not math.isnan(s[0]))]
 
-    def expired(self, steps: list[Step]) -> list[Step]:
-        """The steps that no rule keeps."""
-        numbers = sorted(step.number for step in steps)
-        kept = {*numbers[-(self.keep_last or 1) :], *self.best_first(steps)[: self.keep_best or 0]}
-        if self.keep_every:
-            kept.update(number for number in numbers if number % self.keep_every == 0)
-        return [step for step in steps if step.number not in kept]
+    def latest(self, steps: Iterable[Step]) -> list[int]:
+        """The steps that are kept for being the latest, in falling order."""
+        return sorted((step.number for step in steps), reverse=True)[: self.keep_last or 1]
+
+    def best(self, steps: Iterable[Step]) -> list[int]:
+        return self.best_first(steps)[: self.keep_best] if self.keep_best else []
+
+    def is_milestone(self, number: int) -> bool:
+        return self.keep_every is not None and number % self.keep_every == 0
+
+    def unscored(self, steps: Iterable[Step]) -> list[int]:
+        return [s.number for s in steps if self.keep_unscored and self.metric not in s.metrics]
+
+    def spaced_in_time(self, times: Mapping[int, float | None]) -> list[int]:
+        """The first step, each that came long enough after the last of these, and any undated."""
+        if self.keep_every_seconds is None:
+            return []
+        kept, due = [], -math.inf
+        for number, time in sorted(times.items()):
+            if time is None or time >= due:
+                kept.append(number)
+                due = due if time is None else time + self.keep_every_seconds
+        return kept

@@ -1,8 +1,10 @@
 """Whether the processes of a collective save hold the same tree, and where not."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import msgspec
@@ -21,19 +23,30 @@ from .._io import writer
 
 Outline = dict[str, str]
 
+SMALL_BYTES = 1024  # replicated global arrays up to this size are compared, such as a step counter
+
 
 def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
     """The shards of the arrays of which every process has its own copy."""
     found = []
     for index, (array, value) in enumerate(zip(arrays, table.values)):
-        if table.is_global(index) or not array.nbytes:
+        if not array.nbytes:
             continue
-        if not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
+        if table.is_global(index):
+            if array.nbytes <= SMALL_BYTES and _is_whole_on_every_process(value.sharding):
+                found.append(LiveShard(index, array, UNSET, value.addressable_data(0)))
+        elif not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
             found.append(LiveShard(index, array, UNSET, value))
         else:
             held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
             found += [LiveShard(index, array, box, shard.data) for box, shard in held.items()]
     return found
+
+
+@functools.lru_cache(maxsize=64)
+def _is_whole_on_every_process(sharding: Any) -> bool:
+    holders = {device.process_index for device in sharding.device_set}
+    return sharding.is_fully_replicated and len(holders) == jax.process_count()
 
 
 def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[str]:
@@ -130,7 +143,7 @@ def explain(first: Outline, other: Outline, process: int) -> str:
             f" {other.get(where, 'nothing')}"
         )
     return (
-        f"the trees of processes 0 and {process} differ {detail}. All that is not a global array"
-        " must be the same everywhere. Make it one global array, or leave it out with skip and"
-        " save it from each process with collective=False."
+        f"the trees of processes 0 and {process} differ {detail}. All that is not split among the"
+        " processes must be the same everywhere. Make it one global array, or leave it out with"
+        " skip and save it from each process, with a manager's `local` or with collective=False."
     )

@@ -1,7 +1,13 @@
-"""The one thread on which background saves run, in the order of their calls."""
+"""The one thread on which background saves run, in the order of their calls.
 
-import concurrent.futures.thread  # its exit hook must be registered first, so that it runs last
+A caller can be stopped between any two instructions, by Ctrl-C or by a signal handler that saves.
+So it holds no lock that the thread needs, and changes the queue only by one atomic append.
+"""
+
+import _thread
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be registered first, to run last)
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -10,20 +16,46 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from .._errors import CheckpointError
 from .._runtime.cpython.objects import call_before_threads_stop
 from .._runtime.display import printable
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 
 
+class Group:
+    """The background saves of one owner, who hears of each failure once."""
+
+    def __init__(self) -> None:
+        self.failed: deque[Future[None]] = deque()
+
+    def is_busy(self) -> bool:
+        return bool(self._unfinished())
+
+    def wait(self) -> None:
+        """Wait for its saves, also those that a signal handler adds meanwhile."""
+        if _queue.is_current_thread():  # a callback, which would be waiting for itself
+            return
+        while saves := self._unfinished():
+            _queue.wait_until_over(saves)
+        if self.failed:
+            self.failed.popleft().result()
+
+    def _unfinished(self) -> list["_Save"]:
+        return [save for save in _queue.unfinished() if save.group is self]
+
+
 class _Save(Future[None]):
     """A future whose failure is printed if it is dropped, or the program ends, unread."""
 
-    def __init__(self, place: Place, job: Callable[[], None]) -> None:
+    def __init__(self, target: str, job: Callable[[], None], group: Group | None) -> None:
         super().__init__()
-        self.name, self.target = place.name, _target(place)
+        self.target, self.group, self.is_over = target, group, False
         self._job: Callable[[], None] | None = job
         self._alarm: weakref.finalize | None = None
+        self._until_over = threading.Lock()  # unlike a condition, it is safe to interrupt
+        self._until_over.acquire()
+        self.add_done_callback(_Save._release_waiters)  # before any callback of the user's
         self.set_running_or_notify_cancel()  # no cancelling: other processes may count on it
 
     def take_job(self) -> Callable[[], None]:
@@ -36,10 +68,34 @@ class _Save(Future[None]):
             self.set_result(None)
             return
         trace = "".join(traceback.format_exception(error))
-        self._alarm = weakref.finalize(self, _report, self.name, trace)
+        self._alarm = weakref.finalize(self, _report, self.target, trace)
+        if self.group is not None:
+            self.group.failed.append(self)
         self.set_exception(error)
 
+    @staticmethod
+    def _release_waiters(save: Future[None]) -> None:
+        assert isinstance(save, _Save)
+        save.is_over, save.group = True, None
+        save._until_over.release()
+
+    def disown(self) -> None:
+        """In a forked child, which has the future and not the thread that would end it."""
+        super().__init__()
+        self.is_over, self._job = True, None
+        problem = (
+            f"the save to {self.target} runs in the parent of this process. Wait for it there."
+        )
+        self.set_exception(CheckpointError(problem, "forked"))
+
+    def wait(self) -> None:
+        if not self.is_over:
+            with self._until_over:
+                pass
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        if timeout is None:
+            self.wait()
         error = super().exception(timeout)
         if self._alarm is not None:
             self._alarm.detach()
@@ -65,73 +121,116 @@ def _attempt(job: Callable[[], None]) -> BaseException | None:
 
 
 def _report(name: str, trace: str) -> None:
-    text = f"pyjaxckpt: the background save to {name} failed, and nothing read its result:\n{trace}"
-    print(printable(text), end="", file=sys.stderr, flush=True)
+    _say(f"the background save to {name} failed, and nothing read its result:\n{trace.rstrip()}")
 
 
-def _target(place: Place) -> str:
+def _say(text: str) -> None:
+    print(printable(f"pyjaxckpt: {text}"), file=sys.stderr, flush=True)
+
+
+def target_of(place: Place) -> str:
+    """One name for all the paths that lead to a place."""
     return os.path.realpath(place.name) if isinstance(place, LocalPlace) else place.name.rstrip("/")
 
 
 class _Queue:
     def __init__(self) -> None:
         self.is_exiting = False
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
         self._saves: deque[_Save] = deque()  # the first is the one that is running
+        self._running = threading.Lock()  # held by the thread that runs it
         self._worker: int | None = None
 
-    def submit(self, place: Place, job: Callable[[], None]) -> Future[None]:
-        save = _Save(place, job)
-        with self._lock:
+    def forget_after_fork(self) -> None:
+        for save in self.unfinished():
+            save.disown()
+        self._saves, self._running, self._worker = deque(), threading.Lock(), None
+
+    def submit(
+        self, target: str, job: Callable[[], None], group: Group | None = None
+    ) -> Future[None]:
+        save = _Save(target, job, group)
+        try:
             self._saves.append(save)
-            was_idle = len(self._saves) == 1
-        if was_idle:
-            try:
-                threading.Thread(target=self._work, name="pyjaxckpt-save", daemon=False).start()
-            except RuntimeError:  # no new threads once the interpreter is exiting
-                self._work()
-        if self.is_exiting:  # nothing else would wait for it
-            self.wait_for(place)
+            self._wake()
+        except BaseException:
+            self._wake()
+            raise
+        if self.is_exiting and not self.is_current_thread():  # nothing else would wait for it
+            self.finish()
         return save
 
+    def _wake(self) -> None:
+        """Make sure that a thread will look at the queue. One too many does no harm."""
+        if self._running.locked():  # its holder looks again after it lets go
+            return
+        try:
+            # `Thread.start` can be left half done by a signal, so it runs where none arrives.
+            _thread.start_new_thread(self._start_worker, ())
+        except RuntimeError:  # no new threads once the interpreter is exiting
+            self._work()
+
+    def _start_worker(self) -> None:
+        try:
+            threading.Thread(target=self._work, name="pyjaxckpt-save", daemon=False).start()
+        except RuntimeError:
+            self._work()
+
     def _work(self) -> None:
-        while True:
-            self._worker = threading.get_ident()
-            error = _attempt(self._saves[0].take_job())
-            self._saves[0].end(error)
-            with self._lock:
+        while self._saves and self._running.acquire(blocking=False):
+            try:
+                self._worker = threading.get_ident()
+                if self._saves:
+                    self._run_first()
+            finally:
                 self._worker = None
-                done = self._saves.popleft()
-                is_last = not self._saves
-            del done, error  # outside the lock, since this may print its failure
-            if is_last:
-                return
+                self._running.release()
+
+    def _run_first(self) -> None:
+        try:  # with no variable for the future, since its error holds this frame
+            self._saves[0].end(_attempt(self._saves[0].take_job()))
+        except BaseException:  # from a callback, such as one that calls sys.exit
+            traceback.print_exc()
+        self._saves.popleft()
 
     def is_current_thread(self) -> bool:
         return self._worker == threading.get_ident()
 
-    def wait_for(self, place: Place | None) -> None:
-        """Wait for the saves to `place` that have been called so far, or for all of them."""
-        if not self._saves or self.is_current_thread():  # a callback would wait for itself
-            return
-        target = place and _target(place)
-        with self._lock:
-            saves = [save for save in self._saves if target in (None, save.target)]
-        concurrent.futures.wait(saves)
+    def unfinished(self) -> list[_Save]:
+        return [save for save in self._saves.copy() if not save.is_over]
+
+    def wait_for(self, target: str | None) -> None:
+        """Wait for the saves to `target` that have been called so far, or for all of them."""
+        if self._saves and not self.is_current_thread():  # a callback would wait for itself
+            saves = self.unfinished()
+            self.wait_until_over([save for save in saves if target in (None, save.target)])
+
+    def wait_until_over(self, saves: list[_Save]) -> None:
+        if saves:
+            self._wake()  # in case the call that queued them was interrupted
+        for save in saves:
+            save.wait()
 
     def finish(self) -> None:
-        self.is_exiting = True
-        self.wait_for(None)
+        """At exit, where Python would swallow an interrupt and report success."""
+        self.is_exiting, was_interrupted = True, False
+        while saves := self.unfinished():
+            try:
+                self.wait_until_over(saves)
+            except (KeyboardInterrupt, SystemExit):
+                targets = ", ".join(save.target for save in self.unfinished())
+                if targets and was_interrupted:
+                    _say(f"gave up the save to {targets}.")
+                    os._exit(128 + signal.SIGINT)
+                if targets:
+                    _say(f"still saving {targets}. Interrupt again to give that up.")
+                was_interrupted = True
 
 
 _queue = _Queue()
 submit, wait_for, is_current_thread = _queue.submit, _queue.wait_for, _queue.is_current_thread
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_queue.reset)
+    os.register_at_fork(after_in_child=_queue.forget_after_fork)
 try:
     # Before `atexit`, while thread pools, fsspec's event loop and jax.distributed still work.
     call_before_threads_stop(_queue.finish)

@@ -1,7 +1,11 @@
-"""A checkpoint directory: new parts, then the manifest that commits them, then the old parts go."""
+"""A checkpoint directory: new parts, then the manifest that commits them, then the old parts go.
+
+Every file of a save begins with that save's id, so the manifest commits the extra ones too.
+"""
 
 import re
 import secrets
+import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
@@ -12,30 +16,63 @@ from .._format import container, layout
 from .._format.manifest import Manifest
 from .._io import writer
 from .._io.checkpoint import Checkpoint
+from .._runtime.display import printable
 from .._runtime.gc_pause import deferred_collection
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
-from .payload import Payload
 
-_OURS = re.compile(r"[0-9a-f]{32}-[0-9]+|\..*\.[0-9a-f]{16}\.tmp")
+LOCAL_NAME = re.compile(r"[0-9a-f]{32}-local-[0-9]+-of-([0-9]+)\.jaxckpt")
+DIGESTS_NAME = re.compile(r"[0-9a-f]{32}-digests-([0-9]+)")
+TEMPORARY_NAME = re.compile(r"\.(.*)\.[0-9a-f]{16}\.tmp")
+_OURS = (re.compile(r"[0-9a-f]{32}-[0-9]+"), LOCAL_NAME, DIGESTS_NAME, TEMPORARY_NAME)
 
 
 def new_save_id() -> str:
     return secrets.token_hex(16)
 
 
+def local_name(save_id: str, process: int, count: int) -> str:
+    return f"{save_id}-local-{process}-of-{count}.jaxckpt"
+
+
+def digests_name(save_id: str, process: int) -> str:
+    return f"{save_id}-digests-{process}"
+
+
+def is_written_by_a_save(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in _OURS)
+
+
+def save_id_of(manifest: Manifest) -> str | None:
+    return None if manifest.parts is UNSET else manifest.parts.id
+
+
 def holds_checkpoint(directory: Place) -> bool:
     """Whether it holds a checkpoint, or only what an unfinished save has left."""
     names = directory.list()
-    return container.MANIFEST_NAME in names or (bool(names) and all(map(_OURS.fullmatch, names)))
+    is_unfinished = bool(names) and all(map(is_written_by_a_save, names))
+    return is_unfinished or container.MANIFEST_NAME in names
 
 
 def part_place(directory: Place, save_id: str, number: int) -> Place:
     return directory.child(container.part_name(save_id, number))
 
 
-def check(directory: Place, manifest: Manifest) -> None:
-    """Make sure that a commit would give a checkpoint that can be read."""
+def check(directory: Place, manifest: Manifest, writers: Sequence[int] = ()) -> None:
+    """Make sure that a commit would give a checkpoint that can be read.
+
+    `writers` has the process of each part, if that is not simply the part's number.
+    """
+    with suppress(PermissionError):  # some credentials can only write
+        _check_parts_are_there(directory, manifest, writers)
+    try:
+        with deferred_collection():
+            layout.check(manifest, len(container.PREAMBLE))
+    except FormatError as error:
+        raise CheckpointError(f"the parts do not make one checkpoint: {error}", "part") from None
+
+
+def _check_parts_are_there(directory: Place, manifest: Manifest, writers: Sequence[int]) -> None:
     present, parts = directory.list(), manifest.parts
     assert parts is not UNSET
     for number, size in enumerate(parts.sizes):
@@ -45,65 +82,66 @@ def check(directory: Place, manifest: Manifest) -> None:
         with suppress(FileNotFoundError), closing(directory.child(name).open()) as source:
             if source.size == size:  # a network file system may cache its listings
                 continue
+        process = writers[number] if writers else number
         raise CheckpointError(
-            f"the part that process {number} wrote is missing from {directory.name}, or has"
+            f"the part that process {process} wrote is missing from {directory.name}, or has"
             " another size. Every process must save to the same place, on storage that all share.",
             "part",
         )
-    try:
-        with deferred_collection():
-            layout.check(manifest, len(container.PREAMBLE))
-    except FormatError as error:
-        raise CheckpointError(f"the parts do not make one checkpoint: {error}", "part") from None
 
 
 def commit(directory: Place, manifest: Manifest) -> None:
-    """Write the manifest, and then remove the parts of the version that it replaces."""
-    replaced: list[str] = []
-    with suppress(FormatError, FileNotFoundError), closing(Checkpoint(directory)) as old:
-        replaced = part_names(old.manifest)
+    """Write the manifest, and then remove the files of the version that it replaces."""
+    replaced = None
+    with suppress(FormatError, OSError), closing(Checkpoint(directory)) as old:
+        replaced = save_id_of(old.manifest)
     writer.write_manifest_file(directory, manifest)
+    if replaced is None:
+        return
     try:
-        _remove_all(directory, replaced)
-    except OSError as error:
-        warn(f"{directory.name} is saved, but the parts of its old version remain: {error}")
+        remove_files(directory, _files_of(directory, replaced))
+    except Exception as error:
+        warn_without_failing(
+            f"{directory.name} is saved, but the parts of its old version remain: {error}"
+        )
 
 
-def write_alone(directory: Place, payload: Payload) -> None:
-    """Replace a checkpoint directory from a single process."""
-    save_id = new_save_id()
+def warn_without_failing(message: str) -> None:
+    """Warn, even where warnings are errors, without making a good save look failed."""
     try:
-        written = payload.write_part(part_place(directory, save_id, 0), number=0, count=1)
-        commit(directory, writer.completed(payload.draft, [written], save_id))
-    except BaseException:
-        # The failure may have come after the commit, and then the part is needed.
-        with suppress(Exception), closing(Checkpoint(directory)) as now:
-            if container.part_name(save_id, 0) not in part_names(now.manifest):
-                discard_part(directory, save_id, 0)
-        raise
+        warn(message)
+    except Warning:
+        print(printable(f"pyjaxckpt: {message}"), file=sys.stderr, flush=True)
 
 
-def part_names(manifest: Manifest) -> list[str]:
-    parts = manifest.parts
-    if parts is UNSET:
-        return []
-    return [container.part_name(parts.id, number) for number in range(len(parts.sizes))]
-
-
-def discard_part(directory: Place, save_id: str, number: int) -> None:
+def discard(directory: Place, names: Sequence[str]) -> None:
     """Tidy up after a save that will never be committed. Nothing depends on this."""
     with suppress(Exception):
-        part_place(directory, save_id, number).remove()
+        remove_files(directory, names)
 
 
-def remove(directory: Place, manifest: Manifest) -> None:
-    """Delete a checkpoint. The manifest goes first, so that what remains is never one."""
+def discard_unless_committed(directory: Place, save_id: str) -> None:
+    """After a commit that failed, and that cannot still be on its way."""
+    with suppress(Exception), closing(Checkpoint(directory)) as now:
+        if save_id_of(now.manifest) != save_id:
+            remove_files(directory, _files_of(directory, save_id))
+
+
+def remove(directory: Place, save_id: str | None) -> None:
+    """Delete a checkpoint. The manifest goes first, so that what remains is never one.
+
+    With no id, as when the manifest is damaged, the files of every save go.
+    """
     directory.child(container.MANIFEST_NAME).remove()
-    _remove_all(directory, part_names(manifest))
+    remove_files(directory, _files_of(directory, save_id or ""))
     if not directory.list():
         directory.remove()
 
 
-def _remove_all(directory: Place, names: Sequence[str]) -> None:
+def _files_of(directory: Place, save_id: str) -> list[str]:
+    return [n for n in directory.list() if n.startswith(save_id) and is_written_by_a_save(n)]
+
+
+def remove_files(directory: Place, names: Sequence[str]) -> None:
     workers = directory.tuning.workers
     list(ordered_map(lambda name: directory.child(name).remove(), names, workers, 2 * workers))

@@ -2,12 +2,10 @@
 
 import dataclasses
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
-import jax
 from msgspec import UNSET, UnsetType
 
 from .._arrays import assignment, host_values, transfers
@@ -20,10 +18,10 @@ from .._objects.encoding.encode import Encoded, encode, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
 from .._weights import casts
-from . import agreement, background, collective, directories
+from . import agreement, background, claims, collective, directories
 from .options import SaveOptions, check_timeout
 from .payload import Payload
-from .peers import Peers, sharing_failure
+from .peers import Turn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,54 +30,57 @@ class SaveJob:
 
     place: Place
     payload: Payload
-    peers: Peers | None  # None unless the save is collective
-    replicas: list[LiveShard]  # of arrays that every process holds, and that process 0 writes
+    turn: Turn
+    replicas: list[LiveShard]  # of the arrays that must be equal on every process
     after_commit: Callable[[], None] = lambda: None  # called on one process only
 
     def run(self) -> None:
-        """Write on this thread, after any background saves to the same place."""
-        with sharing_failure(self.peers):
-            background.wait_for(self.place)
-        self.write()
+        """Write on this thread, after the background saves that must come first."""
+        with self.turn.refused_on_error():
+            background.wait_for(None if self.turn.involves_others else self.turn.target)
+            self.write()
 
-    def start(self, after_commit: Callable[[], None] = lambda: None) -> Future[None]:
+    def start(self) -> Future[None]:
         """Take a snapshot of the values, and write it in the background."""
-        with sharing_failure(self.peers), transfers.allow_transfers():
-            shards = host_values.snapshot(self.payload.shards)
-            replicas = self._replicas_after_snapshot(shards)
-        # A bar would cut across the program's own output.
-        progress = False if self.payload.progress is None else self.payload.progress
-        payload = self.payload._replace(shards=shards, progress=progress)
-        job = SaveJob(self.place, payload, self.peers, replicas, after_commit)
-        return background.submit(self.place, job.write)
+        with self.turn.refused_on_error():
+            return background.submit(self.turn.target, self.snapshot().write)
 
-    def _replicas_after_snapshot(self, shards: list[LiveShard]) -> list[LiveShard]:
-        if self.peers is None or self.peers.index != 0:
-            return host_values.snapshot(self.replicas)
-        # Process 0 writes them, so the snapshot of its shards has them already.
-        replicated = {replica.index for replica in self.replicas}
-        return [shard for shard in shards if shard.index in replicated]
+    def snapshot(self) -> "SaveJob":
+        """The same job, with values that the caller can no longer change."""
+        with transfers.allow_transfers():
+            payload = self.payload.snapshot()
+            replicas = _snapshot_of_replicas(self.replicas, payload.shards) if self.replicas else []
+        return dataclasses.replace(self, payload=payload, replicas=replicas)
 
     def write(self) -> None:
         """Write and commit now."""
         with transfers.allow_transfers():
-            if self.peers is None:
-                self._write_alone()
-                self.after_commit()
-            else:
-                collective.write(
-                    self.place, self.payload, self.replicas, self.peers, self.after_commit
-                )
+            if self.turn.is_collective or self._needs_a_directory():
+                peers = self.turn.take()
+                collective.write(self.place, self.payload, self.replicas, peers, self.after_commit)
+                return
+            with claims.claiming(self.place):
+                self.payload.write_file(self.place)
+            self.after_commit()
 
-    def _write_alone(self) -> None:
-        if not _is_directory(self.place):
-            self.payload.write_file(self.place)
-        elif self.payload.draft.step is not UNSET or directories.holds_checkpoint(self.place):
-            # A file cannot replace a directory atomically, so it stays a directory.
-            directories.write_alone(self.place, self.payload)
-        else:
-            problem = "a directory that is not a checkpoint. Give the path of a file"
-            raise IsADirectoryError(errno.EISDIR, problem, self.place.name)
+    def _needs_a_directory(self) -> bool:
+        if self.payload.has_local or self.payload.increment:
+            return True
+        if _kind_of(self.place) != "directory":
+            return False
+        # A file cannot replace a directory atomically, so it stays a directory.
+        if self.payload.draft.step is not UNSET or directories.holds_checkpoint(self.place):
+            return True
+        problem = "a directory that is not a checkpoint. Give the path of a file"
+        raise IsADirectoryError(errno.EISDIR, problem, self.place.name)
+
+
+def _snapshot_of_replicas(replicas: list[LiveShard], held: list[LiveShard]) -> list[LiveShard]:
+    """Those that this process writes are in its snapshot already."""
+    copies = {(shard.index, shard.box): shard for shard in held}
+    missing = [shard for shard in replicas if (shard.index, shard.box) not in copies]
+    copies |= {(shard.index, shard.box): shard for shard in host_values.snapshot(missing)}
+    return [copies[shard.index, shard.box] for shard in replicas]
 
 
 def prepare_save(
@@ -88,26 +89,29 @@ def prepare_save(
     options: SaveOptions,
     step: Step | UnsetType = UNSET,
     foresee_load: Callable[[Encoded], None] = warn_of_names,
+    turn: Turn | None = None,
 ) -> SaveJob:
     """Check the options, encode the tree, and find out whether other processes take part.
 
-    `foresee_load` warns of what a load of the tree will lack.
+    `foresee_load` warns of what a load of the tree will lack. `turn` is for a caller that has
+    checks of its own, of whose failure the other processes must hear too.
     """
-    check_timeout(options.timeout)
-    with telling_peers_of_failure(tree, options), transfers.allow_transfers():
+    turn = turn or Turn(str(destination), options.collective, options.timeout)
+    with turn.refused_on_error(), transfers.allow_transfers():
         place = locate(destination, options.storage_options)
+        turn.target = background.target_of(place)
+        check_timeout(options.timeout)
         level, progress = options.compression_level(), options.checked_progress()
         metadata = options.copy_of_metadata()
         encoded = _encode(tree, options)
         draft, table = _draft(encoded, metadata, step), encoded.table
         foresee_load(encoded)
         _warn_of_foreign_suffix(place)
-    is_collective = table.has_global_array() if options.collective is None else options.collective
-    peers = Peers(options.timeout) if is_collective else None
-    with sharing_failure(peers):
-        shards = assignment.shards_to_write(table, draft.arrays, peers is not None)
-        replicas = agreement.replicas(table, draft.arrays) if peers else []
-    return SaveJob(place, Payload(draft, shards, level, progress), peers, replicas)
+        if turn.is_collective is None:
+            turn.is_collective = table.has_global_array()
+        shards = assignment.shards_to_write(table, draft.arrays, turn.involves_others)
+        replicas = agreement.replicas(table, draft.arrays) if turn.involves_others else []
+        return SaveJob(place, Payload(draft, shards, level, progress), turn, replicas)
 
 
 def _encode(tree: Any, options: SaveOptions) -> Encoded:
@@ -138,29 +142,8 @@ def _draft(encoded: Encoded, metadata: dict[str, Any], step: Step | UnsetType) -
     return writer.draft(contents, arrays, encoded.graph)
 
 
-@contextmanager
-def telling_peers_of_failure(tree: Any, options: SaveOptions) -> Iterator[None]:
-    """If a collective save fails before it has a job, make the other processes raise too."""
+def _kind_of(place: Place) -> Literal["file", "directory"] | None:
     try:
-        yield
-    except BaseException as error:
-        if options.collective or (options.collective is None and _has_global_leaf(tree)):
-            Peers(options.timeout).abandon(error)
-        raise
-
-
-def _has_global_leaf(tree: Any) -> bool:
-    """Guess whether a tree that could not be encoded would have been saved collectively."""
-    with suppress(Exception):
-        return jax.distributed.is_initialized() and any(
-            isinstance(leaf, jax.Array) and not leaf.sharding.is_fully_addressable
-            for leaf in jax.tree.leaves(tree)
-        )
-    return False
-
-
-def _is_directory(place: Place) -> bool:
-    try:
-        return place.kind() == "directory"
+        return place.kind()
     except PermissionError:  # some credentials can only write
-        return False
+        return None

@@ -57,7 +57,7 @@ class SaveOptions:
             kind = type(self.metadata).__name__
             raise TypeError(f"metadata is a dictionary of JSON values, not {kind}")
         try:
-            copied = _as_json(self.metadata, 1)
+            copied, _ = _as_json(self.metadata, 1, {})
             strict_json.check_metadata(copied)
         except FormatError as error:
             raise UnsupportedError(
@@ -78,14 +78,34 @@ def check_timeout(timeout: float) -> None:
         raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}")
 
 
-def _as_json(value: Any, depth: int) -> Any:
-    """A deep copy. What has no JSON form is left for the check to name."""
-    if isinstance(value, (Mapping, list, tuple)):
-        if depth > limits.NESTING:
-            raise limits.exceeded("the nesting of metadata", limits.NESTING)
-        if isinstance(value, Mapping):
-            return {key: _as_json(item, depth + 1) for key, item in value.items()}
-        return [_as_json(item, depth + 1) for item in value]
+def _as_json(value: Any, depth: int, copies: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
+    """A deep copy, and the fewest bytes that it takes as JSON.
+
+    What has no JSON form is left for the check to name. A container that is met again is not
+    copied again, so that one which unfolds past the limit is refused while it is still small.
+    """
+    if not isinstance(value, (Mapping, list, tuple)):
+        return _as_scalar(value), len(value) + 2 if isinstance(value, str) else 1
+    if depth > limits.NESTING:
+        raise limits.exceeded("the nesting of metadata", limits.NESTING)
+    if id(value) in copies:
+        return copies[id(value)][1:]
+    items, size = [], 2
+    for item in value.values() if isinstance(value, Mapping) else value:
+        copied, item_size = _as_json(item, depth + 1, copies)
+        items.append(copied)
+        size += item_size + 1
+    copy: Any = items
+    if isinstance(value, Mapping):
+        copy = dict(zip(value, items))
+        size += sum(len(key) + 3 for key in value if isinstance(key, str))
+    if size > limits.MANIFEST_BYTES:
+        raise limits.exceeded("the size of metadata in bytes", limits.MANIFEST_BYTES)
+    copies[id(value)] = value, copy, size  # holding the original keeps its id from being reused
+    return copy, size
+
+
+def _as_scalar(value: Any) -> Any:
     if isinstance(value, (np.generic, np.ndarray, jax.Array)) and not value.shape:
         is_plain = isinstance(value.dtype, np.dtype) and value.dtype.kind not in "mMO"
         return value.item() if is_plain else value

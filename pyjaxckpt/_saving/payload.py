@@ -9,6 +9,7 @@ from .._format.manifest import Manifest, total_bytes
 from .._io import writer
 from .._runtime.progress import Progress, is_reported, tracking
 from .._storage.base import Place
+from .incremental import Increment
 
 
 class Payload(NamedTuple):
@@ -18,6 +19,19 @@ class Payload(NamedTuple):
     shards: list[LiveShard]
     level: int | None  # of compression
     progress: Progress
+    local: "Payload | None" = None  # this process's own state, which gets a file of its own
+    has_local: bool = False  # if not, `local` is written only beside another process's
+    increment: Increment | None = None  # what can be taken over from an earlier step
+
+    def snapshot(self) -> "Payload":
+        """The same, with values that the caller can no longer change."""
+        shards = self.increment.shards_to_hold(self.shards) if self.increment else self.shards
+        return self._replace(
+            shards=host_values.snapshot(shards),
+            # A bar would cut across the program's own output.
+            progress=False if self.progress is None else self.progress,
+            local=self.local.snapshot() if self.local else None,
+        )
 
     def write_file(self, place: Place) -> None:
         """Write the whole checkpoint as one file."""

@@ -3,9 +3,13 @@
 They talk in rounds. Each sends a message to process 0, which answers all with one verdict. Any
 process may instead set the verdict to a failure. A key can be set only once, so all see the same
 outcome. No device takes part, which lets this run beside a training step.
+
+Saves are paired by their turn, which is their place in the order of calls. One that is refused
+takes its turn too. If it was refused before it was known to be collective, its failure says so
+and names its target, and a process that is saving elsewhere passes on to the next turn.
 """
 
-import itertools
+import functools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +21,8 @@ import msgspec
 from .. import _errors
 from .._arrays import jax_internals
 from .._errors import CheckpointError, PeerTimeoutError
+from . import background
+from .jax_internals import process_count
 
 _POLL_SECONDS = 0.5  # a wait inside the client hears neither Ctrl-C nor another key
 _OK, _FAILED = b"+", b"-"
@@ -26,10 +32,15 @@ _SHARED_ERRORS = {
         _errors.MismatchError,
         _errors.PeerTimeoutError,
         _errors.StepExistsError,
+        _errors.StepNotFoundError,
         _errors.UnsupportedError,
     )
 }
-_saves = itertools.count()
+
+
+class _Turns:
+    taken = 0
+    were_passed_over = False
 
 
 class _Failure(msgspec.Struct):
@@ -40,14 +51,22 @@ class _Failure(msgspec.Struct):
     message: str
     code: str
     errno: int
+    target: str
+    may_be_local: bool  # it may come from a save that this process made alone
 
     @classmethod
-    def spell(cls, process: int, error: BaseException) -> bytes:
+    def of(cls, error: BaseException, target: str, may_be_local: bool = False) -> "_Failure":
         code = error.code if isinstance(error, CheckpointError) else "peer"
         number = error.errno if isinstance(error, OSError) else 0
-        message = str(error)[:4000].encode(errors="backslashreplace").decode()
-        failure = cls(process, type(error).__name__, message, code, number or 0)
-        return _FAILED + msgspec.json.encode(failure)
+        kind, message = type(error).__name__, _as_unicode(str(error)[:4000])
+        return cls(jax.process_index(), kind, message, code, number or 0, target, may_be_local)
+
+    @classmethod
+    def in_verdict(cls, verdict: bytes) -> "_Failure | None":
+        return msgspec.json.decode(verdict[1:], type=cls) if verdict.startswith(_FAILED) else None
+
+    def as_verdict(self) -> bytes:
+        return _FAILED + msgspec.json.encode(self)
 
     def error(self) -> Exception:
         where = f"the save failed on process {self.process}"
@@ -57,22 +76,99 @@ class _Failure(msgspec.Struct):
         return OSError(self.errno, text) if self.errno else CheckpointError(text, self.code)
 
 
-class Peers:
-    """This process's side of one save. Saves are paired across processes in the order made."""
+def _as_unicode(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
-    def __init__(self, timeout: float) -> None:
+
+class _NotOurTurn(Exception):
+    """Another process has used this turn for a save of its own, which it refused."""
+
+
+class Turn:
+    """One call's place in the order of collective saves. It is taken exactly once."""
+
+    def __init__(self, target: str, is_collective: bool | None, timeout: float) -> None:
+        self.target, self.timeout = target, timeout
+        self.is_collective = is_collective  # None until the tree has shown it
+        self._is_taken = False
+
+    @property
+    def involves_others(self) -> bool:
+        return bool(self.is_collective) and process_count() > 1
+
+    def take(self) -> "Peers":
+        """Call it after the earlier background saves have ended, since they come first."""
+        peers = Peers(self.target, self.timeout, self.involves_others)
+        self._is_taken = True
+        return peers
+
+    @contextmanager
+    def refused_on_error(self) -> Iterator[None]:
+        """If this call fails before it has taken its turn, make the other processes raise too."""
+        try:
+            yield
+        except BaseException as error:
+            may_be_awaited = self.is_collective is not False and jax.distributed.is_initialized()
+            if may_be_awaited and not self._is_taken and process_count() > 1:
+                failure = _Failure.of(error, _as_unicode(self.target), self.is_collective is None)
+                background.submit(self.target, functools.partial(self._refuse, failure))
+            raise
+
+    def _refuse(self, failure: _Failure) -> None:
+        if not self._is_taken:
+            self._is_taken = True
+            Peers(self.target, self.timeout, True).refuse(failure)
+
+
+class Peers:
+    """This process's side of one save. It may also be the only process."""
+
+    def __init__(self, target: str, timeout: float, involves_others: bool) -> None:
+        self.index, self.count, self.round = 0, 1, 0
+        self._target, self._timeout = _as_unicode(target), timeout
+        self._client: Any = None
+        if not involves_others:
+            return
         self.index, self.count = jax.process_index(), jax.process_count()
-        self._timeout, self._round = timeout, 0
-        self._client: Any = jax_internals.coordinator() if self.count > 1 else None
-        if self.count > 1 and self._client is None:
+        self._client = jax_internals.coordinator()
+        if self._client is None:
             raise CheckpointError(
                 "a collective save needs jax.distributed. Call jax.distributed.initialize first.",
                 "peer",
             )
-        self._prefix = f"pyjaxckpt/{next(_saves)}"
+        self._take_next_turn()
+
+    def _take_next_turn(self) -> None:
+        self._prefix = f"pyjaxckpt/{_Turns.taken}"
+        _Turns.taken += 1
+
+    def _pass_over_turn(self) -> None:
+        _Turns.were_passed_over = True
+        self._take_next_turn()
+
+    def meet(self, message: bytes, decide: Callable[[list[bytes]], bytes]) -> bytes:
+        """The first round, which also finds the turn that all processes are at."""
+
+        def check_and_decide(greetings: list[bytes]) -> bytes:
+            decode = msgspec.json.Decoder(tuple[str, bool, bytes]).decode
+            targets, passed_over, messages = zip(*map(decode, greetings))
+            if any(passed_over) and len(set(targets)) > 1:
+                raise CheckpointError(
+                    "one process has refused a save, and the processes name different paths, so"
+                    " their saves can no longer be paired. Give all of them the same path.",
+                    "peer",
+                )
+            return decide(list(messages))
+
+        while True:
+            greeting = msgspec.json.encode([self._target, _Turns.were_passed_over, message])
+            try:
+                return self.exchange(greeting, check_and_decide)
+            except _NotOurTurn:
+                self._pass_over_turn()
 
     def _key(self, name: str) -> str:
-        return f"{self._prefix}/{self._round}/{name}"
+        return f"{self._prefix}/{self.round}/{name}"
 
     def exchange(self, message: bytes, decide: Callable[[list[bytes]], bytes]) -> bytes:
         """One round. Process 0 calls `decide` on everyone's message, and all get its answer."""
@@ -82,11 +178,11 @@ class Peers:
         if self.index == 0:
             others = [self._receive(f"from/{i}", deadline) for i in range(1, self.count)]
             self._client.key_value_delete(self._key("from/"))
-            answer = _read(self._settle(_OK + decide([message, *others])))
+            answer = self._read(self._settle(_OK + decide([message, *others])))
         else:
             self._client.key_value_set_bytes(self._key(f"from/{self.index}"), _OK + message)
             answer = self._receive("verdict", deadline)
-        self._round += 1
+        self.round += 1
         return answer
 
     def conclude(self, action: Callable[[], None]) -> None:
@@ -94,28 +190,51 @@ class Peers:
         if self.index == 0:
             action()
             if self._client is not None:
-                _read(self._settle(_OK))
+                self._read(self._settle(_OK))
             return
         verdict = self._wait("verdict", time.monotonic() + self._timeout)
         if verdict is not None:
-            _read(verdict)
+            self._read(verdict)
         else:
             self._time_out(
                 f"process 0 did not confirm the commit within {self._timeout:g} s. The checkpoint"
                 " is whole, and is either the old version or the new."
             )
 
-    def abandon(self, error: BaseException) -> bool:
-        """Make the others raise too. True if it is certain that this round has failed."""
-        if self._client is None:
-            return True
-        failure = _Failure.spell(self.index, error)
+    def abandon(self, error: BaseException) -> None:
+        """Make the others raise too."""
+        if self._client is not None:
+            self.refuse(_Failure.of(error, self._target))
+
+    def refuse(self, failure: _Failure) -> None:
         with suppress(RuntimeError):  # the coordinator is gone, and JAX will end the others
-            if self._settle(failure).startswith(_FAILED):
-                return True
-            self._round += 1
-            self._settle(failure)
-        return False
+            first = _Failure.in_verdict(self._settle(failure.as_verdict()))
+            while first is not None and self._is_of_another_save(first):
+                self._pass_over_turn()
+                first = _Failure.in_verdict(self._settle(failure.as_verdict()))
+            if first is None:  # this round has passed, so the next one fails
+                self.round += 1
+                self._settle(failure.as_verdict())
+            elif failure.may_be_local and first.target != self._target:
+                _Turns.taken -= 1  # this process has yet to come to the save that failed here
+
+    def may_have_passed(self, round_number: int) -> bool:
+        """After `abandon`: whether another process may have heard that this round went well."""
+        if self._client is None or self.round < round_number:
+            return False
+        with suppress(RuntimeError):
+            key = f"{self._prefix}/{round_number}/verdict"
+            return not self._client.key_value_try_get_bytes(key).startswith(_FAILED)
+        return True
+
+    def _is_of_another_save(self, failure: _Failure) -> bool:
+        return failure.may_be_local and failure.target != self._target
+
+    def _read(self, value: bytes) -> bytes:
+        failure = _Failure.in_verdict(value)
+        if failure is None:
+            return value[1:]
+        raise _NotOurTurn if self._is_of_another_save(failure) else failure.error()
 
     def _settle(self, verdict: bytes) -> bytes:
         """The round's verdict: this one, unless another came first."""
@@ -153,7 +272,7 @@ class Peers:
     def _receive(self, name: str, deadline: float) -> bytes:
         value = self._wait(name, deadline)
         if value is not None:
-            return _read(value)
+            return self._read(value)
         silent = [i for i in range(1, self.count) if self._peek(f"from/{i}") is None]
         if self.index in silent or not silent:  # process 0 has taken the messages, or could have
             silent = [0]
@@ -166,24 +285,17 @@ class Peers:
     def _time_out(self, message: str) -> bytes:
         """Make every process raise a timeout, unless the answer comes at the last moment."""
         error = PeerTimeoutError(message)
-        failure = _Failure.spell(self.index, error)
+        failure = _Failure.of(error, self._target).as_verdict()
         verdict = self._settle(failure)
         if verdict is failure:
             raise error
-        return _read(verdict)
-
-
-def _read(value: bytes) -> bytes:
-    if value.startswith(_FAILED):
-        raise msgspec.json.decode(value[1:], type=_Failure).error()
-    return value[1:]
+        return self._read(verdict)
 
 
 @contextmanager
-def sharing_failure(peers: Peers | None) -> Iterator[None]:
+def sharing_failure(peers: Peers) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if peers is not None:
-            peers.abandon(error)
+        peers.abandon(error)
         raise

@@ -110,8 +110,10 @@ def test_an_existing_step_needs_overwrite(tmp_path, collective):
 def test_a_save_below_the_latest_is_not_dropped(tmp_path):
     manager = ckpt.Manager(tmp_path, keep_last=1)
     manager.save(30, 30)
-    manager.save(10, 10)
-    assert manager.steps() == [10, 30]
+    for step in (10, 11):
+        with pytest.warns(ckpt.CheckpointWarning, match=r"already has step 30.*rewind\("):
+            manager.save(step, step)
+        assert manager.steps() == [step, 30]
 
 
 @pytest.mark.parametrize(
@@ -243,6 +245,7 @@ def test_it_can_be_read_during_training(tmp_path, collective):
         reader.result()
 
 
+@pytest.mark.filterwarnings("ignore:.*already has step")
 def test_threads_can_share_a_manager(tmp_path):
     with ckpt.Manager(tmp_path) as manager, ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda step: manager.save(step, step), range(12)))
