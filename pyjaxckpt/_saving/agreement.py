@@ -3,8 +3,8 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import msgspec
@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 from msgspec import UNSET
 
-from .._arrays import transfers
+from .._arrays import host_values, transfers
 from .._arrays.assignment import LiveShard
 from .._arrays.table import ArrayTable
 from .._format import boxes, layout
@@ -26,8 +26,27 @@ Outline = dict[str, str]
 SMALL_BYTES = 1024  # replicated global arrays up to this size are compared, such as a step counter
 
 
-def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
-    """The shards of the arrays of which every process has its own copy."""
+class Replicas(NamedTuple):
+    """The arrays of which every process has its own copy."""
+
+    shards: Sequence[LiveShard] = ()
+    digests: Mapping[str, str] = {}  # by path, of those that are hashed already
+
+    def snapshot(self, held: Sequence[LiveShard]) -> "Replicas":
+        """With values that the caller can no longer change. `held` are such shards already."""
+        if not self.shards:
+            return self
+        copies = {(shard.index, shard.box): shard for shard in held}
+        missing = [shard for shard in self.shards if (shard.index, shard.box) not in copies]
+        # A NumPy array is quicker to hash now than to copy.
+        digests = _digests([shard for shard in missing if isinstance(shard.values, np.ndarray)])
+        others = host_values.snapshot([s for s in missing if s.array.path not in digests])
+        copies |= {(shard.index, shard.box): shard for shard in others}
+        shards = [copies[s.index, s.box] for s in self.shards if s.array.path not in digests]
+        return Replicas(shards, digests)
+
+
+def replicas(table: ArrayTable, arrays: Sequence[Array]) -> Replicas:
     found = []
     for index, (array, value) in enumerate(zip(arrays, table.values)):
         if not array.nbytes:
@@ -40,7 +59,7 @@ def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
         else:
             held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
             found += [LiveShard(index, array, box, shard.data) for box, shard in held.items()]
-    return found
+    return Replicas(found)
 
 
 @functools.lru_cache(maxsize=64)
@@ -49,8 +68,7 @@ def _is_whole_on_every_process(sharding: Any) -> bool:
     return sharding.is_fully_replicated and len(holders) == jax.process_count()
 
 
-def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[str]:
-    """For each array, all that must be the same on every process."""
+def _digests(replicas: Sequence[LiveShard]) -> dict[str, str]:
     digests, held, filled = {}, [], 0
     for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
         array, box = shard.array, shard.box
@@ -59,6 +77,12 @@ def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[s
         if filled == math.prod(array.shape):
             digests[array.path] = f"contents {_digest(array, held)}"
             held, filled = [], 0
+    return digests
+
+
+def describe_arrays(manifest: Manifest, replicas: Replicas) -> list[str]:
+    """For each array, all that must be the same on every process."""
+    digests = {**replicas.digests, **_digests(replicas.shards)}
     # A global array's sharding decides which process writes what.
     layouts = [xxhash.xxh3_64_hexdigest(msgspec.json.encode(s)) for s in manifest.shardings]
     descriptions = []

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from .._arrays.assignment import LiveShard
 from .._errors import MismatchError, UnsupportedError
 from .._format import container, limits
 from .._format.manifest import Manifest
@@ -23,7 +22,7 @@ from .peers import Peers, Turn, sharing_failure
 def write(
     place: Place,
     payload: Payload,
-    replicas: list[LiveShard],
+    replicas: agreement.Replicas,
     peers: Peers,
     after_commit: Callable[[], None],
 ) -> None:
@@ -150,7 +149,7 @@ class _Offer(msgspec.Struct, array_like=True):
     has_local: bool
 
 
-def _agree(payload: Payload, replicas: list[LiveShard], peers: Peers) -> tuple[str, bool]:
+def _agree(payload: Payload, replicas: agreement.Replicas, peers: Peers) -> tuple[str, bool]:
     """Make sure that all processes hold the same tree.
 
     Returns one new id for all of them, and whether any has local state.

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType
 
-from .._arrays import assignment, host_values, transfers
-from .._arrays.assignment import LiveShard
+from .._arrays import assignment, transfers
 from .._errors import warn
 from .._format.graph import paths
 from .._format.manifest import Contents, Manifest, Step
@@ -19,6 +18,7 @@ from .._storage.base import Place
 from .._storage.locate import Location, locate
 from .._weights import casts
 from . import agreement, background, claims, collective, directories
+from .agreement import Replicas
 from .options import SaveOptions, check_timeout
 from .payload import Payload
 from .peers import Turn
@@ -31,7 +31,7 @@ class SaveJob:
     place: Place
     payload: Payload
     turn: Turn
-    replicas: list[LiveShard]  # of the arrays that must be equal on every process
+    replicas: Replicas  # which must be equal on every process
     after_commit: Callable[[], None] = lambda: None  # called on one process only
 
     def run(self) -> None:
@@ -49,7 +49,7 @@ class SaveJob:
         """The same job, with values that the caller can no longer change."""
         with transfers.allow_transfers():
             payload = self.payload.snapshot()
-            replicas = _snapshot_of_replicas(self.replicas, payload.shards) if self.replicas else []
+            replicas = self.replicas.snapshot(payload.shards)
         return dataclasses.replace(self, payload=payload, replicas=replicas)
 
     def write(self) -> None:
@@ -73,14 +73,6 @@ class SaveJob:
             return True
         problem = "a directory that is not a checkpoint. Give the path of a file"
         raise IsADirectoryError(errno.EISDIR, problem, self.place.name)
-
-
-def _snapshot_of_replicas(replicas: list[LiveShard], held: list[LiveShard]) -> list[LiveShard]:
-    """Those that this process writes are in its snapshot already."""
-    copies = {(shard.index, shard.box): shard for shard in held}
-    missing = [shard for shard in replicas if (shard.index, shard.box) not in copies]
-    copies |= {(shard.index, shard.box): shard for shard in host_values.snapshot(missing)}
-    return [copies[shard.index, shard.box] for shard in replicas]
 
 
 def prepare_save(
@@ -110,7 +102,7 @@ def prepare_save(
         if turn.is_collective is None:
             turn.is_collective = table.has_global_array()
         shards = assignment.shards_to_write(table, draft.arrays, turn.involves_others)
-        replicas = agreement.replicas(table, draft.arrays) if turn.involves_others else []
+        replicas = agreement.replicas(table, draft.arrays) if turn.involves_others else Replicas()
         return SaveJob(place, Payload(draft, shards, level, progress), turn, replicas)
 
 

@@ -94,6 +94,17 @@ def test_metadata_becomes_json(tmp_path):
         ckpt.dumps(1, metadata=given)
 
 
+@pytest.mark.parametrize("wrap", [lambda x: [x, x], lambda x: {"a": x, "b": (x,)}])
+def test_metadata_that_shares_its_lists_is_refused_before_it_unfolds(wrap):
+    shared = []
+    for depth in range(30):
+        shared = wrap(shared)
+        if depth == 2:
+            ckpt.dumps(1, metadata={"shared": shared})
+    with pytest.raises(ckpt.UnsupportedError, match="size of metadata"):
+        ckpt.dumps(1, metadata={"shared": shared})
+
+
 def test_a_failure_reaches_the_future_and_spares_the_rest(tmp_path, capsys):
     ckpt.save(tmp_path / "file", "old")
     failed = ckpt.save_async(tmp_path / "file", np.ones(3), progress=disk_full)

@@ -1,5 +1,6 @@
 """Saved by 2 processes, loaded by 1, 2 and 4. The file is also its own worker script."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -20,7 +21,9 @@ from support.gate import disk_full
 from support.sharded_state import assert_state, counting_reads, mesh_of, spread, state, values
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._arrays import jax_internals
 from pyjaxckpt._io import writer
+from pyjaxckpt._saving.peers import Peers
 
 
 def me():
@@ -177,6 +180,104 @@ def a_late_process_cannot_commit_alone(folder):
     assert_state(ckpt.load(folder / "state"), 1)
 
 
+def a_refused_save_uses_up_its_turn_whatever_the_tree(folder):
+    for culprit in (0, 1):
+        first = threading.Lock() if me() == culprit else version(20)
+        with pytest.raises(ckpt.UnsupportedError, match="lock"):
+            refused = ckpt.save_async(folder / "state", first)
+            accepted = ckpt.save_async(folder / "state", version(21 + culprit))
+            refused.result()
+        if me() == culprit:
+            accepted = ckpt.save_async(folder / "state", version(21 + culprit))
+        accepted.result()
+        assert_state(ckpt.load(folder / "state"), 21 + culprit)
+
+
+def a_refused_local_save_disturbs_no_other(folder):
+    for number, culprits in enumerate([[0], [1], [0, 1], [1, 1]]):
+        for _ in range(culprits.count(me())):
+            with pytest.raises(ckpt.UnsupportedError):
+                ckpt.save(folder / f"log-{me()}", threading.Lock())
+        ckpt.save(folder / "state", version(number), timeout=60)
+        assert_state(ckpt.load(folder / "state"), number)
+    with pytest.raises(ckpt.CheckpointError, match="same path"):
+        ckpt.save(folder / f"disk-{me()}", version(0))
+
+
+def replicated_counters_must_agree(folder):
+    counter = spread(np.array(7 + me(), "int32"), NamedSharding(mesh_of(2, 2), P()))
+    with pytest.raises(ckpt.MismatchError, match="at counter: .*contents"):
+        ckpt.save_async(folder / "state", version(2) | {"counter": counter}).result()
+
+
+def an_interrupt_just_before_the_commit_discards_nothing(folder):
+    exchange = Peers.exchange
+
+    def interrupted(self, *arguments):
+        answer = exchange(self, *arguments)
+        if me() == 1 and self.round == 2:
+            raise KeyboardInterrupt
+        return answer
+
+    with mock.patch.object(Peers, "exchange", interrupted), contextlib.suppress(BaseException):
+        ckpt.save(folder / "state", version(2))
+    ckpt.save(folder / "afterwards", version(0))
+    assert_state(ckpt.load(folder / "state"), 2)
+
+
+def a_run_with_local_state_and_frozen_weights(folder):
+    values = np.arange(1 << 18, dtype="float32")
+    frozen = [spread(values, NamedSharding(mesh_of(4, 1), P("data"))), values]
+    for step in range(1, 5):
+        if step % 2:  # as after a restart
+            manager = ckpt.Manager(folder / "run", incremental=True, keep_last=3)
+        local = None if (step, me()) == (3, 0) else {"process": me(), "step": step}
+        manager.save(step, [frozen, version(step)], local=local).result()
+    assert manager.load_local() == {"process": me(), "step": 4}
+    files = {file.stat().st_ino: file.stat().st_size for file in folder.glob("run/*/*")}
+    assert sum(files.values()) < 1.2 * 2 * values.nbytes, sorted(files.values())
+    manager.rewind(3)
+    assert manager.steps() == [2, 3]
+    ckpt.verify(manager.path())
+    assert_state(manager.load()[1], 3)
+    assert manager.load_all_local() == [None, {"process": 1, "step": 3}]
+    with pytest.raises(ckpt.MismatchError, match="2 processes.*has 1.*load_all_local"):
+        ckpt.Manager(folder / "run", collective=False).load_local()
+    with pytest.raises(ckpt.MismatchError, match=r"called delete\(2\)"):
+        manager.delete(2 + me())
+
+
+def clocks_that_differ_give_one_answer(folder):
+    clock = mock.Mock(monotonic=lambda: step * (1 + 2 * me()))
+    step = 0
+    with (
+        mock.patch("pyjaxckpt._runs.timer.time", clock),
+        ckpt.Manager(folder / "run", save_every_seconds=6, timeout=60) as manager,
+    ):
+        for step in range(1, 21):
+            jax_internals.coordinator().wait_at_barrier(f"step-{step}", 60_000)  # as training does
+            if manager.should_save(step):
+                manager.save(step, step)
+    assert set(np.diff([0, *manager.steps()])) <= {6, 7} and len(manager.steps()) >= 2
+
+
+def a_signal_to_one_process_saves_all(folder):
+    with ckpt.Manager(folder / "run", on_preemption=True, timeout=60) as manager:
+        for step in range(0, 60_000, 10):
+            if (step, me()) == (30, 1):
+                os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.01 * (1 + me()))
+            if manager.should_save(step):
+                manager.save(step, version(1), local=me())
+            if manager.preempted:
+                break
+    assert step > 30 and (manager.steps(), manager.load_all_local()) == ([step], [0, 1])
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, print)
+    with pytest.warns(ckpt.CheckpointWarning, match="own SIGTERM handler"):
+        ckpt.Manager(folder / "run", on_preemption=True)
+
+
 def four_processes_load_it(folder):
     assert_state(ckpt.load(folder / "state"), 1, mesh_of(2, 2))
     assert_state(ckpt.Manager(folder / "run").load(sharding=mesh_of(1, 4)), 7, mesh_of(1, 4))
@@ -242,6 +343,13 @@ ON_TWO = [
     storage_must_be_shared,
     a_file_is_not_replaced,
     overwriting_version_one(a_late_process_cannot_commit_alone),
+    a_refused_save_uses_up_its_turn_whatever_the_tree,
+    a_refused_local_save_disturbs_no_other,
+    replicated_counters_must_agree,
+    an_interrupt_just_before_the_commit_discards_nothing,
+    a_run_with_local_state_and_frozen_weights,
+    clocks_that_differ_give_one_answer,
+    a_signal_to_one_process_saves_all,
 ]
 ON_FOUR = [four_processes_load_it, each_reads_only_its_own_blocks]
 SCENARIOS = {
