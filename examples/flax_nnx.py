@@ -4,7 +4,8 @@
     python examples/flax_nnx.py      # run it twice
 
 The model, its batch statistics, its dropout stream and the optimiser are saved as they are: no
-`nnx.split`, no abstract model and no `nnx.merge`.
+`nnx.split` and no `nnx.merge`. They are loaded into a new model and optimiser, so that a changed
+learning rate takes effect. `load` would bring back the saved one.
 """
 
 import argparse
@@ -39,13 +40,12 @@ def train_step(model, optimizer, step):
     return loss
 
 
-def main(path, steps):
+def main(path, steps, learning_rate=1e-2):
+    model = Regressor(nnx.Rngs(0))
+    optimizer = nnx.Optimizer(model, optax.adamw(learning_rate), wrt=nnx.Param)
     if Path(path).exists():
-        model, optimizer = ckpt.load(path)
+        model, optimizer = ckpt.load_into(path, (model, optimizer))
         print(f"Resuming from step {optimizer.step[...]}")
-    else:
-        model = Regressor(nnx.Rngs(0))
-        optimizer = nnx.Optimizer(model, optax.adamw(1e-2), wrt=nnx.Param)
 
     first = int(optimizer.step[...]) + 1
     for step in range(first, first + steps):
@@ -60,5 +60,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("path", nargs="?", default="flax_nnx.jaxckpt")
     parser.add_argument("--steps", type=int, default=100, help="how many more to take")
+    parser.add_argument("--learning-rate", type=float, default=1e-2)
     args = parser.parse_args()
-    main(args.path, args.steps)
+    main(args.path, args.steps, args.learning_rate)

@@ -4,8 +4,10 @@
     python examples/resume_training.py runs/b --kill-at 130    # dies with no chance to tidy up
     python examples/resume_training.py runs/b                  # resumes, and prints the same digest
 
-All that the next step depends on is in one tree: weights, optimiser, random key and the position
-of the data loader. Needs Equinox and Optax.
+The weights, the optimiser's state and the random key are one tree, and the position of the data
+iterator is the process's local state. The tree is loaded into a fresh one, so the model and the
+learning rate are always those of this file. On SIGTERM it saves the step that it is at, and stops.
+Needs Equinox, Optax and Grain.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import os
 import signal
 
 import equinox as eqx
+import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,8 +35,14 @@ def fresh_state():
         "model": model,
         "optimiser": optimiser.init(eqx.filter(model, eqx.is_array)),
         "key": noise_key,
-        "loader": np.random.default_rng(0),
     }
+
+
+def batches():
+    inputs = grain.MapDataset.source(np.linspace(-3, 3, 1000, dtype=np.float32))
+    own = inputs[jax.process_index() :: jax.process_count()]
+    options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)  # it is all in memory
+    return iter(own.shuffle(seed=0).repeat().batch(64).to_iter_dataset(options))
 
 
 @eqx.filter_jit(donate="all")
@@ -57,17 +66,25 @@ def main():
     parser.add_argument("--kill-at", type=int, metavar="STEP")
     arguments = parser.parse_args()
 
-    with ckpt.Manager(arguments.directory, keep_last=2, keep_best=1, metric="loss") as manager:
+    state, data = fresh_state(), batches()
+    rules = {"keep_last": 2, "keep_best": 1, "metric": "loss"}
+    with ckpt.Manager(
+        arguments.directory, save_every=SAVE_EVERY, on_preemption=True, **rules
+    ) as manager:
         done = manager.latest_step()
-        state = fresh_state() if done is None else manager.load(done)
+        if done is not None:
+            state = manager.load_into(state, done)
+            data.set_state(manager.load_local(done))
         print("starting afresh" if done is None else f"resuming after step {done}", flush=True)
         for step in range((done or 0) + 1, STEPS + 1):
-            x = jnp.asarray(state["loader"].uniform(-3, 3, 64), jnp.float32)
             state["model"], state["optimiser"], state["key"], loss = train_step(
-                state["model"], state["optimiser"], state["key"], x
+                state["model"], state["optimiser"], state["key"], jnp.asarray(next(data))
             )
-            if step % SAVE_EVERY == 0:
-                manager.save(step, state, metrics={"loss": loss})
+            if manager.should_save(step):
+                manager.save(step, state, metrics={"loss": loss}, local=data.get_state())
+            if manager.preempted:
+                print(f"pre-empted after step {step}")
+                return
             if step == arguments.kill_at:
                 os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         print(f"kept steps {manager.steps()}, of which {manager.best_step()} is best")

@@ -5,19 +5,21 @@ from contextlib import closing, suppress
 
 from .._storage.base import Place
 
-_NAME = re.compile(r"(?:[\w-]*[^\W\d])?([0-9]+)")  # such as 100 or checkpoint_100
+_NAME = re.compile(r"(?:.*?[^0-9.])??([0-9]+)(\.[0-9]+)?")  # such as 100 or checkpoint_100
 _ORBAX_MARKS = {"_CHECKPOINT_METADATA", "_METADATA", "commit_success.txt", "manifest.ocdbt"}
 
 
-def list_steps(run: Place) -> dict[int, Place]:
-    """In rising order. Those that their writer has not finished have another name."""
-    found = {}
+def list_steps(run: Place) -> list[tuple[float, Place]]:
+    """The finished ones, in rising order. Flax allows fractions, and several prefixes."""
+    found: list[tuple[float, Place]] = []
     for name, size in sorted(run.list().items()):
         match, entry = _NAME.fullmatch(name), run.child(name)
+        if match is None or ".orbax-checkpoint-tmp" in name:
+            continue
         with suppress(OSError):
-            if match and (_is_orbax_step(entry) if size is None else _is_flax_file(entry)):
-                found[int(match[1])] = entry
-    return dict(sorted(found.items()))
+            if _is_orbax_step(entry) if size is None else _is_flax_file(entry):
+                found.append((float(match[1] + match[2]) if match[2] else int(match[1]), entry))
+    return sorted(found, key=lambda step: step[0])
 
 
 def _is_orbax_step(directory: Place) -> bool:

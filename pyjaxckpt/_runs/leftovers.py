@@ -23,7 +23,7 @@ def clean(run: Run, older_than: float) -> list[str]:
         with suppress(FileNotFoundError):  # its writer has moved on
             if size is None and number is None:
                 removed += _clean_metrics(run, place, late_metrics.number_of(name))
-            elif number is None:
+            elif number is None or (size is None and run.is_a_link(number)):
                 continue
             elif size is None:
                 removed += _clean_step(run, number, older_than)

@@ -30,6 +30,7 @@ class Pruner:
         self._run, self._retention = run, retention
         self._known: dict[int, _Known] = {}
         self._in_play: set[int] = set()  # all but those that only keep_every is keeping
+        self._half_deleted: dict[int, Record] = {}
         self._saves_until_listing = 0
 
     def note_deletion(self) -> None:
@@ -44,11 +45,15 @@ class Pruner:
         except Exception as error:
             expired, self._saves_until_listing = [], 0
             errors.append(error)
-        for number in expired:
+        doomed = self._half_deleted | {number: self._known[number].record for number in expired}
+        self._half_deleted = {}
+        for number, record in doomed.items():
             try:
-                self._run.delete(number, self._known[number].record)
-                self._forget(number)
+                if number in expired or not self._run.has(number):
+                    self._run.delete(number, record)
+                    self._forget(number)
             except Exception as error:
+                self._half_deleted[number] = record
                 errors.append(error)
         if errors:
             warn_without_failing(

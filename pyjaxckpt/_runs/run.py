@@ -32,6 +32,10 @@ class Run:
     def has(self, number: int) -> bool:
         return steps.is_committed(self.entry(number))
 
+    def is_a_link(self, number: int) -> bool:
+        """Then its files belong to another run."""
+        return isinstance(self.place, LocalPlace) and os.path.islink(self.entry(number).name)
+
     def _list(self) -> list[int]:
         numbers = list(steps.list_steps(self.place))
         self._has_listed, self._highest = True, max(numbers, default=None)
@@ -40,12 +44,13 @@ class Run:
     def numbers(self) -> list[int]:
         """The committed steps, in rising order. Another library's run is not an empty one."""
         numbers = self._list()
-        foreign = {} if numbers else foreign_runs.list_steps(self.place)
+        foreign = [] if numbers else foreign_runs.list_steps(self.place)
         if foreign:
+            latest, entry = foreign[-1]
             raise CheckpointError(
-                f"{self.place.name} holds an Orbax or Flax run, up to step {max(foreign)}. Move it"
+                f"{self.place.name} holds an Orbax or Flax run, up to step {latest}. Move it"
                 f" with `pyjaxckpt convert {self.place.name} NEW_DIRECTORY`, or read that step with"
-                f" load_into({foreign[max(foreign)].name!r}, like) and save to a new directory.",
+                f" load_into({entry.name!r}, like) and save to a new directory.",
                 "foreign-run",
             )
         return numbers
@@ -142,8 +147,7 @@ class Run:
     def delete(self, number: int, record: Record | None = None) -> None:
         """Delete a step, even a damaged one. Files that no save wrote stay."""
         entry = self.entry(number)
-        is_link = isinstance(entry, LocalPlace) and os.path.islink(entry.name)
-        if is_link or entry.kind() != "directory":
+        if self.is_a_link(number) or entry.kind() != "directory":
             entry.remove()
         else:
             directories.remove(entry, record.save_id if record else None)

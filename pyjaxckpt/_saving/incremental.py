@@ -109,7 +109,7 @@ class Increment:
         doubtful = []
         for shard in stored:
             if shard.key in live and shard.key not in self._is_same:
-                if writer.head_of(next(host_values.blobs([live[shard.key]]))) == shard.digest.head:
+                if _head_of(live[shard.key]) == shard.digest.head:
                     doubtful.append(shard)
                 else:
                     self._is_same[shard.key] = False
@@ -223,6 +223,11 @@ class Increment:
 
     def note_commit(self) -> None:
         self._history.base = self._written
+
+
+def _head_of(shard: LiveShard) -> str:
+    blobs = host_values.blobs([shard])  # a lazy array's file stays open while this lives
+    return writer.head_of(next(blobs))
 
 
 def _is_copied(shard: LiveShard) -> bool:

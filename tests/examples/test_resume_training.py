@@ -1,7 +1,10 @@
 import re
 import signal
 
+import numpy as np
 from support import scenarios
+
+import pyjaxckpt as ckpt
 
 SCRIPT = scenarios.TESTS.parent / "examples" / "resume_training.py"
 
@@ -18,5 +21,6 @@ def test_a_killed_run_ends_bit_identical(tmp_path):
     assert re.search("resuming after step (100|120)", resumed.output), resumed.output
     ending = re.compile("kept steps .*\ndigest [0-9a-f]{64}")
     assert ending.search(resumed.output)[0] == ending.search(unbroken.output)[0]
-    last = [(tmp_path / run / "step-00000200.jaxckpt").read_bytes() for run in "ab"]
-    assert last[0] == last[1]
+    last = [ckpt.Manager(tmp_path / run) for run in "ab"]
+    np.testing.assert_equal(*(ckpt.load_arrays(run.path(200)) for run in last))
+    assert last[0].load_local() == last[1].load_local() == {"next_index": 200}

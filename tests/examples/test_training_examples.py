@@ -36,3 +36,8 @@ def test_nnx_training_resumes_as_if_it_had_never_stopped(tmp_path, capsys):
     assert "Resuming from step 20" in capsys.readouterr().out
     assert ckpt.info(resumed).metadata["loss"] < early
     np.testing.assert_equal(ckpt.load_arrays(resumed), ckpt.load_arrays(straight))
+
+    before = ckpt.load(resumed)[0].out.kernel[...]
+    np.testing.assert_array_equal(
+        flax_nnx.main(resumed, 1, learning_rate=0).out.kernel[...], before
+    )

@@ -180,6 +180,16 @@ def test_a_step_is_whole_whatever_became_of_the_last(tmp_path, mishap):
     assert_holds(manager, tree)
 
 
+def test_lazy_leaves(tmp_path):
+    ckpt.save(tmp_path / "base", weights())
+    manager = ckpt.Manager(tmp_path / "run", incremental=True)
+    with ckpt.Reader(tmp_path / "base") as reader:
+        for step in range(3):
+            manager.save(step, reader.load(arrays="lazy"))
+    assert_holds(manager, weights())
+    assert os.stat(largest_part(manager)).st_nlink == 3
+
+
 def test_overwriting(tmp_path):
     tree, manager = weights(), ckpt.Manager(tmp_path, incremental=True)
     ckpt.Manager(tmp_path).save(0, "a file").result()

@@ -164,11 +164,12 @@ def test_the_cost_of_a_save_does_not_grow_with_the_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("error", [OSError("503"), RuntimeError("503")])
-def test_a_step_that_cannot_be_deleted_fails_no_save(tmp_path, monkeypatch, capsys, error):
-    manager, remove = filled(tmp_path, [1], keep_last=1), LocalPlace.remove
+@both_layouts
+def test_a_step_that_cannot_be_deleted_fails_no_save(tmp_path, monkeypatch, capsys, error, local):
+    manager, remove = filled(tmp_path, [1], local, keep_last=1), LocalPlace.remove
 
     def refuse_the_first(self):
-        if self.name == str(entry(tmp_path, 1)):
+        if str(entry(tmp_path, 1)) in self.name and "manifest" not in self.name:
             raise error
         remove(self)
 
@@ -177,10 +178,10 @@ def test_a_step_that_cannot_be_deleted_fails_no_save(tmp_path, monkeypatch, caps
         manager.save(2, 2).result()
     manager.save(3, 3).result()  # with warnings as errors
     assert "step 3 is saved" in capsys.readouterr().err
-    assert manager.steps() == [1, 3]
+    assert manager.steps() == ([3] if local else [1, 3])
     monkeypatch.undo()
-    manager.save(4, 4)
-    assert manager.steps() == [4]
+    manager.save(4, 4).result()
+    assert os.listdir(tmp_path) == [entry(tmp_path, 4).name]
 
 
 def litter(folder):

@@ -1,0 +1,61 @@
+import math
+
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from flax import serialization
+
+import pyjaxckpt as ckpt
+from pyjaxckpt._convert.convert import ConvertOptions
+from pyjaxckpt._convert.runs import convert_run
+from pyjaxckpt._storage.locate import locate
+
+
+def converted(source, destination, **options):
+    return convert_run(locate(source), locate(destination), ConvertOptions(**options))
+
+
+def test_an_orbax_run_goes_on_under_a_manager(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: metrics["eval"]["loss"])
+    with ocp.CheckpointManager(old, options=options, metadata={"name": "first"}) as manager:
+        for step, loss in [(9, 0.5), (10, 0.7)]:
+            metrics = {"eval": {"loss": loss, "tops": [1, math.inf]}, "note": "text"}
+            args = ocp.args.StandardSave({"w": np.full(2, float(step))})
+            manager.save(step, args=args, metrics=metrics, custom_metadata={"by": "me"})
+    with pytest.raises(ckpt.CheckpointError, match="up to step 10"):
+        ckpt.Manager(old).latest_step()
+    assert converted(old / "10", new) is converted(old, tmp_path / "one.jaxckpt") is None
+    with pytest.raises(ckpt.UnsupportedError, match="not one number: note"):
+        converted(old, new, strict=True)
+    assert not new.exists()
+
+    report = converted(old, new)
+    assert (report.arrays, len(report.files), len(report.losses)) == (2, 2, 2)
+    manager = ckpt.Manager(new, keep_best=1, metric="eval.loss")
+    assert manager.metrics() == {"eval.loss": 0.7, "eval.tops.0": 1, "eval.tops.1": math.inf}
+    assert manager.load_into({"w": np.zeros(2)})["w"].tolist() == [10, 10]
+    assert ckpt.info(manager.path()).metadata == {"by": "me"}
+    manager.save(11, 0)
+    assert manager.steps() == [9, 11]
+    with pytest.raises(FileExistsError, match="--force"):
+        converted(old, new)
+
+
+def test_a_flax_run(tmp_path):
+    def save(name, step):
+        tree = {"params": (np.full(2, step, "float32"),), "other": 1}
+        (tmp_path / name).write_bytes(serialization.to_bytes(tree))
+
+    for step in (2, 10):
+        save(f"checkpoint_{step}", step)
+    converted(tmp_path, tmp_path / "new", nest=True, select=["params"], dtype="float16")
+    manager = ckpt.Manager(tmp_path / "new", keep_last=1)
+    assert (manager.load(2)[0].tolist(), manager.load()[0].dtype) == ([2, 2], "float16")
+    manager.save(11, 0)
+    assert manager.steps() == [11]
+    for name in ("best_10", "checkpoint_1.5"):
+        save(name, 0)
+        with pytest.raises(ckpt.UnsupportedError, match="step number of its own"):
+            converted(tmp_path, tmp_path / "again")
+        (tmp_path / name).unlink()
