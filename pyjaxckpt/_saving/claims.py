@@ -17,6 +17,13 @@ from .._storage import atomic
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 
+try:
+    import fcntl
+
+    _HAS_LOCKS = sys.platform == "linux" and hasattr(fcntl, "F_OFD_SETLK")
+except ImportError:
+    _HAS_LOCKS = False
+
 _UNSHARED = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
@@ -26,7 +33,7 @@ def claiming(place: Place) -> Iterator[None]:
     """If the place is a step of a run, mark that as being written."""
     run, name = os.path.split(place.name)
     number, descriptor = steps.number_of(name), None
-    if number is not None and sys.platform == "linux" and isinstance(place, LocalPlace):
+    if number is not None and _HAS_LOCKS and isinstance(place, LocalPlace):
         with atomic.errors_naming(place.name, run):
             atomic.make_folders(run)
             with suppress(PermissionError):  # a folder that can be written to but not listed
@@ -34,8 +41,6 @@ def claiming(place: Place) -> Iterator[None]:
     if number is None or descriptor is None:
         yield
         return
-    import fcntl
-
     try:
         with suppress(OSError):  # where locks fail, so does the question about them
             _ask(descriptor, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, number)
@@ -49,10 +54,8 @@ def claiming(place: Place) -> Iterator[None]:
 
 def is_claimed(run: Place, number: int) -> bool | None:
     """Whether a live process is writing the step. None if there is no telling."""
-    if sys.platform != "linux" or not isinstance(run, LocalPlace):
+    if not _HAS_LOCKS or not isinstance(run, LocalPlace):
         return None
-    import fcntl
-
     try:
         descriptor = os.open(run.name, os.O_RDONLY)
         try:
@@ -66,8 +69,6 @@ def is_claimed(run: Place, number: int) -> bool | None:
 
 
 def _ask(descriptor: int, command: int, kind: int, offset: int) -> int:
-    import fcntl
-
     answer = fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, offset, 1, 0))
     return int(_FLOCK.unpack(answer)[0])
 
