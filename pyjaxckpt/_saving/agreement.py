@@ -1,8 +1,10 @@
 """Whether the processes of a collective save hold the same tree, and where not."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import msgspec
@@ -10,7 +12,7 @@ import numpy as np
 import xxhash
 from msgspec import UNSET
 
-from .._arrays import transfers
+from .._arrays import host_values, transfers
 from .._arrays.assignment import LiveShard
 from .._arrays.table import ArrayTable
 from .._format import boxes, layout
@@ -21,23 +23,52 @@ from .._io import writer
 
 Outline = dict[str, str]
 
+SMALL_BYTES = 1024  # replicated global arrays up to this size are compared, such as a step counter
 
-def replicas(table: ArrayTable, arrays: Sequence[Array]) -> list[LiveShard]:
-    """The shards of the arrays of which every process has its own copy."""
+
+class Replicas(NamedTuple):
+    """The arrays of which every process has its own copy."""
+
+    shards: Sequence[LiveShard] = ()
+    digests: Mapping[str, str] = {}  # by path, of those that are hashed already
+
+    def snapshot(self, held: Sequence[LiveShard]) -> "Replicas":
+        """With values that the caller can no longer change. `held` are such shards already."""
+        if not self.shards:
+            return self
+        copies = {(shard.index, shard.box): shard for shard in held}
+        missing = [shard for shard in self.shards if (shard.index, shard.box) not in copies]
+        # A NumPy array is quicker to hash now than to copy.
+        digests = _digests([shard for shard in missing if isinstance(shard.values, np.ndarray)])
+        others = host_values.snapshot([s for s in missing if s.array.path not in digests])
+        copies |= {(shard.index, shard.box): shard for shard in others}
+        shards = [copies[s.index, s.box] for s in self.shards if s.array.path not in digests]
+        return Replicas(shards, digests)
+
+
+def replicas(table: ArrayTable, arrays: Sequence[Array]) -> Replicas:
     found = []
     for index, (array, value) in enumerate(zip(arrays, table.values)):
-        if table.is_global(index) or not array.nbytes:
+        if not array.nbytes:
             continue
-        if not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
+        if table.is_global(index):
+            if array.nbytes <= SMALL_BYTES and _is_whole_on_every_process(value.sharding):
+                found.append(LiveShard(index, array, UNSET, value.addressable_data(0)))
+        elif not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
             found.append(LiveShard(index, array, UNSET, value))
         else:
             held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
             found += [LiveShard(index, array, box, shard.data) for box, shard in held.items()]
-    return found
+    return Replicas(found)
 
 
-def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[str]:
-    """For each array, all that must be the same on every process."""
+@functools.lru_cache(maxsize=64)
+def _is_whole_on_every_process(sharding: Any) -> bool:
+    holders = {device.process_index for device in sharding.device_set}
+    return sharding.is_fully_replicated and len(holders) == jax.process_count()
+
+
+def _digests(replicas: Sequence[LiveShard]) -> dict[str, str]:
     digests, held, filled = {}, [], 0
     for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
         array, box = shard.array, shard.box
@@ -46,6 +77,12 @@ def describe_arrays(manifest: Manifest, replicas: Sequence[LiveShard]) -> list[s
         if filled == math.prod(array.shape):
             digests[array.path] = f"contents {_digest(array, held)}"
             held, filled = [], 0
+    return digests
+
+
+def describe_arrays(manifest: Manifest, replicas: Replicas) -> list[str]:
+    """For each array, all that must be the same on every process."""
+    digests = {**replicas.digests, **_digests(replicas.shards)}
     # A global array's sharding decides which process writes what.
     layouts = [xxhash.xxh3_64_hexdigest(msgspec.json.encode(s)) for s in manifest.shardings]
     descriptions = []
@@ -130,7 +167,7 @@ def explain(first: Outline, other: Outline, process: int) -> str:
             f" {other.get(where, 'nothing')}"
         )
     return (
-        f"the trees of processes 0 and {process} differ {detail}. All that is not a global array"
-        " must be the same everywhere. Make it one global array, or leave it out with skip and"
-        " save it from each process with collective=False."
+        f"the trees of processes 0 and {process} differ {detail}. All that is not split among the"
+        " processes must be the same everywhere. Make it one global array, or leave it out with"
+        " skip and save it from each process, with a manager's `local` or with collective=False."
     )
