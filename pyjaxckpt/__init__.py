@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._api.info import info
     from ._api.load import load, load_into, loads
     from ._api.manager import Manager
+    from ._api.programs import load_program, program
     from ._api.read import load_arrays, verify
     from ._api.reader import Reader
     from ._api.register import register
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from ._objects.rehearsal import Report
     from ._objects.templates.report import LoadReport
     from ._objects.trust.standing import TrustGrant
+    from ._programs.running import Program
+    from ._programs.specs import ProgramSpec
     from ._runtime.progress import Progress
     from ._storage.locate import Location, StorageOptions
     from ._weights.lazy_array import LazyArray
@@ -60,6 +63,8 @@ _HOMES = {
     "Manager": "_api.manager",
     "Mapped": "_weights.table",
     "PathTable": "_weights.table",
+    "Program": "_programs.running",
+    "ProgramSpec": "_programs.specs",
     "Progress": "_runtime.progress",
     "Reader": "_api.reader",
     "Rename": "_objects.decoding.renames",
@@ -80,7 +85,9 @@ _HOMES = {
     "load": "_api.load",
     "load_arrays": "_api.read",
     "load_into": "_api.load",
+    "load_program": "_api.programs",
     "loads": "_api.load",
+    "program": "_api.programs",
     "register": "_api.register",
     "save": "_api.save",
     "save_arrays": "_api.save_arrays",
@@ -103,6 +110,8 @@ __all__ = [
     "MismatchError",
     "PathTable",
     "PeerTimeoutError",
+    "Program",
+    "ProgramSpec",
     "Progress",
     "Reader",
     "Rename",
@@ -128,7 +137,9 @@ __all__ = [
     "load",
     "load_arrays",
     "load_into",
+    "load_program",
     "loads",
+    "program",
     "register",
     "save",
     "save_arrays",

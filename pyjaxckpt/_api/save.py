@@ -1,11 +1,13 @@
 """`save`, `save_async` and `dumps`."""
 
+import functools
 import io
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from .._format.graph.paths import TreePath
+from .._programs.attaching import Programs, attach
 from .._runtime.progress import Progress
 from .._saving.job import prepare_save
 from .._saving.options import SaveOptions
@@ -25,6 +27,7 @@ def save(
     timeout: float = 600,
     storage_options: StorageOptions = None,
     dtype: Any = None,
+    programs: Programs = None,
 ) -> None:
     """Write `tree` to `path`. What was there is replaced atomically, or stays as it was.
 
@@ -40,9 +43,12 @@ def save(
         timeout: How many seconds a collective save waits for another process.
         storage_options: Passed to fsspec, for a URL.
         dtype: Stores the floating arrays in this dtype, and warns of values that it cannot hold.
+        programs: Functions of the tree to store beside it, by name. Each comes from `program`,
+            or from `load_program`.
 
     Raises:
-        UnsupportedError: Something in `tree` has no data form. Nothing is written.
+        UnsupportedError: Something in `tree` has no data form, or a program cannot be exported.
+            Nothing is written.
 
     >>> import numpy as np, pyjaxckpt as ckpt
     >>> ckpt.save("state.jaxckpt", {"w": np.ones(2), "step": 3}, metadata={"run": "first"})
@@ -58,6 +64,7 @@ def save(
         timeout=timeout,
         storage_options=storage_options,
         dtype=dtype,
+        add_programs=functools.partial(attach, programs),
     )
     prepare_save(path, tree, options).run()
 
@@ -70,6 +77,7 @@ def dumps(
     skip: Iterable[TreePath] = (),
     progress: Progress = None,
     dtype: Any = None,
+    programs: Programs = None,
 ) -> bytes:
     """Return the bytes that `save` would write to a file. The options are those of `save`."""
     stream = io.BytesIO()
@@ -80,6 +88,7 @@ def dumps(
         progress=progress,
         collective=False,
         dtype=dtype,
+        add_programs=functools.partial(attach, programs),
     )
     prepare_save(stream, tree, options).write()
     return stream.getvalue()
@@ -97,6 +106,7 @@ def save_async(
     timeout: float = 600,
     storage_options: StorageOptions = None,
     dtype: Any = None,
+    programs: Programs = None,
 ) -> Future[None]:
     """Like `save`, but returns as soon as `tree` may be donated, deleted or changed.
 
@@ -113,5 +123,6 @@ def save_async(
         timeout=timeout,
         storage_options=storage_options,
         dtype=dtype,
+        add_programs=functools.partial(attach, programs),
     )
     return prepare_save(path, tree, options).start()

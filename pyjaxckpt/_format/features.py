@@ -9,4 +9,6 @@ _ALL_TRAITS = (
 
 STORAGE_FEATURES = ("parts", "planes", "shards", "zstd")
 # Some members of a kind belong to a later feature than the kind itself.
-GRAPH_FEATURES = tuple(sorted({nodes.EXTENDED}.union(*(traits.features for traits in _ALL_TRAITS))))
+GRAPH_FEATURES = tuple(
+    sorted({nodes.EXTENDED, nodes.PROGRAMS}.union(*(traits.features for traits in _ALL_TRAITS)))
+)

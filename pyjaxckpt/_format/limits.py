@@ -4,7 +4,7 @@ from .._errors import FormatError
 
 SAFE_INTEGER = 2**53 - 1
 MANIFEST_BYTES = 256 << 20
-NESTING = 64  # of metadata, and of an expression
+NESTING = 64  # of metadata, of an expression, and of the jaxprs inside a jaxpr
 RANK = 32
 DERIVATIONS = 64  # of one class from another
 LARGEST_BLOCK_BYTES = 64 << 20
@@ -13,6 +13,7 @@ DEPTH = 1000
 UNFOLDED_VALUES = 1 << 25
 UNFOLDED_KEYS = 1 << 22
 INTEGER_DIGITS = 1 << 18  # hexadecimal
+PROGRAMS = 1 << 10
 FREE_DECODED_BYTES = 256 << 20
 DECODED_RATIO = 256
 

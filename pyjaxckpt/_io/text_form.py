@@ -69,6 +69,8 @@ def _fragments(document: Document, hex_only: bool) -> Generator[bytes, None, Non
     yield b'\n  ],\n  "graph": {"root": %b, "nodes": [' % _line(graph.root)
     for index, node in enumerate(graph.nodes):
         yield (b",\n    " if index else b"\n    ") + _line(node)
+    if graph.programs:
+        yield b'\n  ], "programs": [\n    ' + b",\n    ".join(map(_line, graph.programs))
     yield b"\n  ]}\n}\n"
 
 

@@ -35,6 +35,7 @@ _STATIC = _traits("forbidden", "kept", "none")  # describes arrays or devices
 _TYPE = _traits("forbidden", "kept", "hashes")  # typing caches these by their arguments
 _CALL = _traits("allowed", "kept", "opaque")  # compares by identity
 
+JAXPRS, EXPORTED = "jaxprs", "exported"
 EXTENDED = "extended_codecs"
 _EXTENDED_VALUE = _traits("forbidden", "whole", "none", EXTENDED)
 _EXTENDED_STATIC = _traits("forbidden", "kept", "none", EXTENDED)
@@ -120,6 +121,16 @@ _TABLE = (
         _EXTENDED_STATIC,
         is_callable=True,
         is_derived_class=True,
+    ),
+    CodecRecord("jaxpr body constants consts jax", _traits("forbidden", "whole", "none", JAXPRS)),
+    CodecRecord(
+        "linear_map residuals jaxpr in_tree out_tree",
+        _traits("forbidden", "whole", "none", JAXPRS),
+        static=("jaxpr", "in_tree", "out_tree"),
+        is_callable=True,
+    ),
+    CodecRecord(
+        "exported class data in_tree out_tree", _traits("forbidden", "kept", "runs_class", EXPORTED)
     ),
 )
 RECORDS = {record.signature.split()[0]: record for record in _TABLE}

@@ -12,6 +12,7 @@ from ..records import Checksum, Count, FloatText, Positive, Record, Text
 from . import expressions, leaf_codecs
 from .expressions import Expression, Parameter
 from .paths import BASE, STATE, SUBCLASS, THROUGH, name_step
+from .slots import Slot
 from .traits import Traits
 from .values import Fields, KeyStep, Node, Ref, SafeInteger, Value, check_distinct, graph_fault
 
@@ -55,6 +56,7 @@ _FUNCTION = Traits(
     hooks="opaque",
 )
 
+PROGRAMS = "programs"
 EXTENDED = "extended_objects"
 _EXTENDED_INSTANCE = dataclasses.replace(_INSTANCE, features=("objects", EXTENDED))
 _EXTENDED_FUNCTION = dataclasses.replace(_FUNCTION, features=("functions", EXTENDED))
@@ -484,9 +486,37 @@ KINDS: tuple[type[Node], ...] = get_args(AnyNode)
 MAPPINGS = (Dict, OrderedDict, DefaultDict)
 
 
+class Result(Record, frozen=True):
+    """What a program returns: a tree of its own, whose arrays are the program's outputs."""
+
+    root: Value
+    nodes: tuple[AnyNode, ...] = ()
+    names: list[str] = []
+
+
+class Program(Record, kw_only=True, frozen=True):
+    """SPEC.md, "Programs": a compiled function of the file's arrays."""
+
+    name: Text
+    jax: Text
+    platforms: Annotated[list[Text], Meta(min_length=1)]
+    weights: list[tuple[str, Count]] = []
+    parameters: list[Text] = []
+    inputs: list[Slot] = []
+    outputs: list[Slot] = []
+    result: Result
+    module: Base64
+    gradient: Base64 = ""
+
+    @property
+    def result_graph(self) -> "Graph":
+        return Graph(self.result.root, self.result.nodes)
+
+
 class Graph(Record, frozen=True):
     root: Value
     nodes: tuple[AnyNode, ...]
+    programs: tuple[Program, ...] = ()
 
     def node_of(self, value: Any) -> Any:
         """The node that a value refers to, or None."""
@@ -496,7 +526,8 @@ class Graph(Record, frozen=True):
         """A graph that has other nodes at some indices, and shares the rest with this one."""
         if not changed:
             return self
-        return Graph(self.root, tuple(changed.get(i, node) for i, node in enumerate(self.nodes)))
+        edited = tuple(changed.get(i, node) for i, node in enumerate(self.nodes))
+        return Graph(self.root, edited, self.programs)
 
     def is_mutable(self, node: Node) -> bool:
         """Whether the node can exist, empty, before the values that it holds."""

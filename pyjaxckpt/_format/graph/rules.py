@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import FormatError
+from ..._runtime.display import one_line
 from .. import limits, scalars
 from ..manifest import ArrayHeader
 from . import nodes, ordering, traversal
 from .nodes import Graph, Ref
 from .ordering import NodeFault
-from .values import graph_fault
+from .values import check_distinct, graph_fault
 
 _WORD = r"[^\x00-\x20\x7f.:#/\\]+"
 NAME = re.compile(rf"{_WORD}(\.{_WORD})*:{_WORD}(\.{_WORD})*(#[1-9][0-9]*)?")
@@ -18,6 +19,8 @@ NAME = re.compile(rf"{_WORD}(\.{_WORD})*:{_WORD}(\.{_WORD})*(#[1-9][0-9]*)?")
 
 def features_used(graph: Graph, names: Sequence[str]) -> list[str]:
     used = set().union(*{node.traits.features for node in graph.nodes})
+    for program in graph.programs:
+        used.update([nodes.PROGRAMS], features_used(program.result_graph, program.result.names))
     return sorted(used | {"objects"} if names else used)
 
 
@@ -53,6 +56,35 @@ def check(graph: Graph, names: Sequence[str], array_count: int) -> None:
         _check_rigid_size(graph, successors, widths)
     _check_size(graph, order, successors, widths)
     _check_copies(graph)
+    _check_programs(graph.programs, array_count)
+
+
+def _check_programs(programs: Sequence[nodes.Program], array_count: int) -> None:
+    if len(programs) > limits.PROGRAMS:
+        raise limits.exceeded("the number of programs", limits.PROGRAMS)
+    if len({program.name for program in programs}) < len(programs):
+        raise graph_fault("two programs have the same name.")
+    for program in programs:
+        try:
+            _check_program(program, array_count)
+        except FormatError as error:
+            name = one_line(program.name, 100)
+            raise FormatError(f"the program '{name}' is invalid: {error}", error.code) from None
+
+
+def _check_program(program: nodes.Program, array_count: int) -> None:
+    check_distinct(program.platforms, "a platform")
+    check_distinct(program.parameters, "a parameter")
+    check_distinct([name for name, _ in program.weights], "the name of a weight")
+    for slots in (program.inputs, program.outputs):
+        check_distinct([slot.name for slot in slots], "the name of an input or an output")
+        for slot in slots:
+            slot.check()
+    if any(index >= array_count for _, index in program.weights):
+        raise graph_fault("a weight refers to an array that does not exist.")
+    for module in (program.module, program.gradient):
+        scalars.parse_bytes(module)
+    check(program.result_graph, program.result.names, len(program.outputs))
 
 
 def check_paths(graph: Graph, arrays: Sequence[ArrayHeader]) -> None:

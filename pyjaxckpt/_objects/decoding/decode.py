@@ -92,7 +92,9 @@ def decode(
 
     if kept is None:
         return Builder(graph, loading, arrays).build(subgraph, explain)
-    return StandInBuilder(graph, loading, arrays, kept, libraries).build(subgraph, explain)
+    programs = [program.name for program in document.graph.programs]
+    builder = StandInBuilder(graph, loading, arrays, kept, libraries, programs)
+    return builder.build(subgraph, explain)
 
 
 def _read_arrays(

@@ -1,7 +1,9 @@
 """`stand_ins=True`: which nodes cannot be built here, and a builder that keeps them as data."""
 
 import collections
-from collections.abc import Mapping
+import dataclasses
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._format.graph import nodes, ordering
@@ -11,6 +13,34 @@ from ..kinds.kind import Kind, Loading
 from ..kinds.table import KINDS
 from ..reflect import lookup
 from .build import Builder, Subgraph
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ProgramNames:
+    names: Sequence[str]
+
+
+class _OriginWithPrograms(stand_ins.Origin):
+    programs: _ProgramNames
+
+
+# Empty unless some stand-in from a file with programs is alive, so most saves look no further.
+SOURCES_WITH_PROGRAMS: weakref.WeakSet[_ProgramNames] = weakref.WeakSet()
+
+
+def programs_beside(obj: Any) -> Sequence[str]:
+    """The programs of the file that a stand-in came from. Any other object has none."""
+    origin = obj.__stored__.origin if isinstance(obj, stand_ins.StandIn) else None
+    return origin.programs.names if isinstance(origin, _OriginWithPrograms) else ()
+
+
+def _origin(libraries: Mapping[str, str], loading: Loading, programs: Sequence[str]) -> Any:
+    if not programs:
+        return stand_ins.Origin(libraries, loading.shared_cells)
+    origin = _OriginWithPrograms(libraries, loading.shared_cells)
+    origin.programs = _ProgramNames(programs)
+    SOURCES_WITH_PROGRAMS.add(origin.programs)
+    return origin
 
 
 def nodes_to_keep(subgraph: Subgraph, loading: Loading) -> set[int]:
@@ -60,9 +90,10 @@ class StandInBuilder(Builder):
         arrays: Mapping[int, Any],
         kept: set[int],
         libraries: Mapping[str, str],
+        programs: Sequence[str] = (),
     ) -> None:
         super().__init__(graph, loading, arrays)
-        self._kept, self._origin = set(kept), stand_ins.Origin(libraries, loading.shared_cells)
+        self._kept, self._origin = set(kept), _origin(libraries, loading, programs)
         for name in loading.missing:
             loading.objects[name] = stand_ins.allocate(name, self._origin)
 

@@ -18,6 +18,7 @@ from ..._weights.lazy_array import LazyArray
 from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
+from ..kinds.codecs.traced import linear_maps
 from ..kinds.functions import guards
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
@@ -60,11 +61,11 @@ class Describer:
             return _type_variable
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
-        if jax_internals.is_jaxpr_class(cls):
-            return _refuse_jaxpr
         if jax_internals.is_array_class(cls) or cls is LazyArray:
             return lambda array: None
         layout = self.layouts[cls]
+        if linear_maps.CODEC.handles(cls):
+            return lambda function: self._linear_map_or_partial(function, layout)
         may_have_name = _may_have_name(layout)
         return lambda obj: (
             (may_have_name and self._name_of(obj, layout)) or self._instance(obj, layout)
@@ -74,6 +75,11 @@ class Describer:
         if dtypes.name_of(array.dtype):
             return None
         return codecs.describe(codecs.for_value(array) or NDARRAY, array, self.saving)
+
+    def _linear_map_or_partial(self, function: Any, layout: ClassLayout) -> Description:
+        if linear_maps.is_linear_map(function):
+            return codecs.describe(linear_maps.CODEC, function, self.saving)
+        return self._name_of(function, layout) or self._instance(function, layout)
 
     def _instance(self, obj: Any, layout: ClassLayout) -> Description:
         if layout.is_plain:
@@ -163,10 +169,6 @@ def _refuse_tracer(tracer: Any) -> None:
         "a tracer, which has no value. Save outside jit, grad and vmap, or from inside"
         " jax.experimental.io_callback."
     )
-
-
-def _refuse_jaxpr(jaxpr: Any) -> None:
-    raise UnsupportedError("a jaxpr, which is a program and has no data form.")
 
 
 def _refusal(obj: Any) -> str:

@@ -17,13 +17,14 @@ from . import (
     numpy_values,
     recipes,
     standard,
+    traced,
     typing_values,
     weak_references,
 )
 
 _FILES = (
     *(standard, callables, getters, typing_values, weak_references),
-    *(numpy_values, jax_values, array_variants, recipes, libraries),
+    *(numpy_values, jax_values, array_variants, recipes, traced, libraries),
 )
 BY_NAME: dict[str, LeafCodec] = {codec.name: codec for file in _FILES for codec in file.CODECS}
 

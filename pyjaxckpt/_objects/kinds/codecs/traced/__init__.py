@@ -1,0 +1,5 @@
+"""What JAX makes by tracing: jaxprs, linearised functions and exported modules."""
+
+from . import exported, jaxprs, linear_maps
+
+CODECS = (jaxprs.CODEC, linear_maps.CODEC, exported.CODEC)

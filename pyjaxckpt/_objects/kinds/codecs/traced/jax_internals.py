@@ -1,0 +1,130 @@
+"""The private parts of JAX that jaxprs and exported modules need. Each is imported when used."""
+
+import dataclasses
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from . import primitives
+
+_HOMES = """jax.lax jax.lax.linalg jax.extend.core.primitives jax._src.lax.lax jax._src.lax.linalg
+    jax._src.lax.control_flow jax._src.lax.control_flow.solves jax._src.prng jax._src.random
+    jax._src.random.core jax._src.random.prng jax._src.lib.xla_client jax._src.dispatch"""
+_EQUINOX_HOMES = "equinox.internal equinox.internal._nontraceable equinox.internal._loop.common"
+_PARAMETER_CLASSES = """AccuracyMode ArrayCopySemantics ConvDimensionNumbers DotAlgorithmPreset
+    EigImplementation EighImplementation FftType GatherDimensionNumbers GatherScatterMode Precision
+    RandomAlgorithm RoundingMethod ScatterDimensionNumbers SvdAlgorithm _LinearSolveTuple"""
+
+
+@functools.cache
+def _members(homes: str) -> dict[str, Any]:
+    """The primitives and the classes of some modules, by their own names."""
+    from jax.extend.core import Primitive
+
+    found: dict[str, Any] = {}
+    for home in homes.split():
+        try:
+            members = list(vars(importlib.import_module(home)).values())
+        except ImportError:  # modules move between releases
+            continue
+        for member in members:
+            if isinstance(member, (Primitive, type)):
+                found.setdefault(member.__name__ if isinstance(member, type) else member.name, member)
+    return found
+
+
+def primitive(name: str) -> Any:
+    """The listed primitive of this name, or None if this release has none."""
+    return _members(_EQUINOX_HOMES if name in primitives.EQUINOX else _HOMES).get(name)
+
+
+def parameter_class(name: str) -> Any:
+    """The enum or named tuple of this name that primitives take, or None."""
+    return _members(_HOMES).get(name) if name in _PARAMETER_CLASSES.split() else None
+
+
+def prng_named(name: str) -> Any:
+    from ....._arrays.jax_internals import key_dtype
+
+    return key_dtype(name)._impl
+
+
+def type_of_atom(atom: Any) -> Any:
+    return atom.aval
+
+
+def scan_layout(equation: Any) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    parameters = equation.params
+    if "num_consts" in parameters:
+        return parameters["num_consts"], parameters["num_carry"]
+    constants, carried, _ = parameters["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def evaluate_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    from jax.extend.core import Var
+
+    inputs = [Var(atom.aval) for atom in equation.invars]
+    outputs = [Var(atom.aval) for atom in equation.outvars]
+    alone = equation.replace(invars=inputs, outvars=outputs)
+    return jax.core.eval_jaxpr(_jaxpr([], inputs, outputs, [alone]), [], *operands)
+
+
+def with_constant_inputs(jaxpr: Any, count: int) -> Any:
+    """The jaxpr with its first inputs as constants."""
+    return _jaxpr(jaxpr.invars[:count], jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns)
+
+
+def _jaxpr(*parts: Any) -> Any:
+    from jax.extend.core import DebugInfo, Jaxpr
+
+    return Jaxpr(*parts, debug_info=DebugInfo("pyjaxckpt", "loaded", None, None))
+
+
+def attached_constants(jaxpr: Any) -> tuple[Any, ...] | None:
+    """None if it is open. From jax 0.12 an open one keeps the tracers of the trace that made it."""
+    constants = getattr(jaxpr, "consts", None)
+    if constants is None or any(isinstance(value, jax.core.Tracer) for value in constants):
+        return None
+    return tuple(constants)
+
+
+def is_pullback_class(cls: type) -> bool:
+    return cls is vars(sys.modules["jax._src.api"]).get("VJP")
+
+
+def tangent_types(function: Any) -> tuple[Any, ...] | None:
+    """The arguments of what `jax.vjp` or `jax.linearize` returned. None for any other function."""
+    if is_pullback_class(type(function)):
+        outputs = [_tangent_type(abstract) for abstract in function.fun.args[3]]
+        return (function.out_tree.unflatten(outputs),)
+    inner = function.func
+    lift = vars(sys.modules["jax._src.api"]).get("_lift_linearized")
+    if not isinstance(inner, functools.partial) or inner.func is not lift:
+        return None
+    return tuple(inner.args[1].map(_tangent_type).unflatten())
+
+
+def _tangent_type(abstract: Any) -> jax.ShapeDtypeStruct:
+    tangent = abstract.to_tangent_aval()
+    return jax.ShapeDtypeStruct(tangent.shape, tangent.dtype, weak_type=tangent.weak_type)
+
+
+def without_locations(exported: Any) -> Any:
+    """An Exported whose modules do not say where their source files were."""
+    from jax._src.export._export import _module_to_bytecode
+    from jax._src.interpreters import mlir
+    from jax._src.lib import _jax
+    from jax._src.lib.mlir import passmanager
+
+    with mlir.make_ir_context():
+        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+        data = _module_to_bytecode(module)
+    pullback = (lambda _: without_locations(exported.vjp())) if exported.has_vjp() else None
+    return dataclasses.replace(exported, mlir_module_serialized=data, _get_vjp=pullback)

@@ -1,0 +1,70 @@
+"""A jaxpr as data. `recording` writes its body, and `replaying` traces that again."""
+
+from typing import Any, NoReturn
+
+import jax
+
+from ....._arrays.jax_internals import is_jaxpr_class
+from ....._errors import MismatchError, UnsupportedError, warn
+from ....._runtime.display import one_line
+from ....leaf_codec import LeafCodec, expect
+
+
+class UnusableJaxpr:
+    """Takes the place of a jaxpr that this JAX cannot rebuild. It saves as the original did."""
+
+    __slots__ = ("__weakref__", "stored_fields", "why_unusable")
+
+    def __init__(self, fields: tuple[Any, ...], problem: str) -> None:
+        self.stored_fields, self.why_unusable = fields, problem
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__") or name in self.__slots__:
+            raise AttributeError(name)
+        raise _UnusableError(self.why_unusable)
+
+    def __repr__(self) -> str:
+        return "<a jaxpr that could not be rebuilt>"
+
+
+class _UnusableError(MismatchError, AttributeError):
+    """Also an AttributeError, so that code which only probes an object passes it by."""
+
+
+def _split(jaxpr: Any) -> tuple[Any, ...]:
+    from . import jax_internals, recording, replaying
+
+    if type(jaxpr) is UnusableJaxpr:
+        return jaxpr.stored_fields
+    body, count = recording.record(jaxpr), len(jaxpr.constvars)
+    try:
+        replaying.replay(body, count, None)
+    except Exception as error:
+        problem = one_line(f"{type(error).__name__}: {error}", 300)
+        raise UnsupportedError(f"a jaxpr that could not be traced again: {problem}.") from error
+    return body, count, jax_internals.attached_constants(jaxpr), jax.__version__
+
+
+def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
+    from . import replaying
+
+    expect(body, tuple), expect(constants, int), expect(consts, tuple, type(None))
+    is_foreign = expect(version, str) != jax.__version__
+    try:
+        return replaying.replay(body, constants, consts, is_foreign=is_foreign)
+    except MemoryError:
+        raise
+    except Exception as error:
+        problem = (
+            f"a jaxpr that was saved with jax {one_line(version, 40)} cannot be rebuilt with jax"
+            f" {jax.__version__}: {one_line(str(error), 300)}"
+        )
+    warn(f"{problem}\nThe rest of the tree is loaded. Whatever uses that jaxpr will raise.")
+    return UnusableJaxpr((body, constants, consts, version), problem)
+
+
+def _handles(cls: type) -> bool:
+    return cls is UnusableJaxpr or is_jaxpr_class(cls)
+
+
+CODEC = LeafCodec("jaxpr", _handles, _split, _make, is_rehearsed=False)

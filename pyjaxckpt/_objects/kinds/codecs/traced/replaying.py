@@ -1,0 +1,153 @@
+"""SPEC.md, "Jaxprs": a stored body, traced into a jaxpr. JAX checks each equation as it goes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from ....._format import limits
+from ....leaf_codec import expect
+from . import derivatives, jax_internals, primitives, values
+
+
+def replay(body: Any, constants: int, consts: Any, *, is_foreign: bool = False) -> Any:
+    """A jaxpr whose first inputs are constants, and which is closed over `consts` if given."""
+    closed = _trace_foreign(body) if is_foreign else _Replayer().open(body)
+    if not 0 <= constants <= len(closed.invars):
+        raise ValueError("it has more constants than inputs")
+    jaxpr = jax_internals.with_constant_inputs(closed, constants)
+    if consts is None:
+        return jaxpr
+    types = map(values.type_of, body[0][:constants])
+    return ClosedJaxpr(jaxpr, [_constant(*pair) for pair in zip(consts, types, strict=True)])
+
+
+def _trace_foreign(body: Any) -> Any:
+    """Another release may want other parameters, and may notice only when it lowers."""
+
+    def attempt(later_parameters: dict[str, dict[str, Any]]) -> Any:
+        jaxpr = _Replayer(later_parameters).open(body)
+        evaluate = jax.jit(lambda *inputs: jax.core.eval_jaxpr(jaxpr, [], *inputs))
+        evaluate.lower(*map(values.type_of, body[0]))
+        return jaxpr
+
+    with contextlib.suppress(TypeError, KeyError):
+        return attempt(primitives.LATER_PARAMETERS)
+    return attempt({})
+
+
+def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
+    """A load may have changed its dtype, or read keys as their integers."""
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic, int, float, complex)):
+        return value if hasattr(value, "shape") else expect(value, np.ndarray)  # abstract, or lazy
+    if jax.dtypes.issubdtype(wanted.dtype, jax.dtypes.prng_key) and type(value) is np.ndarray:
+        value = jax.random.wrap_key_data(value, impl=values.record_dtype(wanted.dtype)[4:])
+    if np.shape(value) != wanted.shape:
+        raise ValueError("a constant has the wrong shape")
+    return value if getattr(value, "dtype", wanted.dtype) == wanted.dtype else value.astype(wanted.dtype)
+
+
+class _Replayer:
+    def __init__(self, later_parameters: dict[str, dict[str, Any]] | None = None) -> None:
+        self._later_parameters = later_parameters or {}
+        self._closed: dict[int, Any] = {}  # by the id of a body, so that a shared one is made once
+        self._depth = 0
+
+    def closed(self, body: Any) -> Any:
+        if id(body) not in self._closed:
+            self._depth += 1
+            if self._depth > limits.NESTING + 1:
+                raise ValueError(f"it nests more than {limits.NESTING} deep")
+            inputs, equations, outputs, results = (expect(p, tuple) for p in expect(body, tuple))
+            run = functools.partial(self._run, equations, outputs)
+            closed = jax.make_jaxpr(lambda *operands: run(operands))(*map(values.type_of, inputs))
+            _check_types(closed.in_avals, inputs)
+            _check_types(closed.out_avals, results)
+            self._closed[id(body)] = closed
+            self._depth -= 1
+        return self._closed[id(body)]
+
+    def open(self, body: Any) -> Any:
+        """A jaxpr with no constants. Any that tracing made are left inside a call."""
+        closed = self.closed(body)
+        if closed.consts:
+            closed = jax.make_jaxpr(jax.jit(self._function(body)))(*closed.in_avals)
+        if closed.consts:
+            raise ValueError("it has constants of its own")
+        return closed.jaxpr
+
+    def _function(self, body: Any) -> Callable[..., list[Any]]:
+        evaluate = jaxpr_as_fun(self.closed(body))
+        return lambda *operands: evaluate(*operands)
+
+    def _run(self, equations: Any, outputs: Any, inputs: Sequence[Any]) -> list[Any]:
+        variables = list(inputs)
+
+        def read(atom: Any) -> Any:
+            if type(atom) is not int:
+                return values.literal_of(atom)
+            if not 0 <= atom < len(variables):
+                raise ValueError("it uses a variable that is not defined")
+            return variables[atom]
+
+        for equation in equations:
+            name, operands, pairs, count = expect(equation, tuple)
+            stored = {expect(key, str): value for key, value in expect(pairs, tuple)}
+            results = self._apply(expect(name, str), [*map(read, expect(operands, tuple))], stored)
+            if len(results) != expect(count, int):
+                raise ValueError(f"its {name} has {len(results)} results here")
+            variables += results
+        return list(map(read, outputs))
+
+    def _apply(self, name: str, operands: list[Any], stored: dict[str, Any]) -> Sequence[Any]:
+        if name in primitives.PLAIN:
+            primitive = jax_internals.primitive(name)
+            if primitive is None:
+                raise ValueError(f"there is no primitive {name} here")
+            given = {key: values.parameter_of(v, self._parameter) for key, v in stored.items()}
+            results = primitive.bind(*operands, **(self._later_parameters.get(name, {}) | given))
+            return results if primitive.multiple_results else [results]
+        if name not in ("jit", "checkpoint", "scan", "custom_jvp_call", "custom_vjp_call"):
+            raise ValueError(f"{name[:60]!r} is not a listed primitive")
+        function = self._function(stored["body"])
+        if name == "scan":
+            return _scan(function, operands, stored)
+        _check_types(list(map(jax.typeof, operands)), stored["body"][0])
+        if name == "jit":
+            function.__name__ = expect(stored["name"], str)
+            return jax.jit(function)(*operands)  # type: ignore[no-any-return]
+        if name == "checkpoint":
+            return jax.checkpoint(function)(*operands)  # type: ignore[attr-defined, no-any-return]
+        if name == "custom_jvp_call":
+            rules = [(varied, self._function(b)) for varied, b in expect(stored["rules"], tuple)]
+            return derivatives.with_jvps(function, rules)(*operands)  # type: ignore[no-any-return]
+        rule = stored["rule"] and [self._function(body) for body in expect(stored["rule"], tuple)]
+        return derivatives.with_vjp(function, rule)(*operands)  # type: ignore[no-any-return]
+
+    def _parameter(self, body: Any, is_closed: bool) -> Any:
+        return self.closed(body) if is_closed else self.open(body)
+
+
+def _scan(function: Any, operands: list[Any], stored: dict[str, Any]) -> list[Any]:
+    names = ("constants", "carried", "length", "reverse", "unroll")
+    fixed, carried, length, reverse, unroll = (expect(stored[name], int) for name in names)
+
+    def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
+        results = function(*operands[:fixed], *carry, *slices)
+        return results[:carried], results[carried:]
+
+    start, stacked = operands[fixed : fixed + carried], operands[fixed + carried :]
+    carry, results = jax.lax.scan(step, start, stacked, length, bool(reverse), unroll or True)
+    return [*carry, *results]
+
+
+def _check_types(found: Sequence[Any], stored: Any) -> None:
+    for abstract, wanted in zip(found, map(values.type_of, stored), strict=True):
+        if (abstract.shape, abstract.dtype) != (wanted.shape, wanted.dtype):
+            advice = " Turn on jax_enable_x64." * (str(wanted.dtype)[-2:] in ("64", "28"))
+            then = f"{wanted.dtype}{list(wanted.shape)}"
+            raise ValueError(f"a value that was {then} is {abstract.str_short()} here.{advice}")

@@ -1,0 +1,1 @@
+"""Functions of a tree, exported to StableHLO and run from a file."""

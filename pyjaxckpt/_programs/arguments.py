@@ -1,0 +1,124 @@
+"""A program's arguments as a flat list of named arrays, and the check of those of a call."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._arrays import jax_internals
+from .._errors import MismatchError, UnsupportedError
+from .._format import dtypes
+from .._format.graph import paths
+from .._format.graph.slots import Slot
+from .._runtime.display import bullets
+
+ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+NUMBERS = (bool, int, float, complex)
+
+
+def named_leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """The leaves of an argument in JAX's order, each with its path.
+
+    Those inside an object are numbered, so that a stand-in for it has the same names.
+    """
+    children: Any
+    if type(value) is dict:
+        children = ((paths.key_step(key) or f"[{key}]", value[key]) for key in sorted(value))
+    elif type(value) in (list, tuple):
+        children = enumerate(value)
+    elif value is None or not jax.tree_util.all_leaves([value]):
+        children = enumerate(jax.tree.leaves(value))
+    else:
+        yield name, value
+        return
+    for step, child in children:
+        yield from named_leaves(child, paths.extend(name, str(step)))
+
+
+def is_key(value: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+
+
+def as_data(value: Any) -> Any:
+    """Modules take and give keys as the integers behind them, which any runtime can hold."""
+    return jax.random.key_data(value) if is_key(value) else value
+
+
+def from_data(value: Any, prng: str) -> Any:
+    return jax.random.wrap_key_data(value, impl=prng) if prng else value
+
+
+def data_type(array: Any) -> jax.ShapeDtypeStruct:
+    """The type of what `as_data` gives."""
+    if is_key(array):
+        words = jax_internals.key_data_shape(array.dtype)
+        return jax.ShapeDtypeStruct((*array.shape, *words), np.uint32)
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
+
+
+def prng_of(array: Any) -> str:
+    return (jax_internals.prng_name(array.dtype) or "") if is_key(array) else ""
+
+
+def slot_of(name: str, array: Any) -> Slot:
+    data = data_type(array)
+    dtype = dtypes.name_of(data.dtype)
+    if dtype is None:
+        raise UnsupportedError(f"{name or 'its result'} has the dtype {array.dtype}.")
+    shape = tuple(int(n) if isinstance(n, (int, np.integer)) else str(n) for n in data.shape)
+    return Slot(name, dtype, shape, prng_of(array))
+
+
+def checked(program: str, what: str, slots: Sequence[Slot], given: Mapping[str, Any]) -> list[Any]:
+    """The data for each slot, or one MismatchError that names all that do not fit."""
+    known = {slot.name for slot in slots}
+    problems = [f"{name} is not one of its {what}" for name in given if name not in known]
+    values = []
+    extents: dict[str, tuple[Any, str]] = {}
+    for slot in slots:
+        if slot.name not in given:
+            problems.append(f"{slot.name} is missing, and must be {slot.type_text}")
+            continue
+        value = given[slot.name]
+        if not isinstance(value, (*ARRAYS, *NUMBERS)):
+            problems.append(f"{slot.name} is a {type(value).__name__}, not {slot.type_text}")
+            continue
+        value = _strengthened(jnp.asarray(value), slot)
+        problem = _misfit(slot, slot_of(slot.name, value), extents)
+        problems += [problem] if problem else []
+        values.append(as_data(value))
+    if problems:
+        raise MismatchError(
+            f"the program '{program}' cannot take these {what}:{bullets(problems, 20)}", "argument"
+        )
+    return values
+
+
+def _strengthened(value: Any, slot: Slot) -> Any:
+    """A Python number takes the slot's dtype, if JAX would promote it so."""
+    dtype = dtypes.numpy_dtype(slot.dtype)
+    is_weak = jax.typeof(value).weak_type
+    return value.astype(dtype) if is_weak and jnp.result_type(value, dtype) == dtype else value
+
+
+def _misfit(wanted: Slot, found: Slot, extents: dict[str, tuple[Any, str]]) -> str | None:
+    """`extents` has the value of each symbolic extent so far, with the slot that gave it."""
+    fits = (
+        found.dtype == wanted.dtype
+        and found.prng in (wanted.prng, "")  # a raw key is as good as a typed one
+        and len(found.shape) == len(wanted.shape)
+        and all(type(a) is str or a == b for a, b in zip(wanted.shape, found.shape))
+    )
+    if not fits:
+        kinds = f" of {wanted.prng}" if found.prng and wanted.prng else ""
+        return f"{wanted.name} is {found.type_text}, not {wanted.type_text}{kinds}"
+    for symbol, extent in zip(wanted.shape, found.shape):
+        if isinstance(symbol, str):
+            first, source = extents.setdefault(symbol, (extent, wanted.name))
+            if extent != first:
+                return f"{wanted.name} has {symbol} = {extent}, and {source} has {symbol} = {first}"
+            if extent == 0 and symbol.isidentifier():
+                return f"{wanted.name} has {symbol} = 0, which must be at least 1"
+    return None

@@ -1,0 +1,60 @@
+"""The step of a save that adds programs to the encoded tree."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from msgspec import structs
+
+from .._errors import warn
+from .._objects.decoding import standing_in
+from .._objects.encoding.encode import Encoded
+
+if TYPE_CHECKING:
+    from .running import Program
+    from .specs import ProgramSpec
+
+Programs: TypeAlias = "Mapping[str, ProgramSpec | Program] | None"
+
+
+def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
+    """Return the encoding of `tree` with the caller's programs in its graph."""
+    if programs is None:
+        if standing_in.SOURCES_WITH_PROGRAMS:
+            _warn_of_dropped_programs(tree, encoded)
+        return encoded
+    # Most saves have no program, and should not wait for these imports.
+    from .exporting import export
+    from .live_tree import LiveTree
+    from .rebinding import rebind
+    from .running import Program
+    from .specs import ProgramSpec
+
+    if not isinstance(programs, Mapping):
+        raise TypeError("programs takes a dictionary, as in {'predict': pyjaxckpt.program(fn, x)}")
+    for name, given in programs.items():
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise TypeError(f"the name of a program is a printable string, not {name!r}")
+        if not isinstance(given, (ProgramSpec, Program)):
+            raise TypeError(
+                f"programs[{name!r}] is a {type(given).__name__}. Pass"
+                " pyjaxckpt.program(fn, *example_args), or what load_program returned."
+            )
+    live = LiveTree(tree, encoded)
+    records = tuple(
+        rebind(name, given, live) if isinstance(given, Program) else export(name, given, live)
+        for name, given in programs.items()
+    )
+    return encoded._replace(graph=structs.replace(encoded.graph, programs=records))
+
+
+def _warn_of_dropped_programs(tree: Any, encoded: Encoded) -> None:
+    from .live_tree import LiveTree
+
+    objects = LiveTree(tree, encoded).objects.values()
+    dropped = sorted({name for obj in objects for name in standing_in.programs_beside(obj)})
+    if dropped:
+        warn(
+            f"this tree came from a file with programs, which are dropped: {', '.join(dropped)}."
+            f" To keep one, pass programs={{{dropped[0]!r}: load_program(source, {dropped[0]!r})}}."
+            " To drop them on purpose, pass programs={}."
+        )

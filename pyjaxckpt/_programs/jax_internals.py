@@ -1,0 +1,127 @@
+"""The private parts of JAX that exporting and inspecting a program need."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._errors import UnsupportedError
+
+_EQUINOX_CHECKS = "equinox._errors"
+
+
+def without_dead_code(closed: Any, is_required: list[bool]) -> tuple[Any, list[bool]]:
+    """A closed jaxpr with only the inputs that it uses or that are required, and which they are."""
+    from jax._src.interpreters import partial_eval
+    from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+    def call(constants: list[Any], inputs: Sequence[Any]) -> Any:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
+
+    # With the constants as inputs, every release of JAX takes them alike.
+    count = len(closed.consts)
+    lifted = jax.make_jaxpr(call)(list(closed.consts), closed.in_avals)
+    outputs = [True] * len(closed.out_avals)
+    jaxpr, used = partial_eval.dce_jaxpr(lifted.jaxpr, outputs, [False] * count + is_required)
+    constants = [value for value, is_used in zip(closed.consts, used) if is_used]
+    pruned = jaxpr_as_fun(ClosedJaxpr(jaxpr, lifted.consts))
+    types = [abstract for abstract, is_used in zip(closed.in_avals, used[count:]) if is_used]
+    return jax.make_jaxpr(lambda *inputs: pruned(*constants, *inputs))(*types), used[count:]
+
+
+def constants_of(closed: Any) -> list[Any]:
+    """The arrays that a jaxpr holds, with those of the jaxprs inside it."""
+    found, pending, seen = [], [closed], set()
+    for jaxpr in pending:
+        found += getattr(jaxpr, "consts", ())
+        for value in (v for equation in jaxpr.eqns for v in equation.params.values()):
+            for inner in value if isinstance(value, tuple) else (value,):
+                if hasattr(inner, "eqns") and id(inner) not in seen:
+                    seen.add(id(inner))
+                    pending.append(inner)
+    return found
+
+
+def export(jitted: Any, types: Sequence[Any], platforms: Sequence[str]) -> jax.export.Exported:
+    """`jax.export`, with NaNs for Equinox's failed checks and with no sharding constraints.
+
+    The rules apply to this one lowering. No trace is changed, so neither the live model nor
+    another thread can notice.
+    """
+    from jax._src.callback import pure_callback_p
+    from jax._src.pjit import sharding_constraint_p
+
+    exported = jax.export.export(
+        jitted,
+        platforms=platforms,
+        disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("ALL")],  # a load checks them
+        _override_lowering_rules=(
+            (pure_callback_p, _lower_callback),
+            (sharding_constraint_p, _lower_constraint),
+        ),
+    )(*types)
+    if exported.nr_devices > 1 and not _is_tied_to_a_mesh(exported):
+        return dataclasses.replace(exported, nr_devices=1)
+    return exported
+
+
+def _is_tied_to_a_mesh(exported: Any) -> bool:
+    shardings = (*exported._in_named_shardings, *exported._out_named_shardings)
+    return any(shardings) or any(name.startswith("sdy.") for name, _ in operations(exported))
+
+
+def _lower_constraint(context: Any, operand: Any, **parameters: Any) -> list[Any]:
+    return [operand]
+
+
+def _lower_callback(context: Any, *operands: Any, callback: Any, **parameters: Any) -> Any:
+    from jax._src.interpreters import mlir
+
+    function = getattr(callback, "callback_func", callback)
+    if getattr(function, "__module__", None) != _EQUINOX_CHECKS:
+        raise UnsupportedError(f"it calls back into {getattr(function, '__name__', 'Python')}")
+
+    def poisoned(*_: Any) -> list[Any]:
+        return [_poison(output.shape, output.dtype) for output in context.avals_out]
+
+    return mlir.lower_fun(poisoned, multiple_results=True)(context, *operands)
+
+
+def _poison(shape: Any, dtype: Any) -> Any:
+    """What Equinox itself gives with EQX_ON_ERROR=nan."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return jnp.full(shape, jnp.nan, dtype)
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.full(shape, jnp.iinfo(dtype).max, dtype)
+    return jnp.ones(shape, dtype) if dtype == jnp.bool_ else jnp.zeros(shape, dtype)
+
+
+def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
+    """The name of each operation in a module, with its target if it is a custom call."""
+    from jax._src.interpreters import mlir
+    from jax._src.lib import _jax
+    from jax._src.lib.mlir import ir
+
+    found = set()
+
+    def note(operation: Any) -> Any:
+        attributes = operation.attributes
+        is_call = "call_target_name" in attributes
+        found.add((operation.name, attributes["call_target_name"].value if is_call else None))
+        return ir.WalkResult.ADVANCE
+
+    with mlir.make_ir_context():
+        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        module.operation.walk(note)
+    return iter(found)
+
+
+def default_platform() -> str:
+    """As `jax.export` names it, where the backend says only `gpu`."""
+    from jax._src.xla_bridge import canonicalize_platform
+
+    device = jax.config.jax_default_device
+    name = device if isinstance(device, str) else getattr(device, "platform", None)
+    return str(canonicalize_platform(name or jax.default_backend()))

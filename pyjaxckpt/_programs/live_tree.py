@@ -1,0 +1,142 @@
+"""A tree that is being saved, and copies of it that hold tracers in the place of its arrays."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._errors import CheckpointError, UnsupportedError
+from .._format import dtypes
+from .._format.graph import nodes, paths, traversal
+from .._format.graph.nodes import Graph, Ref
+from .._format.manifest import Array
+from .._objects.decoding.build import Subgraph
+from .._objects.decoding.compare import fit_to_program
+from .._objects.decoding.renames import Renames
+from .._objects.decoding.resolve import resolve
+from .._objects.decoding.standing_in import StandInBuilder, nodes_to_keep
+from .._objects.encoding.describe import Describer
+from .._objects.encoding.encode import Encoded
+from .._objects.encoding.live_paths import ARRAY_LIKES
+from .._objects.kinds.kind import Given
+from .._objects.kinds.stand_ins import StandIn
+from .._objects.trust.policy import Policy
+
+
+class LiveTree:
+    """Pairs each node, name and array of a graph with the object that it was made from."""
+
+    def __init__(self, tree: Any, encoded: Encoded) -> None:
+        self.encoded, self.graph = encoded, encoded.graph
+        self.objects: dict[Ref, Any] = {}
+        describer, pending = Describer(), [(self.graph.root, tree)]
+        while pending:
+            value, obj = pending.pop()
+            if type(value) is not Ref or value.float or value in self.objects:
+                continue
+            self.objects[value] = obj
+            node = self.graph.node_of(value)
+            if node is not None and node.values():
+                live = describer.describe(obj)
+                if type(live) is not type(node):  # the encoder fell back on the class's hooks
+                    live = describer.by_hooks(obj)
+                pending += zip(node.values(), live.values(), strict=True)  # type: ignore[union-attr]
+
+    @functools.cached_property
+    def paths(self) -> dict[int, str]:
+        return traversal.array_paths(self.graph, self.graph.root)
+
+    @functools.cached_property
+    def headers(self) -> list[Array]:
+        return self.encoded.table.records()[0]
+
+    def array_types(self) -> dict[int, jax.ShapeDtypeStruct]:
+        """The arrays that JAX can trace, typed as they are in memory and with no sharding."""
+        arrays = {ref.array: obj for ref, obj in self.objects.items() if ref.array >= 0}
+        return {index: self._type_of(index, arrays[index]) for index in sorted(arrays)}
+
+    def _type_of(self, index: int, array: Any) -> jax.ShapeDtypeStruct:
+        header = self.headers[index]
+        if header.prng:
+            wrap = functools.partial(jax.random.wrap_key_data, impl=header.prng)
+            keys = jax.eval_shape(wrap, jax.ShapeDtypeStruct(header.shape, np.uint32))
+            return jax.ShapeDtypeStruct(keys.shape, keys.dtype)
+        native = dtypes.numpy_dtype(dtypes.name_of(array.dtype) or header.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(native)
+        return jax.ShapeDtypeStruct(header.shape, dtype, weak_type=header.weak)
+
+    def with_arrays(self, arrays: Mapping[int, Any]) -> Any:
+        """A copy of the tree with other arrays. The parts that hold no array are not copied.
+
+        The loader makes it, so it keeps sharing and cycles, and reaches into closures and into
+        classes that are not pytrees. Whatever a program changes in it leaves the original alone.
+        """
+        graph = self._graph_to_copy()
+        subgraph = Subgraph(graph, graph.root)
+        real = [i for i in subgraph.order if not isinstance(self.objects[Ref(i)], StandIn)]
+        # These are the program's own live objects. A stand-in's names still get no trust.
+        names = {graph.nodes[index].own_name for index in real} - {""}
+        loading = resolve(subgraph, Policy(names), Renames(self.encoded.unfindable), stand_ins=True)
+        kept = nodes_to_keep(subgraph, loading)
+        graph = fit_to_program(subgraph, "", loading, {}, kept)
+        copier = _Copier(graph, loading, arrays, kept, {})
+        copier.originals = self.objects
+        return copier.build(subgraph, lambda i: (paths.shown(traversal.path_of(self.graph, i)), ""))
+
+    def _graph_to_copy(self) -> Graph:
+        graph, with_arrays = self.graph, traversal.nodes_with_arrays(self.graph)
+
+        def to_copy(value: Any) -> Any:
+            if type(value) is not Ref or value.float or value.array >= 0:
+                return value
+            node, obj = graph.node_of(value), self.objects[value]
+            if isinstance(node, nodes.Skipped):  # its arrays must not reach the file as constants
+                return value if _holds_arrays(obj) else Given(obj)
+            # Such a value, a table for one, needs the contents of its arrays.
+            is_whole = type(node) is nodes.Codec and node.traits.in_template == "whole"
+            return value if value.node in with_arrays and not is_whole else Given(obj)
+
+        copied = {
+            index: graph.nodes[index].refill(list(map(to_copy, graph.nodes[index].values())))
+            for index in with_arrays
+        }
+        return Graph(to_copy(graph.root), graph.with_nodes(copied).nodes)
+
+    def skipped_weights(self) -> list[str]:
+        """The paths of the skipped values that hold arrays."""
+        return [
+            traversal.path_of(self.graph, ref.node)
+            for ref, obj in self.objects.items()
+            if isinstance(self.graph.node_of(ref), nodes.Skipped) and _holds_arrays(obj)
+        ]
+
+
+class _Copier(StandInBuilder):
+    originals: Mapping[Ref, Any]
+
+    def _build_whole(self, index: int) -> Any:
+        try:
+            return super()._build_whole(index)
+        except (TypeError, ValueError, AttributeError, CheckpointError):
+            # A hook that needs real values, as a data loader's may, must not stop the export.
+            return self.originals[Ref(index)]
+
+
+def _holds_arrays(obj: Any) -> bool:
+    describer, pending, seen = Describer(), [obj], {id(obj)}
+    for held in pending:
+        if isinstance(held, ARRAY_LIKES):
+            return True
+        with contextlib.suppress(UnsupportedError):
+            node = None if type(held) in _SCALARS else describer.describe(held)
+            for child in node.values() if isinstance(node, nodes.Node) else ():
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    pending.append(child)
+    return False
+
+
+_SCALARS = (int, float, str, bool, type(None))

@@ -1,0 +1,38 @@
+"""A loaded program, saved again over the arrays of another tree."""
+
+from msgspec import structs
+
+from .._errors import MismatchError
+from .._format.graph import nodes, paths, traversal
+from .._runtime.display import bullets
+from . import modules
+from .live_tree import LiveTree
+from .running import Program, stored_form
+
+
+def rebind(name: str, program: Program, live: LiveTree) -> nodes.Program:
+    """The tree has each weight at its path, or is a dictionary like `Program.weights`."""
+    record, slots = stored_form(program)
+    index = traversal.Index(live.graph)
+    found = {slot.name: _array_at(index, slot.name) for slot in slots}
+    weights = [(path, array) for path, array in found.items() if array is not None]
+    if len(weights) < len(found):
+        missing = [paths.shown(path) for path, array in found.items() if array is None]
+        raise MismatchError(
+            f"the program '{name}' needs arrays that this tree lacks:{bullets(missing, 20)}\n"
+            "Save the tree that it came with, or a dictionary like its `weights`.",
+            "program",
+        )
+    modules.check_weights(name, slots, [live.headers[array] for _, array in weights])
+    return structs.replace(record, name=name, weights=weights)
+
+
+def _array_at(index: traversal.Index, path: str) -> int | None:
+    for steps in (paths.parse(path), (paths.key_step(path) or "",)):
+        try:
+            value = index.find(steps)[1]
+        except MismatchError:
+            continue
+        if index.is_array(value):
+            return int(value.array)
+    return None

@@ -1,0 +1,75 @@
+"""A program's result as a stored tree around its outputs, and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._format.graph import nodes, paths, traversal
+from .._objects.decoding.build import Subgraph
+from .._objects.decoding.compare import fit_to_program
+from .._objects.decoding.field_changes import rename_fields
+from .._objects.decoding.renames import Renames
+from .._objects.decoding.resolve import resolve
+from .._objects.decoding.standing_in import StandInBuilder, nodes_to_keep
+from .._objects.encoding.encode import encode
+from .._objects.trust.policy import Policy
+
+
+def split(result: Any) -> tuple[nodes.Result, dict[str, Any]]:
+    """The tree of a traced result, and its arrays by path."""
+    traced: dict[int, Any] = {}
+
+    def placeholder_for(leaf: Any) -> Any:
+        if not isinstance(leaf, (jax.Array, np.ndarray, np.generic)):
+            return leaf
+        placeholder = _placeholder()
+        traced[id(placeholder)] = leaf
+        return placeholder
+
+    encoded = encode(jax.tree.map(placeholder_for, result))
+    graph, headers = encoded.graph, encoded.table.records()[0]
+    outputs = {}
+    for index, path in sorted(traversal.array_paths(graph, graph.root).items()):
+        stored = encoded.table.values[index]
+        if headers[index].prng:
+            stored = jax.random.wrap_key_data(stored, impl=headers[index].prng)
+        outputs[path] = traced.get(id(stored), stored)  # static data may hold arrays too
+    return nodes.Result(graph.root, graph.nodes, encoded.names), outputs
+
+
+def _placeholder() -> np.ndarray:
+    return np.zeros((), np.int32)
+
+
+def assembler(
+    program: nodes.Program, policy: Policy, libraries: Mapping[str, str]
+) -> Callable[[Sequence[Any]], Any]:
+    """A function from the outputs to the result, with a stand-in for each class that is lacking."""
+    renames = Renames(None).for_file(libraries, prefers_main=policy.mentions_main)
+    renamed = rename_fields(program.result_graph, renames, runs_upgrades=True)
+    subgraph = Subgraph(renamed, renamed.root)
+    loading = resolve(subgraph, policy, renames, stand_ins=True)
+    kept = nodes_to_keep(subgraph, loading)
+    graph = fit_to_program(subgraph, "result", loading, libraries, kept)
+
+    def explain(index: int) -> tuple[str, str]:
+        where = paths.shown(traversal.path_of(graph, index, prefix="result"))
+        return where, f"It is in the result of the program '{program.name}'."
+
+    def build(outputs: Sequence[Any]) -> Any:
+        builder = StandInBuilder(graph, loading, dict(enumerate(outputs)), kept, libraries)
+        return builder.build(subgraph, explain)
+
+    placeholders = [_placeholder() for _ in program.outputs]
+    numbers = {id(placeholder): index for index, placeholder in enumerate(placeholders)}
+    leaves, treedef = jax.tree.flatten(build(placeholders))
+    sources = [numbers.get(id(leaf)) for leaf in leaves]
+    if sources == list(range(len(placeholders))):
+        return treedef.unflatten  # many times quicker than building
+    if len(set(sources) - {None}) < len(placeholders):
+        return build
+    return lambda outputs: treedef.unflatten(
+        [leaf if source is None else outputs[source] for leaf, source in zip(leaves, sources)]
+    )
