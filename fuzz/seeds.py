@@ -169,6 +169,8 @@ def core_trees():
         [owner, weakref.ref(owner), weakref.WeakValueDictionary({"a": owner})],
         [np.zeros(2, jax.dtypes.float0), np.ma.array([1, 2], mask=[0, 1]), n.view(Tagged)],
         [Buffer([w, 1]), Sized[2], Sized[3]()],
+        jax.make_jaxpr(lambda x: jax.lax.scan(lambda c, y: (c + y, c), x, w.T[:, 0])[0])(1.0),
+        [jax.make_jaxpr(lambda x: jax.nn.relu(x[n[:1].astype(int)]))(w), jax.vjp(jnp.sin, w)[1]],
     ]
 
 
@@ -202,6 +204,14 @@ def library_trees():
         jaxtyping.jaxtyped(scaler(2), typechecker=None),
         pd.DataFrame({"a": [1, 2], "b": ["x", None]}, pd.date_range("2020-01-01", periods=2)),
     ]
+
+
+def program_files():
+    """Their modules are only bytes to the calls that are fuzzed, which must never parse one."""
+    tree = {"w": jnp.ones(2), "key": jax.random.key(0)}
+    spec = ckpt.program(lambda tree, x: Point(tree["w"] * x, tree["key"]), 1.0, platforms=["cpu"])
+    exported = jax.export.export(jax.jit(jnp.sin))(1.0)
+    return [ckpt.dumps(tree, programs={"run": spec}), ckpt.dumps(exported)]
 
 
 def files(trees):

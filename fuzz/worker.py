@@ -41,7 +41,7 @@ def main(folder, seconds, guided):
             _import_readers()
     from . import mutate, seeds, target
 
-    files = seeds.files(seeds.core_trees() + seeds.library_trees())
+    files = seeds.files(seeds.core_trees() + seeds.library_trees()) + seeds.program_files()
     mutator, loadable = mutate.Mutator(files), list(files)
     deadline = time.monotonic() + seconds
     tally = open(folder / "tally", "ab", buffering=0)  # noqa: SIM115

@@ -3,7 +3,7 @@
 import copy
 import json
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import xxhash
@@ -32,7 +32,9 @@ _EXTENDED_CODECS = (
     *("weak", "float0", "masked_array", "array_subclass", "recipe", "pandas"),
     *("subscripted_class", "lifted_class"),
 )
-_GRAPH = {*_FEATURES.values(), "extended_objects", "extended_codecs"}
+_LATER_CODECS = {"jaxpr": "jaxprs", "linear_map": "jaxprs", "exported": "exported"}
+_LATER_CODECS |= dict.fromkeys(_EXTENDED_CODECS, "extended_codecs")
+_GRAPH = {*_FEATURES.values(), *_LATER_CODECS.values(), "extended_objects", "programs"}
 
 
 def _features_of(node: Json) -> set[str]:
@@ -40,9 +42,14 @@ def _features_of(node: Json) -> set[str]:
     used = {_FEATURES[kind]} if kind in _FEATURES else set()
     if any(node.get(member, []) != [] for member in _EXTENDED_MEMBERS.get(kind, ())):
         used.add("extended_objects")
-    if kind == "codec" and node.get("codec") in _EXTENDED_CODECS:
-        used.add("extended_codecs")
+    if kind == "codec" and node.get("codec") in _LATER_CODECS:
+        used.add(_LATER_CODECS[node["codec"]])
     return used
+
+
+def _features_in(nodes: list[Json], names: Any) -> set[str]:
+    used = {each for node in nodes for each in _features_of(node)}
+    return used | {"objects"} if names else used
 
 
 def part_name(number: Any) -> str:
@@ -77,9 +84,12 @@ class File:
         parts: int = 0,
         backwards: bool = False,
         place: Callable[[int], int] = lambda offset: offset,
+        programs: Sequence[Json] = (),
         **members: Any,
     ) -> None:
         self.value, arrays = text_form(root, **members)
+        if programs:
+            self.value["graph"]["programs"] = json.loads(compact(programs))
         self.bodies = {n: bytearray(PART_PREAMBLE) for n in range(parts)}
         self.bodies[-1] = bytearray(PREAMBLE)
         records = []
@@ -97,8 +107,9 @@ class File:
         storage = {block.get("encoding", "raw") for each in shards for block in each["blocks"]}
         storage |= {"shards" for record in records if len(record["shards"]) > 1}
         storage = sorted((storage | {"parts"} if parts else storage) & _STORAGE)
-        used = {each for node in self.value["graph"]["nodes"] for each in _features_of(node)}
-        used |= {"objects"} if self.value.get("names") else set()
+        used = _features_in(self.value["graph"]["nodes"], self.value.get("names"))
+        for result in (program["result"] for program in programs):
+            used |= {"programs", *_features_in(result.get("nodes", []), result.get("names"))}
         self.value_features = sorted(used)
         self.features = storage + self.value_features
         listed = {"storage": storage, "graph": self.value_features}

@@ -12,6 +12,7 @@ from . import (
     limits,
     objects,
     paths,
+    programs,
     storage,
     text,
 )
@@ -31,6 +32,7 @@ _SECTIONS = (
     libraries,
     text,
     extended,
+    programs,
 )
 
 

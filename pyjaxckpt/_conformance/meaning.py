@@ -1,7 +1,7 @@
 """Compare two text forms by what they mean, and not by how they are spelt."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -26,8 +26,16 @@ def difference(expected: Any, found: Any) -> str | None:
 def _meaning(plain: Any) -> dict[str, Any]:
     """Nodes and arrays are numbered in the order of the walk, and defaults are left out."""
     text = msgspec.convert(plain, TextForm)
-    graph = text.graph
-    rules.check(graph, text.names, len(text.arrays))
+    rules.check(text.graph, text.names, len(text.arrays))
+    step = None
+    if text.step is not UNSET:
+        metrics = {name: _respelt(item) for name, item in text.step.metrics.items()}
+        step = structs.replace(text.step, metrics=metrics)
+    meaning = {"metadata": text.metadata, "libraries": text.libraries, "step": step}
+    return _graph(text.graph, lambda index: _array(text, index)) | msgspec.to_builtins(meaning)
+
+
+def _graph(graph: nodes.Graph, array: Callable[[int], Any]) -> dict[str, Any]:
     visits = list(traversal.first_visits(graph, graph.root))
     numbers = {ref: number for number, (ref, _) in enumerate(visits)}
     cells: dict[int, int] = {}
@@ -41,7 +49,7 @@ def _meaning(plain: Any) -> dict[str, Any]:
 
     def record(ref: nodes.Ref) -> Any:
         if ref.array >= 0:
-            return _array(text, ref.array)
+            return array(ref.array)
         node = graph.nodes[ref.node]
         node = node.refill(list(map(value, node.values())))
         if isinstance(node, nodes.Complex):
@@ -57,18 +65,16 @@ def _meaning(plain: Any) -> dict[str, Any]:
         args = list(map(expression, inner.args))
         return structs.replace(inner, args=args, value=value(inner.value))
 
-    step = None
-    if text.step is not UNSET:
-        metrics = {name: _respelt(item) for name, item in text.step.metrics.items()}
-        step = structs.replace(text.step, metrics=metrics)
-    meaning = {
-        "root": value(graph.root),
+    def program(stored: nodes.Program) -> dict[str, Any]:
+        weights = [(name, numbers[nodes.Ref(array=index)]) for name, index in stored.weights]
+        members = msgspec.to_builtins(structs.replace(stored, weights=weights))
+        return {**members, "result": _graph(stored.result_graph, lambda index: index)}
+
+    return {
+        "root": msgspec.to_builtins(value(graph.root)),
         "tree": [_Visit(paths.shown(path), msgspec.to_builtins(record(r))) for r, path in visits],
-        "metadata": text.metadata,
-        "libraries": text.libraries,
-        "step": step,
+        "programs": {stored.name: program(stored) for stored in graph.programs},
     }
-    return {name: v if name == "tree" else msgspec.to_builtins(v) for name, v in meaning.items()}
 
 
 class _Visit(msgspec.Struct):

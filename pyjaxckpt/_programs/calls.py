@@ -23,7 +23,7 @@ def as_function(name: str, modules: Modules) -> Callable[..., list[Any]]:
     def backward(data: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
         pairs = zip(cotangents, modules.forward.out_avals)
         found = iter(pullback(*data, *(value for value, output in pairs if is_inexact(output))))
-        return tuple(next(found) if is_inexact(value) else None for value in data)
+        return tuple(_placed_like(x, next(found)) if is_inexact(x) else None for x in data)
 
     call.defvjp(lambda *data: (call(*data), data), backward)
     return call
@@ -31,7 +31,25 @@ def as_function(name: str, modules: Modules) -> Callable[..., list[Any]]:
 
 def _batchable(module: jax.export.Exported) -> Callable[..., list[Any]]:
     """JAX has no rule to batch a module, so `vmap` becomes a loop."""
-    return sequential_vmap(lambda *data: list(module.call(*data)))  # type: ignore[no-any-return]
+
+    def call(*data: Any) -> list[Any]:
+        return [_on_the_mesh_of(data, output) for output in module.call(*data)]
+
+    return sequential_vmap(call)  # type: ignore[no-any-return]
+
+
+def _on_the_mesh_of(data: Sequence[Any], output: Any) -> Any:
+    """A module knows no explicit mesh, and JAX wants one in every type that is derived from it."""
+    meshes = (jax.typeof(value).sharding.mesh for value in data)
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None or any(jax.typeof(output).sharding.spec):
+        return output
+    return jax.sharding.reshard(output, jax.NamedSharding(mesh, jax.P()))
+
+
+def _placed_like(primal: Any, cotangent: Any) -> Any:
+    sharding = jax.typeof(primal).sharding
+    return jax.sharding.reshard(cotangent, sharding) if any(sharding.spec) else cotangent
 
 
 def _without_derivative(function: Callable[..., Any], problem: str) -> Callable[..., Any]:

@@ -50,15 +50,17 @@ def export(jitted: Any, types: Sequence[Any], platforms: Sequence[str]) -> jax.e
     The rules apply to this one lowering. No trace is changed, so neither the live model nor
     another thread can notice.
     """
-    from jax._src.callback import pure_callback_p
+    from jax._src.callback import io_callback_p, pure_callback_p
+    from jax._src.debugging import debug_callback_p, debug_print_p
     from jax._src.pjit import sharding_constraint_p
 
+    callbacks = (pure_callback_p, io_callback_p, debug_callback_p, debug_print_p)
     exported = jax.export.export(
         jitted,
         platforms=platforms,
         disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("ALL")],  # a load checks them
         _override_lowering_rules=(
-            (pure_callback_p, _lower_callback),
+            *((p, _lower_callback) for p in callbacks),
             (sharding_constraint_p, _lower_constraint),
         ),
     )(*types)
@@ -76,7 +78,7 @@ def _lower_constraint(context: Any, operand: Any, **parameters: Any) -> list[Any
     return [operand]
 
 
-def _lower_callback(context: Any, *operands: Any, callback: Any, **parameters: Any) -> Any:
+def _lower_callback(context: Any, *operands: Any, callback: Any = None, **parameters: Any) -> Any:
     from jax._src.interpreters import mlir
 
     function = getattr(callback, "callback_func", callback)

@@ -140,6 +140,8 @@ def test_features():
         ("Arrays", "Shard", manifest.Shard),
         ("Arrays", "Block", manifest.Block),
         ("Shardings", "Member", manifest.Sharding),
+        ("Programs", "Program", nodes.Program),
+        ("Programs", "Slot", nodes.Slot),
         ("Text form", "Member", text_records.TextForm),
     ],
 )
@@ -169,6 +171,7 @@ def test_node_kinds():
 
 def test_leaf_codecs():
     tables = {"`codec`": ("codecs",), "Extended `codec`": ("codecs", "extended_codecs")}
+    tables |= {"Jaxpr `codec`": ("codecs", "jaxprs"), "Exported `codec`": ("codecs", "exported")}
     listed = {
         name: (tuple(fields), used)
         for heading, used in tables.items()

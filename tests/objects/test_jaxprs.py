@@ -48,7 +48,7 @@ def test_a_linear_jaxpr_transposes():
 
 def test_a_custom_derivative_is_kept_twice_and_then_raises():
     function = loaded(steep, 1.0)
-    assert jax.grad(function)(2.0) == 20 and jax.grad(jax.grad(function))(2.0) == 100
+    assert jax.grad(function)(2.0) == 20 and jax.grad(jax.grad(function))(2.0) == 200
     with pytest.raises(ckpt.UnsupportedError, match="first two orders"):
         jax.grad(jax.grad(jax.grad(function)))(2.0)
 

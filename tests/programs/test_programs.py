@@ -243,4 +243,6 @@ def test_a_result_cannot_name_untrusted_code():
         return {"result": result}
 
     data = ckpt.dumps(None, programs={"p": ckpt.program(lambda tree: None)})
-    assert isinstance(ckpt.load_program(io.BytesIO(edited(data, naming_a_function)))(), ckpt.StandIn)
+    assert isinstance(
+        ckpt.load_program(io.BytesIO(edited(data, naming_a_function)))(), ckpt.StandIn
+    )

@@ -18,7 +18,7 @@ from zoo import CASES
 
 import pyjaxckpt as ckpt
 
-JAXPR_CASE, JAXPR_PATH = "optx_least_squares", "state.f_info.jac.fn.jaxpr"
+JAXPR_CASE = "optx_least_squares"
 # These hold functions or markers in static data, which compare by identity.
 INCOMPARABLE = {
     *("eqx_stateful_raw", "linen_train_state", "nnx_cycle", "nnx_optimizer", JAXPR_CASE),
@@ -31,8 +31,8 @@ def on_own_thread(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def use(name, obj):
-    return obj.value if name == JAXPR_CASE else CASES[name].use(obj)
+def use(name, obj, has_jaxprs=True):
+    return CASES[name].use(obj) if has_jaxprs or name != JAXPR_CASE else obj.value
 
 
 def save(folder):
@@ -41,9 +41,8 @@ def save(folder):
     record = {}
     for name, case in CASES.items():
         obj = case.build()
-        skip = [JAXPR_PATH] if name == JAXPR_CASE else []
-        ckpt.save(folder / f"{name}.jaxckpt", obj, skip=skip)
-        has_leaves = name not in ("nnx_cycle", JAXPR_CASE)
+        ckpt.save(folder / f"{name}.jaxckpt", obj)
+        has_leaves = name != "nnx_cycle"
         record[name] = {
             "leaves": compare.exact_leaves(obj) if has_leaves else None,
             "use": compare.result_bits(use(name, obj)),
@@ -70,14 +69,15 @@ def check(name, obj, expected, is_same_version):
     if name not in INCOMPARABLE:
         difference = compare.structure_diff(jax.tree.structure(obj), jax.tree.structure(fresh))
         assert difference is None, difference
-    result = use(name, obj)
+    has_jaxprs = expected["leaves"] is not None  # the first release's file skips its jaxpr
+    result = use(name, obj, has_jaxprs)
     if is_same_version:
         assert compare.result_bits(result) == expected["use"]
     elif compare.result_bits(result) != expected["use"]:
-        wanted = use(name, fresh)
+        wanted = use(name, fresh, has_jaxprs)
         if not compare.are_close(result, wanted):
             # Building may round differently here, and Adam magnifies a gradient of about zero.
-            wanted = use(name, compare.with_arrays_of(obj, fresh))
+            wanted = use(name, compare.with_arrays_of(obj, fresh), has_jaxprs)
         assert compare.are_close(result, wanted), (result, wanted)
 
 

@@ -11,11 +11,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from stages import JAXPR_CASE, JAXPR_PATH
 from support import scenarios
 from zoo import CASES
-
-import pyjaxckpt as ckpt
 
 STAGES = Path(__file__).with_name("stages.py")
 FROZEN = STAGES.parents[1] / "frozen" / "format-1" / "zoo"
@@ -62,8 +59,3 @@ def without_libraries(folder):
 @pytest.mark.parametrize("name", CASES)
 def test_stand_ins_save_again_as_the_same_bytes(without_libraries, name):
     without_libraries.check(name)
-
-
-def test_a_jaxpr_is_refused_with_its_path():
-    with pytest.raises(ckpt.UnsupportedError, match=rf"{JAXPR_PATH}, a jaxpr.*\n.*skip"):
-        ckpt.dumps(CASES[JAXPR_CASE].build())

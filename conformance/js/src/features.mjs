@@ -1,10 +1,11 @@
 import { blocksOf } from "./arrays.mjs";
 import { distinct, must } from "./errors.mjs";
-import { isExtendedCodec } from "./leaf-codecs.mjs";
+import { laterFeatureOf } from "./leaf-codecs.mjs";
+import { resultOf } from "./programs.mjs";
 
 export const FEATURES = {
   storage: ["zstd", "planes", "shards", "parts"],
-  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs"],
+  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs", "jaxprs", "exported", "programs"],
 };
 
 const KIND_FEATURES = {
@@ -61,6 +62,9 @@ export function graphFeaturesUsed({ graph, names = [] }) {
   const used = new Set(graph.nodes.map((node) => KIND_FEATURES[node.kind]));
   if (names.length) used.add("objects");
   if (graph.nodes.some(isExtendedObject)) used.add("extended_objects");
-  if (graph.nodes.some(isExtendedCodec)) used.add("extended_codecs");
+  for (const node of graph.nodes) used.add(laterFeatureOf(node));
+  for (const program of graph.programs ?? []) {
+    for (const feature of ["programs", ...graphFeaturesUsed(resultOf(program))]) used.add(feature);
+  }
   return FEATURES.graph.filter((feature) => used.has(feature));
 }

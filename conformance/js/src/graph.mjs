@@ -8,6 +8,7 @@ import { checkNames } from "./names.mjs";
 import { fieldsOf, firsts, isMapping, isSequence, keysOf, nodeOf, valuesOf } from "./node-values.mjs";
 import { GRAPH } from "./nodes.mjs";
 import { firstPaths } from "./paths.mjs";
+import { checkPrograms } from "./programs.mjs";
 import { checkCycles } from "./sharing-and-cycles.mjs";
 import { conform } from "./tables.mjs";
 import { checkRoute, leadsToValue } from "./treedefs.mjs";
@@ -40,6 +41,7 @@ export function checkGraph({ graph, arrays, names = [] }) {
   checkCycles(nodes, values);
   measureImmutable(nodes, values);
   checkCopies(nodes);
+  checkPrograms(graph.programs ?? [], arrays.length, checkGraph);
   return firstPaths(graph, values);
 }
 

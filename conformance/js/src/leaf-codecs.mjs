@@ -62,9 +62,19 @@ const EXTENDED = {
   lifted_class: ["base", "transform", "methods", "same_as"],
 };
 
-const FIELDS = { ...ORIGINAL, ...EXTENDED };
+const JAXPRS = {
+  jaxpr: ["body", "constants", "consts", "jax"],
+  linear_map: ["residuals", "jaxpr", "in_tree", "out_tree"],
+};
 
-export const isExtendedCodec = ({ kind, codec }) => kind === "codec" && Object.hasOwn(EXTENDED, codec);
+const EXPORTED = { exported: ["class", "data", "in_tree", "out_tree"] };
+
+const FIELDS = { ...ORIGINAL, ...EXTENDED, ...JAXPRS, ...EXPORTED };
+const LATER = Object.entries({ extended_codecs: EXTENDED, jaxprs: JAXPRS, exported: EXPORTED });
+
+/** The feature that a codec needs besides `codecs`, if any. */
+export const laterFeatureOf = ({ kind, codec }) =>
+  kind === "codec" ? LATER.find(([, table]) => Object.hasOwn(table, codec))?.[0] : undefined;
 
 export const isDerivation = (node) => node?.codec === "subscripted_class" || node?.codec === "lifted_class";
 

@@ -11,12 +11,13 @@ export function write(text, path) {
   const { members, contents } = fromTextForm(text);
   const paths = checkGraph(members);
   const used = graphFeaturesUsed(members);
+  const { root, nodes, programs } = members.graph;
   const { shards, pieces } = layOut(contents);
   const manifest = Buffer.from(
     stringify({
       features: used.length ? { graph: used } : {},
       ...members,
-      graph: { ...members.graph, nodes: members.graph.nodes.map(withoutExtendedDefaults) },
+      graph: { root, nodes: nodes.map(withoutExtendedDefaults), ...(programs?.length ? { programs } : {}) },
       arrays: members.arrays.map((array, index) => ({ path: paths[index], ...array, shards: shards[index] })),
     }),
   );

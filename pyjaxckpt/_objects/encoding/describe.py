@@ -22,7 +22,7 @@ from ..kinds.codecs.traced import linear_maps
 from ..kinds.functions import guards
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
-from ..libraries import is_own, library_of
+from ..libraries import is_own, library_of, token_name
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayout
 
@@ -63,6 +63,9 @@ class Describer:
             return _refuse_tracer
         if jax_internals.is_array_class(cls) or cls is LazyArray:
             return lambda array: None
+        token = token_name(cls)
+        if token:
+            return lambda obj: token
         layout = self.layouts[cls]
         if linear_maps.CODEC.handles(cls):
             return lambda function: self._linear_map_or_partial(function, layout)

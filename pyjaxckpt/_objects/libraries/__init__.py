@@ -1,5 +1,6 @@
 """What is known about each library: one short file apiece, none of which imports it early."""
 
+import sys
 from typing import Any
 
 from ..reflect import lookup
@@ -24,6 +25,7 @@ LIBRARIES: dict[str, Library] = {file.LIBRARY.package: file.LIBRARY for file in 
 LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 
 STANDARD_NAMES = python.NAMES
+PRIMITIVES = equinox.PRIMITIVES
 MIRRORS = frozenset(name for file in _KNOWN for name in file.LIBRARY.mirrors)
 CODECS = [codec for file in _KNOWN for codec in file.LIBRARY.codecs]
 # These have codecs, and are otherwise like any installed package: none of their names is trusted.
@@ -48,6 +50,15 @@ def is_own(module: str) -> bool:
 def adapter_for(cls: type) -> Adapter | None:
     """The adapter of the nearest base class that has one."""
     return next((_ADAPTERS[name] for name in lookup.base_names(cls) if name in _ADAPTERS), None)
+
+
+def token_name(cls: type) -> str | None:
+    """The global that stands for every instance of a class, if the class is a library's token."""
+    if not equinox.is_token_class(cls):
+        return None
+    homes = ((home, lookup.own_dict(sys.modules.get(home))) for home in lineax.TOKEN_HOMES)
+    found = (f"{home}:{n}" for home, held in homes for n, v in held.items() if type(v) is cls)
+    return next(found, None)
 
 
 def guard_for(function: Any) -> Guard | None:

@@ -155,8 +155,23 @@ def _renumbered(value: Any, then: Sequence[str], now: Sequence[str], class_name:
     return new if isinstance(value, np.ndarray) else type(value)(new)
 
 
+def is_token_class(cls: type) -> bool:
+    """`str2jax` makes a class with no data and no name of its own for each token."""
+    return cls.__module__ == "equinox.internal._str2jax"
+
+
+# The primitives that a stored jaxpr may use, with the modules that define them.
+PRIMITIVES = {
+    **dict.fromkeys(words("unvmap_all unvmap_any unvmap_max"), "equinox.internal"),
+    **dict.fromkeys(
+        words("nonbatchable nondifferentiable_backward"), "equinox.internal._nontraceable"
+    ),
+    "select_if_vmap": "equinox.internal._loop.common",
+}
+
 LIBRARY = Library(
     "equinox",
+    admits=lambda obj: is_token_class(type(obj)),
     public=words("equinox equinox.nn equinox.internal"),
     classes=words(
         """equinox.nn equinox._ad equinox._enum equinox._jit equinox._module equinox._vmap_pmap

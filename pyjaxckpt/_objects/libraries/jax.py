@@ -62,7 +62,8 @@ LIBRARY = Library(
             "jax._src.ad_checkpoint": f"checkpoint.<locals>.fun_remat {_POLICIES}",
             "jax._src.custom_derivatives": """custom_jvp.defjvps.<locals>.jvp
                 custom_gradient.<locals>.wrapped_fun custom_gradient.<locals>.fwd
-                custom_gradient.<locals>.bwd""",
+                custom_gradient.<locals>.bwd partition_list.<locals>.merge
+                _closure_convert_for_avals.<locals>.converted_fun""",
             "jax._src.numpy.vectorize": "vectorize.<locals>.wrapped",
             "jax._src.source_info_util": """ExtendNameStackContextManager
                 ExtendNameStackContextManager.__call__.<locals>.wrapper""",

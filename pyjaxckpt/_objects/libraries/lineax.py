@@ -4,6 +4,8 @@ from typing import Any
 
 from .library import Library, words
 
+TOKEN_HOMES = ("lineax._solve",)  # whose tokens say which solver made a state
+
 
 def _is_tag(obj: Any) -> bool:
     return type(obj).__module__ == "lineax._tags"

@@ -9,12 +9,11 @@ from typing import Any
 
 import jax
 
-from . import primitives
+from .... import libraries
 
 _HOMES = """jax.lax jax.lax.linalg jax.extend.core.primitives jax._src.lax.lax jax._src.lax.linalg
     jax._src.lax.control_flow jax._src.lax.control_flow.solves jax._src.prng jax._src.random
     jax._src.random.core jax._src.random.prng jax._src.lib.xla_client jax._src.dispatch"""
-_EQUINOX_HOMES = "equinox.internal equinox.internal._nontraceable equinox.internal._loop.common"
 _PARAMETER_CLASSES = """AccuracyMode ArrayCopySemantics ConvDimensionNumbers DotAlgorithmPreset
     EigImplementation EighImplementation FftType GatherDimensionNumbers GatherScatterMode Precision
     RandomAlgorithm RoundingMethod ScatterDimensionNumbers SvdAlgorithm _LinearSolveTuple"""
@@ -33,13 +32,15 @@ def _members(homes: str) -> dict[str, Any]:
             continue
         for member in members:
             if isinstance(member, (Primitive, type)):
-                found.setdefault(member.__name__ if isinstance(member, type) else member.name, member)
+                found.setdefault(
+                    member.__name__ if isinstance(member, type) else member.name, member
+                )
     return found
 
 
 def primitive(name: str) -> Any:
     """The listed primitive of this name, or None if this release has none."""
-    return _members(_EQUINOX_HOMES if name in primitives.EQUINOX else _HOMES).get(name)
+    return _members(libraries.PRIMITIVES.get(name, _HOMES)).get(name)
 
 
 def parameter_class(name: str) -> Any:
@@ -103,7 +104,8 @@ def tangent_types(function: Any) -> tuple[Any, ...] | None:
     if is_pullback_class(type(function)):
         outputs = [_tangent_type(abstract) for abstract in function.fun.args[3]]
         return (function.out_tree.unflatten(outputs),)
-    inner = function.func
+    is_shim = type(function.func).__name__ == "_HashableCallableShim"
+    inner = function.func.fun if is_shim else function.func
     lift = vars(sys.modules["jax._src.api"]).get("_lift_linearized")
     if not isinstance(inner, functools.partial) or inner.func is not lift:
         return None

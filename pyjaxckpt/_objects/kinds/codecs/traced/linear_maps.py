@@ -57,7 +57,9 @@ def _split(function: Any) -> tuple[Any, ...]:
     except Exception as error:
         problem = one_line(f"{type(error).__name__}: {error}", 300)
         raise UnsupportedError(f"a linearised function that cannot be called: {problem}") from error
-    return tuple(residuals), jaxpr, jax.tree.structure(types), jax.tree.structure(outputs)
+    # Recorded here, so that a refusal names the function and not a part of it.
+    recorded = jaxprs.UnusableJaxpr(jaxprs.CODEC.split(jaxpr), "it is only recorded")
+    return tuple(residuals), recorded, jax.tree.structure(types), jax.tree.structure(outputs)
 
 
 def _make(residuals: Any, jaxpr: Any, in_tree: Any, out_tree: Any) -> Partial:

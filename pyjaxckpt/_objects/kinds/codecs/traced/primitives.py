@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .... import libraries
+
 _JAX = """abs acos acosh acospi add add_any and approx_top_k argmax argmin asin asinh asinpi atan
     atan2 atan2pi atanh atanpi bessel_i0e bessel_i1e bitcast_convert_type broadcast_in_dim cbrt
     ceil cholesky cholesky_update clamp clz complex concatenate cond conj conv_general_dilated
@@ -21,11 +23,8 @@ _JAX = """abs acos acosh acospi add add_any and approx_top_k argmax argmin asin 
     shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi slice sort split sqrt
     square squeeze stack stage stop_gradient sub svd symmetric_product tan tanh tanpi threefry2x32
     tile top_k transpose triangular_solve tridiagonal tridiagonal_solve unstack while xor zeta"""
-EQUINOX = frozenset(
-    "nonbatchable nondifferentiable_backward select_if_vmap unvmap_all unvmap_any unvmap_max".split()
-)
 # These are bound with the parameters that were stored. Calls and scans are in `replaying`.
-PLAIN = frozenset(_JAX.split()) | EQUINOX
+PLAIN = frozenset(_JAX.split()) | frozenset(libraries.PRIMITIVES)
 
 _SHARDED = """gather reduce_max reduce_min scatter scatter-add scatter-max scatter-min scatter-mul
     scatter-sub"""

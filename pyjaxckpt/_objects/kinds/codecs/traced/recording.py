@@ -141,4 +141,6 @@ _type = jax_internals.type_of_atom
 
 
 def _inexact(atoms: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(i for i, atom in enumerate(atoms) if jnp.issubdtype(_type(atom).dtype, jnp.inexact))
+    return tuple(
+        i for i, atom in enumerate(atoms) if jnp.issubdtype(_type(atom).dtype, jnp.inexact)
+    )

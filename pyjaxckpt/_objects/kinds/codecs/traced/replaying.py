@@ -48,7 +48,11 @@ def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
         value = jax.random.wrap_key_data(value, impl=values.record_dtype(wanted.dtype)[4:])
     if np.shape(value) != wanted.shape:
         raise ValueError("a constant has the wrong shape")
-    return value if getattr(value, "dtype", wanted.dtype) == wanted.dtype else value.astype(wanted.dtype)
+    return (
+        value
+        if getattr(value, "dtype", wanted.dtype) == wanted.dtype
+        else value.astype(wanted.dtype)
+    )
 
 
 class _Replayer:
