@@ -4,18 +4,22 @@
     python examples/gpt2.py          # downloads distilbert/distilgpt2, about 350 MB
 
 The output layer is tied to the token embedding with `eqx.nn.Shared`. The tie, which is two
-lambdas, is saved with the model, and the embedding is stored once.
+lambdas, is saved with the model, and the embedding is stored once. The file also holds
+the generation loop as a program, which `pyjaxckpt run` calls with none of this source.
 """
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.flax import load_file
 from tokenizers import Tokenizer
@@ -34,7 +38,7 @@ class Block(eqx.Module):
 
     def __call__(self, x):
         qkv = jax.vmap(self.qkv)(jax.vmap(self.norm1)(x))
-        q, k, v = jnp.unstack(qkv.reshape(len(x), 3, self.heads, -1), axis=1)
+        q, k, v = jnp.unstack(qkv.reshape(x.shape[0], 3, self.heads, -1), axis=1)
         attended = jax.nn.dot_product_attention(q, k, v, is_causal=True)
         x += jax.vmap(self.out)(attended.reshape(x.shape))
         return x + jax.vmap(lambda row: self.down(jax.nn.gelu(self.up(self.norm2(row)))))(x)
@@ -48,7 +52,8 @@ class GPT2(eqx.Module):
 
     def __call__(self, tokens):
         embedding, head = self.embedding_and_head()
-        x = jax.vmap(embedding)(tokens) + self.positions.weight[: len(tokens)]
+        places = jnp.arange(tokens.shape[0])  # which works for a symbolic length too
+        x = jax.vmap(embedding)(tokens) + jnp.take(self.positions.weight, places, axis=0)
         for block in self.blocks:
             x = block(x)
         return jax.vmap(head)(jax.vmap(self.norm)(x))
@@ -97,19 +102,32 @@ def from_pretrained(config, weights):
 
 
 @eqx.filter_jit
-def extend(model, tokens, position):
-    """Attention is causal, so what follows `position` is harmless padding: this compiles once."""
-    return tokens.at[position].set(jnp.argmax(model(tokens)[position - 1]))
+def complete(model, tokens, start):
+    """Fill in `tokens` from `start` on. Attention is causal, so what follows is harmless padding."""
+
+    def extend(position, tokens):
+        return tokens.at[position].set(jnp.argmax(model(tokens)[position - 1]))
+
+    return jax.lax.fori_loop(start, tokens.shape[0], extend, tokens)
 
 
-def generate(model, tokenizer_json, prompt, count):
+def complete_from_file(path, tokens, start):
+    """The same, in a process that never sees this source."""
+    with tempfile.TemporaryDirectory() as folder:
+        inputs, result = Path(folder, "inputs.npz"), Path(folder, "result.npy")
+        np.savez(inputs, tokens=tokens, start=start)
+        command = [sys.executable, "-m", "pyjaxckpt", "run", path, "complete", inputs, "-o", result]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return np.load(result)
+
+
+def generate(model, tokenizer_json, prompt, count, run=None):
     tokenizer = Tokenizer.from_str(tokenizer_json).compile()
     given = tokenizer.encode(prompt).ids
     if not given or len(given) + count > model.positions.num_embeddings:
         sys.exit(f"Give a prompt, and stay within {model.positions.num_embeddings} tokens in all.")
-    tokens = jnp.array(given + [0] * count)
-    for position in range(len(given), len(tokens)):
-        tokens = extend(model, tokens, jnp.int32(position))
+    tokens, start = jnp.array(given + [0] * count), jnp.int32(len(given))
+    tokens = run(tokens, start) if run else complete(model, tokens, start)
     return tokenizer.decode(tokens.tolist())
 
 
@@ -124,13 +142,23 @@ def save_and_compare(args):
     before = generate(model, tokenizer, args.prompt, args.tokens)
     print(f"Before saving:       {before!r}")
 
-    ckpt.save(args.path, {"model": model, "tokenizer": tokenizer}, metadata={"from": args.model})
+    program = ckpt.program(
+        lambda saved, tokens, start: complete(saved["model"], tokens, start),
+        jnp.zeros(8, jnp.int32),
+        jnp.int32(1),
+        shapes=("length", None),
+    )
+    tree = {"model": model, "tokenizer": tokenizer}
+    ckpt.save(args.path, tree, metadata={"from": args.model}, programs={"complete": program})
     print(f"Saved {args.path}, {args.path.stat().st_size / 1e6:.1f} MB")
 
     command = [sys.executable, __file__, *sys.argv[1:], "--load"]
     after = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"In a second process: {after!r}")
-    if after != before:
+    run = functools.partial(complete_from_file, args.path)
+    alone = generate(model, tokenizer, args.prompt, args.tokens, run)
+    print(f"From the file alone: {alone!r}")
+    if not before == after == alone:
         sys.exit("The texts differ.")
 
 

@@ -4,7 +4,8 @@
     python examples/neural_ode.py
 
 The loaded solution keeps its dense interpolation, so it can be evaluated at any time without
-solving again.
+solving again. The file also holds the solve as a program, which runs without this source,
+Equinox or diffrax.
 """
 
 import argparse
@@ -32,10 +33,10 @@ class NeuralODE(eqx.Module):
     field: Field
     solver: diffrax.AbstractSolver
 
-    def solve(self, saveat):
+    def solve(self, saveat, start=START):
         term = diffrax.ODETerm(self.field)
         return diffrax.diffeqsolve(
-            term, self.solver, 0.0, END_TIME, 0.125, jnp.array(START), saveat=saveat, max_steps=24
+            term, self.solver, 0.0, END_TIME, 0.125, jnp.array(start), saveat=saveat, max_steps=24
         )
 
 
@@ -63,16 +64,23 @@ def fit(model, steps):
     return model
 
 
+def final_state(saved, start):
+    return saved["model"].solve(diffrax.SaveAt(t1=True), start).ys[0]
+
+
 def main(path):
     mlp = eqx.nn.MLP(2, 2, 32, 1, activation=jnp.tanh, key=jax.random.key(0))
     model = fit(NeuralODE(Field(mlp), diffrax.Tsit5()), steps=400)
     solution = model.solve(diffrax.SaveAt(t1=True, dense=True))
-    ckpt.save(path, {"model": model, "solution": solution})
+    programs = {"final_state": ckpt.program(final_state, jnp.array(START))}
+    ckpt.save(path, {"model": model, "solution": solution}, programs=programs)
 
     loaded = ckpt.load(path, select="solution")
     print(f"{loaded.stats['num_steps']} steps, ok: {loaded.result == diffrax.RESULTS.successful}")
     for t in (0.5, 1.7, 2.9):
         print(f"t={t}: saved {solution.evaluate(t)}, loaded {loaded.evaluate(t)}, true {spiral(t)}")
+    from_file = ckpt.load_program(path)(jnp.array(START))
+    print(f"t={END_TIME}: solved {solution.ys[0]}, by the stored program {from_file}")
     return solution
 
 

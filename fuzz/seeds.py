@@ -170,7 +170,7 @@ def core_trees():
         [np.zeros(2, jax.dtypes.float0), np.ma.array([1, 2], mask=[0, 1]), n.view(Tagged)],
         [Buffer([w, 1]), Sized[2], Sized[3]()],
         jax.make_jaxpr(lambda x: jax.lax.scan(lambda c, y: (c + y, c), x, w.T[:, 0])[0])(1.0),
-        [jax.make_jaxpr(lambda x: jax.nn.relu(x[n[:1].astype(int)]))(w), jax.vjp(jnp.sin, w)[1]],
+        [jax.make_jaxpr(lambda x: jax.nn.relu(x[n]))(w), jax.vjp(jnp.sin, w)[1]],
     ]
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ._api.trust import trust
     from ._arrays.targets import ArraysAs, ShardingRule
     from ._format.graph.paths import TreePath
-    from ._inspect.info import ArrayInfo, Info, ShardingInfo
+    from ._inspect.info import ArrayInfo, Info, ProgramInfo, ShardingInfo
     from ._objects.decoding.edits import Replace
     from ._objects.decoding.renames import Rename
     from ._objects.kinds.stand_ins import StandIn
@@ -64,6 +64,7 @@ _HOMES = {
     "Mapped": "_weights.table",
     "PathTable": "_weights.table",
     "Program": "_programs.running",
+    "ProgramInfo": "_inspect.info",
     "ProgramSpec": "_programs.specs",
     "Progress": "_runtime.progress",
     "Reader": "_api.reader",
@@ -111,6 +112,7 @@ __all__ = [
     "PathTable",
     "PeerTimeoutError",
     "Program",
+    "ProgramInfo",
     "ProgramSpec",
     "Progress",
     "Reader",

@@ -22,6 +22,8 @@ _COMMANDS = {
     "manifest": (".manifest", "print the manifest as JSON"),
     "convert": (".convert", "convert to or from another format, or recompress"),
     "average": (".average", "write the mean of several checkpoints' arrays"),
+    "run": (".run", "run a stored program on .npy or .npz files"),
+    "stablehlo": (".stablehlo", "write a program's StableHLO and weights for another runtime"),
     "conformance": (".conformance", "test an implementation of the format"),
 }
 _EPILOG = """examples:
@@ -30,6 +32,7 @@ _EPILOG = """examples:
   pyjaxckpt verify runs/mnist
   pyjaxckpt diff before.jaxckpt after.jaxckpt
   pyjaxckpt convert model.jaxckpt model.safetensors
+  pyjaxckpt run model.jaxckpt predict x.npy -o y.npy
   pyjaxckpt COMMAND --help
 
 exit codes:
@@ -86,7 +89,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="pyjaxckpt",
-        description="Look inside, check, compare and convert checkpoints.",
+        description="Look inside, check, compare, convert and run checkpoints.",
         epilog=_EPILOG,
         formatter_class=layout,
     )

@@ -94,6 +94,7 @@ def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
         "features": found.features,
         "libraries": found.libraries,
         "arrays": {path: dataclasses.asdict(found.arrays[path]) for path in arrays},
+        "programs": {name: dataclasses.asdict(one) for name, one in found.programs.items()},
     }
 
 

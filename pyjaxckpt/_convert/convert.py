@@ -142,7 +142,11 @@ class _Conversion:
 
     def from_document(self, document: Document, source_losses: Sequence[Loss] = ()) -> Report:
         if not self._is_whole:
+            before = [program.name for program in document.graph.programs]
             document = narrow(document, self._options.select, self._options.skip)
+            dropped = sorted(set(before) - {program.name for program in document.graph.programs})
+            if dropped:
+                self._losses.append(Loss("programs whose weights are left out", dropped))
         refuse([(array.header.path, array.problem) for array in document.arrays if array.problem])
         self._losses += source_losses
         casts = Casts()

@@ -40,6 +40,8 @@ def flatten(
     for what, path in _beyond_arrays(document.graph):
         lost[what].append(path)
     losses = [Loss(what, list(map(paths.shown, where))) for what, where in lost.items()]
+    if document.graph.programs:
+        losses.append(Loss("programs", [program.name for program in document.graph.programs]))
     if document.contents.step is not UNSET:
         losses.append(Loss("the manager's step number and metrics"))
     return dict(zip(_names(list(by_path)), by_path.values())), losses

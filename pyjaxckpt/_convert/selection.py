@@ -1,6 +1,6 @@
 """The part of a document that `--select` and `--skip` leave."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -77,4 +77,20 @@ def narrow(document: Document, select: Sequence[str], skip: Sequence[str]) -> Do
         shardings=[document.contents.shardings[old] for old in used],
     )
     arrays = [array.with_header(sharding=numbers[array.header.sharding]) for array in arrays]
-    return Document(contents, Graph(root, tuple(new_nodes)), arrays)
+    graph = Graph(root, tuple(new_nodes))
+    programs = _programs_over(graph, document, renumbered)
+    return Document(contents, structs.replace(graph, programs=programs), arrays)
+
+
+def _programs_over(
+    graph: Graph, source: Document, renumbered: Mapping[Ref, Ref]
+) -> tuple[nodes.Program, ...]:
+    """The source's programs whose weights are all still there, under their new paths."""
+    new_paths = traversal.array_paths(graph, graph.root) if source.graph.programs else {}
+    kept = []
+    for program in source.graph.programs:
+        found = [renumbered.get(Ref(array=old)) for _, old in program.weights]
+        if all(ref is not None for ref in found):
+            weights = [(new_paths[ref.array], ref.array) for ref in found if ref is not None]
+            kept.append(structs.replace(program, weights=weights))
+    return tuple(kept)

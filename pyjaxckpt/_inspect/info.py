@@ -13,7 +13,8 @@ from msgspec import UNSET
 from .._format import scalars
 from .._format.features import GRAPH_FEATURES
 from .._format.graph import paths, patterns, traversal
-from .._format.graph.nodes import Graph
+from .._format.graph.nodes import Graph, Program
+from .._format.graph.slots import signature_text
 from .._format.manifest import Array, Manifest, Sharding
 from .._io.opened import Opened
 from .._objects.reflect.lookup import MAIN
@@ -52,6 +53,23 @@ class ArrayInfo:
         return math.prod(self.shape)
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class ProgramInfo:
+    """One stored program. Each input and output has a type such as `float32[batch,3]`."""
+
+    signature: str
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    weights: tuple[str, ...]  # as `Program.weights` names them
+    platforms: tuple[str, ...]
+    has_gradient: bool
+    jax: str  # the version that exported it
+
+    def __str__(self) -> str:
+        gradient = ", with gradient" * self.has_gradient
+        return f"{self.signature} for {', '.join(self.platforms)}{gradient}"
+
+
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Info:
     """What a checkpoint holds. It prints as a tree, which a notebook can collapse.
@@ -66,6 +84,7 @@ class Info:
         metrics: The step's metrics, if a `Manager` saved it.
         features: The features of the format that it uses.
         stored_bytes: The size of the file, or of the whole directory.
+        programs: Each stored program by its name.
     """
 
     path: str
@@ -84,6 +103,11 @@ class Info:
     def nbytes(self) -> int:
         """The size of all the arrays in memory."""
         return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def programs(self) -> dict[str, ProgramInfo]:
+        stored = self._graph.programs if self._graph else ()
+        return {program.name: program_info(program) for program in stored}
 
     @functools.cached_property
     def _root(self) -> items.Item:
@@ -113,6 +137,18 @@ def info_of(checkpoint: Opened) -> Info:
         stored_bytes=checkpoint.stored_bytes,
         _manifest=manifest,
         _graph=checkpoint.graph if checkpoint.has_readable_graph else None,
+    )
+
+
+def program_info(program: Program) -> ProgramInfo:
+    return ProgramInfo(
+        signature=signature_text(program.inputs, program.outputs),
+        inputs={slot.name: slot.type_text for slot in program.inputs},
+        outputs={slot.name: slot.type_text for slot in program.outputs},
+        weights=tuple(name for name, _ in program.weights),
+        platforms=tuple(program.platforms),
+        has_gradient=bool(program.gradient),
+        jax=program.jax,
     )
 
 
@@ -149,6 +185,7 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
         ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),
         ("written with", ", ".join(f"{p} {v}" for p, v in found.libraries.items() if p != MAIN)),
         ("script", found.libraries.get(MAIN, "")),
+        *((f"program {title}", str(program)) for title, program in found.programs.items()),
     ]
     if found._graph is None:
         unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import xxhash
 
 from .._errors import MismatchError
 from .._format import limits, scalars
@@ -13,13 +14,15 @@ from .._format.graph.nodes import Node, Ref
 from .._format.manifest import Array
 from .._io.opened import Opened
 from .._runtime.display import one_line
+from .info import program_info
 from .outline import labels
 
 MAX_DIFFERENCES = 10_000
 
 Kind = Literal[
-    "removed", "added", "changed", "order", "sharing", "metadata", "step", "metric", "stopped"
-]
+    "removed", "added", "changed", "order", "sharing",
+    "metadata", "step", "metric", "program", "stopped",
+]  # fmt: skip
 
 _ABSENT = object()
 
@@ -94,9 +97,26 @@ def compare(
     walk.compare_contents()
     if old.has_readable_graph and new.has_readable_graph:
         walk.compare_graphs([(paths.THROUGH, old.graph.root, new.graph.root)])
+        walk.differences += _program_differences(old, new)
     else:
         walk.compare_arrays_by_path()
     return walk.differences, walk.pairs
+
+
+def _program_differences(old: Opened, new: Opened) -> Iterator[Difference]:
+    before, after = ({p.name: p for p in side.graph.programs} for side in (old, new))
+    for name in before | after:
+        sides = [(old, before.get(name)), (new, after.get(name))]
+        texts = [program and _program_text(opened, program) for opened, program in sides]
+        if texts[0] != texts[1]:
+            yield Difference(name, "program", *texts)  # type: ignore[arg-type]
+
+
+def _program_text(opened: Opened, program: nodes.Program) -> str:
+    """Its signature, and a hash of all else but how the file numbers its arrays."""
+    weights = [opened.manifest.arrays[index].path for _, index in program.weights]
+    rest = msgspec.json.encode([weights, msgspec.structs.replace(program, weights=[])])
+    return f"#{xxhash.xxh3_64_hexdigest(rest)[:8]} {program_info(program)}"
 
 
 def _selected(old: Opened, new: Opened, select: Sequence[str]) -> list[Start]:

@@ -33,7 +33,8 @@ def without_dead_code(closed: Any, is_required: list[bool]) -> tuple[Any, list[b
 
 def constants_of(closed: Any) -> list[Any]:
     """The arrays that a jaxpr holds, with those of the jaxprs inside it."""
-    found, pending, seen = [], [closed], set()
+    found: list[Any] = []
+    pending, seen = [closed], set()
     for jaxpr in pending:
         found += getattr(jaxpr, "consts", ())
         for value in (v for equation in jaxpr.eqns for v in equation.params.values()):
@@ -120,10 +121,21 @@ def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
     return iter(found)
 
 
+def static_text(exported: Any) -> str:
+    """The text of a module whose arguments have fixed shapes, with every shape inside it fixed."""
+    from jax._src.interpreters import mlir
+    from jax._src.lib import _jax
+
+    with mlir.make_ir_context():
+        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        refined = mlir.refine_polymorphic_shapes(module)
+        return str(refined.operation.get_asm(enable_debug_info=False))
+
+
 def default_platform() -> str:
     """As `jax.export` names it, where the backend says only `gpu`."""
     from jax._src.xla_bridge import canonicalize_platform
 
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     name = device if isinstance(device, str) else getattr(device, "platform", None)
     return str(canonicalize_platform(name or jax.default_backend()))

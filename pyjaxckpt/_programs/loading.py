@@ -13,6 +13,7 @@ from .._format import dtypes
 from .._format.graph import nodes
 from .._format.graph.slots import Slot
 from .._io.document import Document
+from .._objects.decoding import sharding_trees
 from .._objects.trust import standing
 from .._objects.trust.policy import Policy
 from .._runtime.display import one_line
@@ -35,9 +36,11 @@ def choose(document: Document, name: str | None) -> nodes.Program:
 def load(
     document: Document, name: str | None, trust: Iterable[Any], sharding: ShardingRule
 ) -> Program:
-    options = ArrayOptions("jax", sharding=sharding)
+    rule = sharding_trees.as_function(sharding, document, document.graph.root)
+    options = ArrayOptions("jax", sharding=rule)
     record, entries = choose(document, name), standing.entries_of(trust)
-    parsed = modules.parse(record, [e for e in (*entries, *standing.granted()) if type(e) is str])
+    parsed = modules.parse(record)
+    modules.require_trust(record, parsed, [*entries, *standing.granted()])
     slots = modules.weight_slots(record, parsed.forward, [a.header for a in document.arrays])
     _check_machine(record, parsed.forward, slots)
     # The file chose the names of its custom calls, so they must not count as trusted modules.

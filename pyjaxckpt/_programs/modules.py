@@ -1,6 +1,6 @@
 """Parse and audit the modules of a stored program. Nothing is compiled."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,10 +17,10 @@ from . import arguments, custom_calls
 class Modules(NamedTuple):
     forward: jax.export.Exported
     gradient: jax.export.Exported | None
-    unlisted: list[str]  # the custom calls that needed trust
+    unlisted: list[str]  # the custom calls that need trust
 
 
-def parse(program: nodes.Program, trusted: Collection[str]) -> Modules:
+def parse(program: nodes.Program) -> Modules:
     try:
         forward, *gradient = [_parse(text) for text in (program.module, program.gradient) if text]
         unlisted = custom_calls.unlisted([forward, *gradient])
@@ -28,14 +28,18 @@ def parse(program: nodes.Program, trusted: Collection[str]) -> Modules:
         raise
     except Exception as error:
         raise _unreadable(program, error) from error
-    untrusted = [target for target in unlisted if target not in trusted]
+    return Modules(forward, gradient[0] if gradient else None, unlisted)
+
+
+def require_trust(program: nodes.Program, parsed: Modules, trust: Sequence[object]) -> None:
+    trusted = {entry for entry in trust if type(entry) is str}
+    untrusted = [target for target in parsed.unlisted if target not in trusted]
     if untrusted:
         raise UntrustedError(
             f"the program '{program.name}' calls native code that is not one of JAX's numerical"
             f" kernels:{bullets(untrusted)}\nIf you trust the file, pass trust={untrusted!r}.",
             untrusted,
         )
-    return Modules(forward, gradient[0] if gradient else None, unlisted)
 
 
 def _parse(text: str) -> jax.export.Exported:

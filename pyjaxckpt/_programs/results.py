@@ -1,6 +1,6 @@
 """A program's result as a stored tree around its outputs, and back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -44,7 +44,7 @@ def _placeholder() -> np.ndarray:
 
 
 def assembler(
-    program: nodes.Program, policy: Policy, libraries: Mapping[str, str]
+    program: nodes.Program, policy: Policy, libraries: dict[str, str]
 ) -> Callable[[Sequence[Any]], Any]:
     """A function from the outputs to the result, with a stand-in for each class that is lacking."""
     renames = Renames(None).for_file(libraries, prefers_main=policy.mentions_main)
@@ -64,6 +64,7 @@ def assembler(
 
     placeholders = [_placeholder() for _ in program.outputs]
     numbers = {id(placeholder): index for index, placeholder in enumerate(placeholders)}
+    treedef: Any
     leaves, treedef = jax.tree.flatten(build(placeholders))
     sources = [numbers.get(id(leaf)) for leaf in leaves]
     if sources == list(range(len(placeholders))):

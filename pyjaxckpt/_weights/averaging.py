@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from .._errors import MismatchError
+from .._errors import MismatchError, warn
 from .._format import dtypes
 from .._format.graph import paths
 from .._io.array_source import ArraySource, even_chunks, stored_arrays
@@ -51,7 +51,16 @@ def averaged(files: Sequence[Opened], shares: Sequence[float], select: Selection
     newest = files[-1]
     document = newest.as_stored() if isinstance(newest, ForeignFile) else document_of(newest)
     arrays = [means.get(array.header.path) or _guarded(array, newest) for array in document.arrays]
+    _warn_of_other_programs(files[:-1], document)
     return document._replace(arrays=arrays)
+
+
+def _warn_of_other_programs(earlier: Sequence[Opened], last: Document) -> None:
+    graphs = (opened.graph for opened in earlier if opened.has_readable_graph)
+    names = {program.name for graph in graphs for program in graph.programs}
+    dropped = sorted(names - {program.name for program in last.graph.programs})
+    if dropped:
+        warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
 
 
 def _guarded(array: ArraySource, opened: Opened) -> ArraySource:

@@ -11,12 +11,16 @@ import pyjaxckpt as ckpt
 
 SAVE = (
     "metadata=None, compress=False, skip=(), progress=None, collective=None, timeout=600,"
-    " storage_options=None, dtype=None"
+    " storage_options=None, dtype=None, programs=None"
 )
 SIGNATURES = {
     "save": f"path, tree, *, {SAVE}",
     "save_async": f"path, tree, *, {SAVE}",
-    "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None, dtype=None",
+    "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None, dtype=None,"
+    " programs=None",
+    "program": "fn, *example_args, shapes=None, platforms=('cpu', 'cuda', 'tpu'), gradient=False",
+    "load_program": "path, name=None, *, trust=(), sharding=None, storage_options=None",
+    "Program.apply": "self, weights, /, *args, **kwargs",
     "load": "path, *, trust=(), select=None, replace=None, rename=None, arrays='saved',"
     " dtype=None, sharding=None, mmap=False, progress=None, storage_options=None,"
     " stand_ins=False",
@@ -55,6 +59,9 @@ CLASSES = [
     "Info",
     "LazyArray",
     "LoadReport",
+    "Program",
+    "ProgramInfo",
+    "ProgramSpec",
     "Report",
     "ShardingInfo",
     "StandIn",
@@ -97,6 +104,7 @@ def test_what_info_offers(tmp_path):
         **{"path": path, "metadata": {"by": "me"}, "step": 7, "metrics": {"loss": 0.5}},
         **{"names": ("builtins:abs",), "features": ("objects",), "libraries": info.libraries},
         **{"arrays": {"w": info.arrays["w"]}, "nbytes": 12, "stored_bytes": os.path.getsize(path)},
+        "programs": {},
     }
     array = info.arrays["w"]
     assert members(array) == {

@@ -84,5 +84,6 @@ def test_a_second_process_generates_the_same_text(weights, tmp_path):
     text = "".join(LETTERS[token] for token in tokens)
     assert f"Before saving:       {text!r}" in done.stdout
     assert f"In a second process: {text!r}" in done.stdout
+    assert f"From the file alone: {text!r}" in done.stdout
     shapes = [array.shape for array in ckpt.load_arrays(tmp_path / "gpt2.jaxckpt").values()]
     assert shapes.count((41, 16)) == 1

@@ -5,7 +5,7 @@ import pyjaxckpt as ckpt
 from examples import fine_tune, flax_nnx, neural_ode
 
 
-def test_neural_ode(tmp_path):
+def test_neural_ode(tmp_path, capsys):
     path = tmp_path / "ode.jaxckpt"
     solution = neural_ode.main(path)
 
@@ -14,6 +14,8 @@ def test_neural_ode(tmp_path):
     np.testing.assert_allclose(loaded["solution"].evaluate(1.7), neural_ode.spiral(1.7), atol=0.05)
     again = loaded["model"].solve(neural_ode.diffrax.SaveAt(t1=True, dense=True))
     np.testing.assert_array_equal(again.ys, solution.ys)
+    by_program = capsys.readouterr().out.rpartition("[")[2].strip("]\n").split()
+    np.testing.assert_allclose(list(map(float, by_program)), solution.ys[0], atol=1e-5)
 
 
 def test_fine_tuning_keeps_the_body_and_trains_a_new_head(tmp_path, capsys):

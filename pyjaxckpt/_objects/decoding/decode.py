@@ -78,6 +78,7 @@ def decode(
 ) -> Any:
     """Build a subgraph that has been audited, whose path is `prefix`."""
     start, libraries = subgraph.start, document.contents.libraries
+    programs = [program.name for program in document.graph.programs]
     document = document._replace(graph=subgraph.graph)
     kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
     graph = fit_to_program(subgraph, prefix, loading, libraries, kept)
@@ -92,7 +93,6 @@ def decode(
 
     if kept is None:
         return Builder(graph, loading, arrays).build(subgraph, explain)
-    programs = [program.name for program in document.graph.programs]
     builder = StandInBuilder(graph, loading, arrays, kept, libraries, programs)
     return builder.build(subgraph, explain)
 

@@ -81,10 +81,11 @@ def with_constant_inputs(jaxpr: Any, count: int) -> Any:
     return _jaxpr(jaxpr.invars[:count], jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns)
 
 
-def _jaxpr(*parts: Any) -> Any:
+def _jaxpr(constants: Any, inputs: Any, outputs: Any, equations: Any) -> Any:
     from jax.extend.core import DebugInfo, Jaxpr
 
-    return Jaxpr(*parts, debug_info=DebugInfo("pyjaxckpt", "loaded", None, None))
+    debug_info = DebugInfo("pyjaxckpt", "loaded", None, None)
+    return Jaxpr(constants, inputs, outputs, equations, debug_info=debug_info)
 
 
 def attached_constants(jaxpr: Any) -> tuple[Any, ...] | None:

@@ -51,15 +51,21 @@ def _split(function: Any) -> tuple[Any, ...]:
         return function.args[0], function.func.jaxpr, function.func.in_tree, function.func.out_tree
     residuals, treedef = jax.tree.flatten(function)
     types = jax_internals.tangent_types(function)
-    trace = jax.make_jaxpr(lambda held, args: treedef.unflatten(held)(*args), return_shape=True)
+    out_trees = []
+
+    def call(held: Any, args: Any) -> Any:
+        outputs, out_tree = jax.tree.flatten(jax.tree.unflatten(treedef, held)(*args))
+        out_trees.append(out_tree)
+        return outputs
+
     try:
-        jaxpr, outputs = trace(residuals, types)
+        jaxpr = jax.make_jaxpr(call)(residuals, types)
     except Exception as error:
         problem = one_line(f"{type(error).__name__}: {error}", 300)
         raise UnsupportedError(f"a linearised function that cannot be called: {problem}") from error
     # Recorded here, so that a refusal names the function and not a part of it.
     recorded = jaxprs.UnusableJaxpr(jaxprs.CODEC.split(jaxpr), "it is only recorded")
-    return tuple(residuals), recorded, jax.tree.structure(types), jax.tree.structure(outputs)
+    return tuple(residuals), recorded, jax.tree.structure(types), out_trees[0]
 
 
 def _make(residuals: Any, jaxpr: Any, in_tree: Any, out_tree: Any) -> Partial:

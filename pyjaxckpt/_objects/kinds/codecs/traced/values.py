@@ -71,7 +71,7 @@ def literal_of(stored: Any) -> Any:
     if kind[0] == _FLOAT0:
         return np.zeros(struct.shape, struct.dtype)
     if kind[0].startswith(_KEY):
-        words = np.frombuffer(data, np.uint32).reshape(*struct.shape, -1)
+        words: Any = np.frombuffer(data, np.uint32).reshape(*struct.shape, -1)
         return jax.random.wrap_key_data(words, impl=kind[0].removeprefix(_KEY))
     array = np.frombuffer(data, struct.dtype).reshape(struct.shape).copy()
     return typed_literal(array, struct.dtype, struct.weak_type)
