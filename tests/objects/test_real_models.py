@@ -2,6 +2,7 @@ import equinox as eqx
 import flax
 import jax
 import jax.numpy as jnp
+import lineax as lx
 import pytest
 import two_processes
 from flax import nnx
@@ -98,3 +99,11 @@ def test_a_jit_wrapper_around_a_cycle_is_refused_and_not_flattened_for_ever():
     vars(wrapper).update(_dynamic_fun=(loop,), _static_fun=((None,), wrapper._static_fun[1]))
     with pytest.raises(ckpt.MismatchError, match="not flat"):
         trip(wrapper)
+
+
+def test_a_linear_operator_keeps_its_jaxpr_and_a_solver_state_its_token():
+    operator = lx.JacobianLinearOperator(lambda y, _: y * y, jnp.array([1.0, 2.0]))
+    solver, linear = lx.AutoLinearSolver(well_posed=True), lx.linearise(operator)
+    loaded, state = ckpt.loads(ckpt.dumps((linear, solver.init(linear, {}))))
+    assert loaded.T.mv(jnp.ones(2)).tolist() == [2, 4]
+    assert solver.compute(state, jnp.array([2.0, 2.0]), {})[0].tolist() == [1, 0.5]

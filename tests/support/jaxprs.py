@@ -52,6 +52,7 @@ def algebra(x):
 def custom(x):
     noise = jax.random.normal(jax.random.fold_in(jax.random.key(0), 1), (3,))
     y = jax.nn.relu(x) + steep(x) + clipped(x) + jax.nn.softplus(x) + lax.stop_gradient(x) ** 2
+    y += jnp.interp(x, TABLE, TABLE**2)
     return (jax.device_put(y) * noise).astype(jnp.bfloat16).astype(jnp.float32).sum()
 
 

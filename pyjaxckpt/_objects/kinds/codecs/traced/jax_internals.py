@@ -76,6 +76,15 @@ def evaluate_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
     return jax.core.eval_jaxpr(_jaxpr([], inputs, outputs, [alone]), [], *operands)
 
 
+def expanded(equation: Any) -> Any:
+    """The jaxpr that one of JAX's high-level primitives stands for."""
+
+    def expand(*operands: Any) -> Any:
+        return equation.primitive.to_lojax(*operands, **equation.params)
+
+    return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
+
+
 def with_constant_inputs(jaxpr: Any, count: int) -> Any:
     """The jaxpr with its first inputs as constants."""
     return _jaxpr(jaxpr.invars[:count], jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns)

@@ -1,7 +1,5 @@
 """The primitives that a stored jaxpr may use. Each only computes arrays from arrays."""
 
-from typing import Any
-
 from .... import libraries
 
 _JAX = """abs acos acosh acospi add add_any and approx_top_k argmax argmin asin asinh asinpi atan
@@ -26,10 +24,5 @@ _JAX = """abs acos acosh acospi add add_any and approx_top_k argmax argmin asin 
 # These are bound with the parameters that were stored. Calls and scans are in `replaying`.
 PLAIN = frozenset(_JAX.split()) | frozenset(libraries.PRIMITIVES)
 
-_SHARDED = """gather reduce_max reduce_min scatter scatter-add scatter-max scatter-min scatter-mul
-    scatter-sub"""
-# The parameters that primitives have gained since jax 0.10, with the values that change nothing.
-LATER_PARAMETERS: dict[str, dict[str, Any]] = {
-    **{name: {"out_sharding": None} for name in _SHARDED.split()},
-    "random_bits": {"num_streams": 1, "out_sharding": None},
-}
+# Parameters that primitives have gained since jax 0.10, with the values that change nothing.
+LATER_PARAMETERS = {"out_sharding": None, "num_streams": 1, "is_stable": True}

@@ -74,6 +74,12 @@ class _Recorder:
             return name, {"body": self.inner(given["call_jaxpr"]), "rules": self._jvps(equation)}
         if name == "custom_vjp_call":
             return name, {"body": self.inner(given["call_jaxpr"]), "rule": self._vjp(equation)}
+        if name == "call_hi_primitive":  # a Python object with rules of its own, as `searchsorted`
+            body, rules = self.inner(jax_internals.expanded(equation)), self._jvps(equation)
+            rule = None if rules or not _inexact(equation.invars) else self._vjp(equation)
+            if rule:
+                return "custom_vjp_call", {"body": body, "rule": rule}
+            return "custom_jvp_call", {"body": body, "rules": rules}
         if name not in primitives.PLAIN or jax_internals.primitive(name) is not equation.primitive:
             kind = "a callback" if "callback" in name or "debug" in name else "not a listed one"
             raise UnsupportedError(f"a jaxpr with the primitive {name}, which is {kind}.")
@@ -88,9 +94,10 @@ class _Recorder:
         """Pairs of the operands that a rule varies, and that rule. Their tangents add up."""
         varied = _inexact(equation.invars)
         # A rule that is told of zeros may skip a term that would be 0 * inf.
-        is_separate = equation.params["symbolic_zeros"] and len(varied) <= _MOST_SEPARATE_RULES
+        sees_zeros = equation.params.get("symbolic_zeros", True)
+        is_separate = sees_zeros and len(varied) <= _MOST_SEPARATE_RULES
         groups = [(position,) for position in varied] if is_separate else [varied]
-        rules = ((group, self._jvp(equation, group)) for group in groups)
+        rules = ((group, self._jvp(equation, group)) for group in groups if group)
         return tuple(pair for pair in rules if pair[1] is not None)
 
     def _jvp(self, equation: Any, varied: tuple[int, ...]) -> Any:

@@ -1,6 +1,5 @@
 """SPEC.md, "Jaxprs": a stored body, traced into a jaxpr. JAX checks each equation as it goes."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,28 +16,17 @@ from . import derivatives, jax_internals, primitives, values
 
 def replay(body: Any, constants: int, consts: Any, *, is_foreign: bool = False) -> Any:
     """A jaxpr whose first inputs are constants, and which is closed over `consts` if given."""
-    closed = _trace_foreign(body) if is_foreign else _Replayer().open(body)
-    if not 0 <= constants <= len(closed.invars):
+    traced = _Replayer().open(body)
+    if not 0 <= constants <= len(traced.invars):
         raise ValueError("it has more constants than inputs")
-    jaxpr = jax_internals.with_constant_inputs(closed, constants)
+    if is_foreign:  # another release may notice a parameter that it dislikes only when it lowers
+        evaluate = jax.jit(lambda *inputs: jax.core.eval_jaxpr(traced, [], *inputs))
+        evaluate.lower(*map(values.type_of, body[0]))
+    jaxpr = jax_internals.with_constant_inputs(traced, constants)
     if consts is None:
         return jaxpr
     types = map(values.type_of, body[0][:constants])
     return ClosedJaxpr(jaxpr, [_constant(*pair) for pair in zip(consts, types, strict=True)])
-
-
-def _trace_foreign(body: Any) -> Any:
-    """Another release may want other parameters, and may notice only when it lowers."""
-
-    def attempt(later_parameters: dict[str, dict[str, Any]]) -> Any:
-        jaxpr = _Replayer(later_parameters).open(body)
-        evaluate = jax.jit(lambda *inputs: jax.core.eval_jaxpr(jaxpr, [], *inputs))
-        evaluate.lower(*map(values.type_of, body[0]))
-        return jaxpr
-
-    with contextlib.suppress(TypeError, KeyError):
-        return attempt(primitives.LATER_PARAMETERS)
-    return attempt({})
 
 
 def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
@@ -57,8 +45,7 @@ def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
 
 
 class _Replayer:
-    def __init__(self, later_parameters: dict[str, dict[str, Any]] | None = None) -> None:
-        self._later_parameters = later_parameters or {}
+    def __init__(self) -> None:
         self._closed: dict[int, Any] = {}  # by the id of a body, so that a shared one is made once
         self._depth = 0
 
@@ -114,7 +101,7 @@ class _Replayer:
             if primitive is None:
                 raise ValueError(f"there is no primitive {name} here")
             given = {key: values.parameter_of(v, self._parameter) for key, v in stored.items()}
-            results = primitive.bind(*operands, **(self._later_parameters.get(name, {}) | given))
+            results = _bind(primitive, operands, given)
             return results if primitive.multiple_results else [results]
         if name not in ("jit", "checkpoint", "scan", "custom_jvp_call", "custom_vjp_call"):
             raise ValueError(f"{name[:60]!r} is not a listed primitive")
@@ -135,6 +122,18 @@ class _Replayer:
 
     def _parameter(self, body: Any, is_closed: bool) -> Any:
         return self.closed(body) if is_closed else self.open(body)
+
+
+def _bind(primitive: Any, operands: list[Any], parameters: dict[str, Any]) -> Any:
+    """Only the error says which parameters a primitive has gained since the jaxpr was saved."""
+    try:
+        return primitive.bind(*operands, **parameters)
+    except TypeError as error:
+        later = primitives.LATER_PARAMETERS.items()
+        lacking = {k: v for k, v in later if k not in parameters and repr(k) in str(error)}
+        if not lacking:
+            raise
+    return _bind(primitive, operands, parameters | lacking)
 
 
 def _scan(function: Any, operands: list[Any], stored: dict[str, Any]) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
 
 from ....._arrays.jax_internals import is_jaxpr_class, key_dtype, prng_name, typed_literal
 from ....._errors import UnsupportedError
@@ -14,6 +15,7 @@ from ....leaf_codec import expect, expect_shape
 from . import jax_internals
 
 _KEY, _FLOAT0 = "key:", "float0"
+_SELECTORS = ("ge", "le")  # which the derivatives of pooling take as parameters
 _PLAIN = (type(None), bool, int, float, complex, str)
 
 
@@ -92,6 +94,8 @@ def record_parameter(value: Any, record_jaxpr: Callable[[Any], Any]) -> Any:
         return "enum", cls.__name__, value.name
     if isinstance(value, np.dtype) or cls.__name__ == "KeyTy":
         return "dtype", record_dtype(value)
+    if isinstance(value, Primitive) and value.name in _SELECTORS:
+        return "primitive", value.name
     if cls.__name__ == "PRNGImpl":
         return "prng", value.name
     if isinstance(value, (np.generic, np.ndarray)) and not value.shape:
@@ -120,6 +124,8 @@ def parameter_of(stored: Any, jaxpr_of: Callable[[Any, bool], Any]) -> Any:
             return _class_named(name).__members__[member]
         case ("dtype", name):
             return dtype_of(name)
+        case ("primitive", str(name)) if name in _SELECTORS:
+            return jax_internals.primitive(name)
         case ("prng", str(name)):
             return jax_internals.prng_named(name)
     raise ValueError("a parameter has no known form")
