@@ -145,6 +145,14 @@ def test_a_parameter_is_never_an_object_of_the_files_choosing():
         ckpt.loads(crafted.craft(crafted.codec("jaxpr", body, 0, None, jax.__version__)))
 
 
+def test_a_small_file_cannot_ask_for_countless_results():
+    items = crafted.tuple_of
+    equation = items("unstack", items(0), items(items("axis", 0)), 2**40)
+    body = items(items(items("float32", items(2**40), False)), items(equation), items(), items())
+    with pytest.warns(ckpt.CheckpointWarning, match="unstacks more than"):
+        ckpt.loads(crafted.craft(crafted.codec("jaxpr", body, 0, None, jax.__version__)))
+
+
 def test_an_exported_needs_trust_and_keeps_its_trees_and_gradient():
     def function(tree):
         return jax.tree_util.Partial(jnp.add, jnp.sin(tree["x"]).sum())

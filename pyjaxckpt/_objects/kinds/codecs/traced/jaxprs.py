@@ -49,9 +49,9 @@ def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
     from . import replaying
 
     expect(body, tuple), expect(constants, int), expect(consts, tuple, type(None))
-    is_foreign = expect(version, str) != jax.__version__
+    expect(version, str)
     try:
-        return replaying.replay(body, constants, consts, is_foreign=is_foreign)
+        return replaying.replay(body, constants, consts)
     except MemoryError:
         raise
     except Exception as error:

@@ -13,15 +13,14 @@ from ....._format import limits
 from ....leaf_codec import expect
 from . import derivatives, jax_internals, primitives, values
 
+_MOST_UNSTACKED = 1 << 12
 
-def replay(body: Any, constants: int, consts: Any, *, is_foreign: bool = False) -> Any:
+
+def replay(body: Any, constants: int, consts: Any) -> Any:
     """A jaxpr whose first inputs are constants, and which is closed over `consts` if given."""
     traced = _Replayer().open(body)
     if not 0 <= constants <= len(traced.invars):
         raise ValueError("it has more constants than inputs")
-    if is_foreign:  # another release may notice a parameter that it dislikes only when it lowers
-        evaluate = jax.jit(lambda *inputs: jax.core.eval_jaxpr(traced, [], *inputs))
-        evaluate.lower(*map(values.type_of, body[0]))
     jaxpr = jax_internals.with_constant_inputs(traced, constants)
     if consts is None:
         return jaxpr
@@ -89,7 +88,11 @@ class _Replayer:
         for equation in equations:
             name, operands, pairs, count = expect(equation, tuple)
             stored = {expect(key, str): value for key, value in expect(pairs, tuple)}
-            results = self._apply(expect(name, str), [*map(read, expect(operands, tuple))], stored)
+            operands = list(map(read, expect(operands, tuple)))
+            # Its number of results is an extent, which costs a file nothing.
+            if name == "unstack" and np.shape(operands[0])[stored["axis"]] > _MOST_UNSTACKED:
+                raise ValueError(f"it unstacks more than {_MOST_UNSTACKED:,} arrays")
+            results = self._apply(expect(name, str), operands, stored)
             if len(results) != expect(count, int):
                 raise ValueError(f"its {name} has {len(results)} results here")
             variables += results
