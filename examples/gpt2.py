@@ -103,7 +103,7 @@ def from_pretrained(config, weights):
 
 @eqx.filter_jit
 def complete(model, tokens, start):
-    """Fill in `tokens` from `start` on. Attention is causal, so what follows is harmless padding."""
+    """Fill `tokens` from `start` on. Attention is causal, so what follows is harmless padding."""
 
     def extend(position, tokens):
         return tokens.at[position].set(jnp.argmax(model(tokens)[position - 1]))

@@ -1,5 +1,6 @@
 """A program's arguments as a flat list of named arrays, and the check of those of a call."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,22 +20,16 @@ NUMBERS = (bool, int, float, complex)
 
 
 def named_leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """The leaves of an argument in JAX's order, each with its path.
+    """The leaves of an argument in JAX's order, each with its path."""
+    for keys, leaf in jax.tree_util.tree_flatten_with_path(value)[0]:
+        yield functools.reduce(paths.extend, map(_step, keys), name), leaf
 
-    Those inside an object are numbered, so that a stand-in for it has the same names.
-    """
-    children: Any
-    if type(value) is dict:
-        children = ((paths.key_step(key) or f"[{key}]", value[key]) for key in sorted(value))
-    elif type(value) in (list, tuple):
-        children = enumerate(value)
-    elif value is None or not jax.tree_util.all_leaves([value]):
-        children = enumerate(jax.tree.leaves(value))
-    else:
-        yield name, value
-        return
-    for step, child in children:
-        yield from named_leaves(child, paths.extend(name, str(step)))
+
+def _step(key: Any) -> str:
+    if isinstance(key, jax.tree_util.GetAttrKey):
+        return paths.name_step(key.name)
+    held = getattr(key, "key", getattr(key, "idx", key))
+    return paths.key_step(held) or f"[{held}]"
 
 
 def is_key(value: Any) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._arrays import jax_internals
 from .._errors import CheckpointError, UnsupportedError
 from .._format import dtypes
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import nodes, ordering, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array
 from .._objects.decoding.build import Subgraph
@@ -69,7 +70,7 @@ class LiveTree:
         return jax.ShapeDtypeStruct(header.shape, dtype, weak_type=header.weak)
 
     def with_arrays(self, arrays: Mapping[int, Any]) -> Any:
-        """A copy of the tree with other arrays. The parts that hold no array are not copied.
+        """A copy of the tree with other arrays. Static data that holds no array is not copied.
 
         The loader makes it, so it keeps sharing and cycles, and reaches into closures and into
         classes that are not pytrees. Whatever a program changes in it leaves the original alone.
@@ -87,7 +88,7 @@ class LiveTree:
         return copier.build(subgraph, lambda i: (paths.shown(traversal.path_of(self.graph, i)), ""))
 
     def _graph_to_copy(self) -> Graph:
-        graph, with_arrays = self.graph, traversal.nodes_with_arrays(self.graph)
+        graph, copied = self.graph, traversal.nodes_with_arrays(self.graph) | self._pytree_nodes()
 
         def to_copy(value: Any) -> Any:
             if type(value) is not Ref or value.float or value.array >= 0:
@@ -97,13 +98,28 @@ class LiveTree:
                 return value if _holds_arrays(obj) else Given(obj)
             # Such a value, a table for one, needs the contents of its arrays.
             is_whole = type(node) is nodes.Codec and node.traits.in_template == "whole"
-            return value if value.node in with_arrays and not is_whole else Given(obj)
+            return value if value.node in copied and not is_whole else Given(obj)
 
-        copied = {
+        refilled = {
             index: graph.nodes[index].refill(list(map(to_copy, graph.nodes[index].values())))
-            for index in with_arrays
+            for index in copied
         }
-        return Graph(to_copy(graph.root), graph.with_nodes(copied).nodes)
+        return Graph(to_copy(graph.root), graph.with_nodes(refilled).nodes)
+
+    def _pytree_nodes(self) -> set[int]:
+        """The nodes that `jax.jit` would copy too. A model may change them, arrays or not."""
+
+        def is_copied(value: Any) -> bool:
+            is_node = type(value) is Ref and value.node >= 0
+            return is_node and jax_internals.is_pytree_node(type(self.objects[value]))
+
+        def children(index: int) -> list[int]:
+            node = self.graph.nodes[index]
+            static = node.static_positions()
+            return [v.node for i, v in enumerate(node.values()) if i not in static and is_copied(v)]
+
+        starts = ordering.targets(list(filter(is_copied, [self.graph.root])))
+        return set(ordering.finish_order(starts, children)[0])
 
     def skipped_weights(self) -> list[str]:
         """The paths of the skipped values that hold arrays."""

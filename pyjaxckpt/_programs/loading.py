@@ -48,7 +48,9 @@ def load(
     assemble = results.assembler(record, policy, document.contents.libraries)
     chooser = TargetChooser(document.contents.shardings, options)
     targets = [
-        structs.replace(chooser.target(document.arrays[index]), dtype=slot.dtype)
+        structs.replace(
+            chooser.target(modules.narrowed_for(slot, document.arrays[index])), dtype=slot.dtype
+        )
         for (_, index), slot in zip(record.weights, slots)
     ]
     weights = dict(zip((slot.name for slot in slots), restore(targets, options)))

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from .._errors import FormatError, MismatchError, UntrustedError
 from .._format import dtypes, scalars
 from .._format.graph import nodes
 from .._format.graph.slots import Slot
 from .._format.manifest import ArrayHeader
+from .._io.array_source import ArraySource
 from .._runtime.display import bullets, one_line
+from .._weights import derived
 from . import arguments, custom_calls
+
+# What JAX makes of NumPy's arrays unless x64 is on.
+_NARROWED = {"int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
 
 class Modules(NamedTuple):
@@ -99,9 +105,8 @@ def check_weights(name: str, slots: Sequence[Slot], headers: Sequence[ArrayHeade
     problems = []
     for slot, header in zip(slots, headers):
         found = Slot(slot.name, header.dtype, header.shape, header.prng)
-        narrowed = jax.dtypes.canonicalize_dtype(dtypes.numpy_dtype(header.dtype)).name
         are_floating = dtypes.is_floating(slot.dtype) and dtypes.is_floating(header.dtype)
-        is_convertible = are_floating or slot.dtype in (header.dtype, narrowed)
+        is_convertible = are_floating or slot.dtype in (header.dtype, _NARROWED.get(header.dtype))
         if not is_convertible or (found.shape, found.prng) != (slot.shape, slot.prng):
             problems.append(f"{slot.name} is {found.type_text}, not {slot.type_text}")
     if problems:
@@ -110,3 +115,21 @@ def check_weights(name: str, slots: Sequence[Slot], headers: Sequence[ArrayHeade
             "Export it again from its source.",
             "program",
         )
+
+
+def narrowed_for(slot: Slot, source: ArraySource) -> ArraySource:
+    """A weight as the module takes it. Floats are left to the casts of a load, which warn."""
+    if slot.dtype != _NARROWED.get(source.header.dtype):
+        return source
+
+    def narrow(values: np.ndarray) -> np.ndarray:
+        narrowed = values.astype(slot.dtype)
+        if values.dtype.kind != "c" and not np.array_equal(narrowed, values):
+            raise MismatchError(
+                f"{slot.name} has values that the program's {slot.dtype} cannot hold."
+                " Export it again with jax_enable_x64.",
+                "x64",
+            )
+        return narrowed
+
+    return derived.mapped(source, slot.dtype, narrow)

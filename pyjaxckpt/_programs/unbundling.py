@@ -88,7 +88,7 @@ def _write_weights(
     """One at a time, in the dtype that the module takes. Returns each file by its position."""
     files, casts = {}, Casts()
     for position, (index, slot) in enumerate(zip(indices, slots)):
-        source = document.arrays[index]
+        source = modules.narrowed_for(slot, document.arrays[index])
         ((array,),) = read_many([Request(source)])
         (array,) = casts.apply([array], source.header, slot.dtype)
         if array.dtype.isbuiltin != 1:  # such as bfloat16, of which the file holds the bits

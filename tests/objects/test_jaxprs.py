@@ -29,25 +29,24 @@ def as_function(jaxpr):
 
 
 def loaded(function, *args):
-    return as_function(trip(trip(jax.make_jaxpr(function)(*args))))
+    return as_function(trip(jax.make_jaxpr(function)(*args)))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_jaxpr_evaluates_batches_and_differentiates(name):
-    def uses(function):
-        return jax.jit(jax.vmap(jax.value_and_grad(function)))(jnp.stack([X, X + 1]))
-
-    close(uses(loaded(FUNCTIONS[name], X)), uses(FUNCTIONS[name]))
+    both = loaded(FUNCTIONS[name], X), FUNCTIONS[name]
+    uses = jax.jit(lambda xs: [jax.vmap(jax.value_and_grad(function))(xs) for function in both])
+    close(*uses(jnp.stack([X, X + 1])))
 
 
 def test_a_linear_jaxpr_transposes():
     linear = jax.linearize(FUNCTIONS["control"], X)[1]
-    transposed = jax.linear_transpose(loaded(linear, X), X)
-    close(jax.jit(transposed)(1.0), jax.jit(jax.linear_transpose(linear, X))(1.0))
+    both = loaded(linear, X), linear
+    close(*jax.jit(lambda y: [jax.linear_transpose(function, X)(y) for function in both])(1.0))
 
 
 def test_a_custom_derivative_is_kept_twice_and_then_raises():
-    function = loaded(steep, 1.0)
+    function = as_function(trip(trip(jax.make_jaxpr(steep)(1.0))))
     assert jax.grad(function)(2.0) == 20 and jax.grad(jax.grad(function))(2.0) == 200
     with pytest.raises(ckpt.UnsupportedError, match="first two orders"):
         jax.grad(jax.grad(jax.grad(function)))(2.0)

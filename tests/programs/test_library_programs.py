@@ -43,8 +43,14 @@ def test_nnx_is_not_changed_by_a_program_that_updates_it():
     model = nnx.Sequential(
         nnx.Linear(3, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
     )
-    program = loaded(model, lambda model, x: (model(x), model.layers[1].mean[...]), X)
-    assert not model.layers[1].mean[...].any()
+    model.calls = nnx.Variable(0)
+
+    def run(model, x):
+        model.calls.set_value(1)
+        return model(x), model.layers[1].mean[...]
+
+    program = loaded(model, run, X)
+    assert not model.layers[1].mean[...].any() and model.calls.get_value() == 0
     found, expected = program(X), nnx.jit(lambda model: model(X))(model)
     np.testing.assert_allclose(found[0], expected, 1e-5)
     np.testing.assert_allclose(found[1], model.layers[1].mean[...], 1e-5)

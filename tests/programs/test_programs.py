@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import threading
+from collections import OrderedDict
 from typing import NamedTuple
 
 import jax
@@ -122,6 +123,19 @@ def test_keys_nests_and_symbols_that_must_agree():
     close(found["stats"].mean, expected)
     with pytest.raises(ckpt.MismatchError, match=r"batch\.y\.0 has n = 1, and batch\.x has n = 2"):
         program(args[0], {"x": X, "y": [X[:1, 0]]}, 2)
+
+
+def test_arguments_are_matched_by_key_and_not_by_order():
+    program = loaded(None, lambda tree, pair: pair["a"] - pair["b"], OrderedDict(a=1.0, b=1.0))
+    assert program(OrderedDict(b=1.0, a=3.0)) == 2
+
+
+def test_numpy_integers_are_narrowed_only_if_they_fit():
+    program = loaded([np.array([2**31 - 1])], lambda tree: tree[0] - 1)
+    assert program().tolist() == [2**31 - 2]
+    data = ckpt.dumps([np.array([2**31])], programs={"p": program})
+    with pytest.raises(ckpt.MismatchError, match="int32 cannot hold"):
+        ckpt.load_program(io.BytesIO(data))
 
 
 class Plain:
