@@ -60,7 +60,17 @@ def _make_treedef(cls: Any, aux: Any, inner: Any, fields: Any) -> Any:
     adapter = adapter_for(cls)
     if adapter and adapter.check_treedef:
         adapter.check_treedef(cls, aux, inner)
-    return jax_internals.treedef_of(cls, aux, inner)
+    try:
+        return jax_internals.treedef_of(cls, aux, inner)
+    except ValueError:  # JAX traces with a registry of its own, and will not mix two
+        return jax_internals.treedef_of(cls, aux, list(map(_in_default_registry, inner)))
+
+
+def _in_default_registry(treedef: Any) -> Any:
+    if treedef.node_data() is None:
+        return jax.tree.structure(0)
+    children = list(map(_in_default_registry, treedef.children()))
+    return jax_internals.treedef_of(*treedef.node_data(), children)
 
 
 def _split_struct(struct: Any) -> tuple[Any, ...]:
