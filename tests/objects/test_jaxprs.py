@@ -46,7 +46,7 @@ def test_a_linear_jaxpr_transposes():
 
 
 def test_a_custom_derivative_is_kept_twice_and_then_raises():
-    function = as_function(trip(trip(jax.make_jaxpr(steep)(1.0))))
+    function = loaded(loaded(steep, 1.0), 1.0)
     assert jax.grad(function)(2.0) == 20 and jax.grad(jax.grad(function))(2.0) == 200
     with pytest.raises(ckpt.UnsupportedError, match="first two orders"):
         jax.grad(jax.grad(jax.grad(function)))(2.0)
@@ -90,6 +90,11 @@ def test_the_results_of_vjp_and_linearize():
         again(cotangent | {"y": X[:1]})
     pushforward = jax.linearize(lambda x, y: jax.nn.relu(x) * y, X, X)[1]
     close(trip(pushforward)(X, X + 1), pushforward(X, X + 1))
+
+
+def test_a_loaded_jaxpr_saves_as_the_same_bytes():
+    data = ckpt.dumps(jax.make_jaxpr(lambda x: steep(x) * X)(X))
+    assert ckpt.dumps(ckpt.loads(data)) == data
 
 
 def test_a_cast_leaves_a_jaxpr_working():

@@ -169,6 +169,9 @@ def test_no_codec_calls_what_it_is_given():
         (codecs.BY_NAME["float0"], ((1,),)),
         (codecs.BY_NAME["lifted_class"], (nn.Dense, "checkpoint", {"__call__": ((), {"a": 1})})),
     ]
+    weights = np.ones(1, "f4")
+    traced = jax.make_jaxpr(lambda x: x * weights)(1.0), jax.vjp(jax.lax.sin, 1.0)[1]
+    cases += [(found := codecs.for_value(value), found.split(value)) for value in traced]
     # These hand their values to a class's own code, and so need that class to be in `trust`.
     need_trust = {n for n, r in leaf_codecs.RECORDS.items() if r.traits.hooks == "runs_class"}
     assert {found.name for found, _ in cases} == set(leaf_codecs.FIELDS) - need_trust

@@ -97,12 +97,10 @@ def _jaxpr(constants: Any, inputs: Any, outputs: Any, equations: Any) -> Any:
     return Jaxpr(constants, inputs, outputs, equations, debug_info=debug_info)
 
 
-def attached_constants(jaxpr: Any) -> tuple[Any, ...] | None:
-    """None if it is open. From jax 0.12 an open one keeps the tracers of the trace that made it."""
+def is_closed(jaxpr: Any) -> bool:
+    """From jax 0.12 an open one has constants too, which may be the tracers that made it."""
     constants = getattr(jaxpr, "consts", None)
-    if constants is None or any(isinstance(value, jax.core.Tracer) for value in constants):
-        return None
-    return tuple(constants)
+    return constants is not None and not any(isinstance(c, jax.core.Tracer) for c in constants)
 
 
 def is_pullback_class(cls: type) -> bool:

@@ -1,6 +1,7 @@
 """A jaxpr as data. `recording` writes its body, and `replaying` traces that again."""
 
-from typing import Any, NoReturn
+import weakref
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 
@@ -31,18 +32,36 @@ class _UnusableError(MismatchError, AttributeError):
     """Also an AttributeError, so that code which only probes an object passes it by."""
 
 
-def _split(jaxpr: Any) -> tuple[Any, ...]:
-    from . import jax_internals, recording, replaying
+class _Recorded(NamedTuple):
+    body: tuple[Any, ...]
+    constants: int
+    is_closed: bool
+    version: str
 
+
+# A jaxpr never changes. So a loaded one saves as the same bytes, and none is recorded twice.
+_RECORDED: weakref.WeakKeyDictionary[Any, _Recorded] = weakref.WeakKeyDictionary()
+
+
+def _split(jaxpr: Any) -> tuple[Any, ...]:
     if type(jaxpr) is UnusableJaxpr:
         return jaxpr.stored_fields
+    if jaxpr not in _RECORDED:
+        _RECORDED[jaxpr] = _record(jaxpr)
+    body, constants, is_closed, version = _RECORDED[jaxpr]
+    return body, constants, tuple(jaxpr.consts) if is_closed else None, version
+
+
+def _record(jaxpr: Any) -> _Recorded:
+    from . import jax_internals, recording, replaying
+
     body, count = recording.record(jaxpr), len(jaxpr.constvars)
     try:
         replaying.replay(body, count, None)
     except Exception as error:
         problem = one_line(f"{type(error).__name__}: {error}", 300)
         raise UnsupportedError(f"a jaxpr that could not be traced again: {problem}.") from error
-    return body, count, jax_internals.attached_constants(jaxpr), jax.__version__
+    return _Recorded(body, count, jax_internals.is_closed(jaxpr), jax.__version__)
 
 
 def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
@@ -51,7 +70,9 @@ def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
     expect(body, tuple), expect(constants, int), expect(consts, tuple, type(None))
     expect(version, str)
     try:
-        return replaying.replay(body, constants, consts)
+        jaxpr = replaying.replay(body, constants, consts)
+        _RECORDED[jaxpr] = _Recorded(body, constants, consts is not None, version)
+        return jaxpr
     except MemoryError:
         raise
     except Exception as error:
