@@ -106,6 +106,13 @@ def draft(contents: Contents, arrays: Sequence[Array], graph: Graph) -> Manifest
     return Manifest(**contents.content_fields(), features=features, arrays=arrays, graph=encoded)
 
 
+def redraft(earlier: Manifest, contents: Contents, graph: Graph) -> Manifest:
+    """The draft of a tree that differs from a checked one only in values that no rule concerns."""
+    encoded = msgspec.Raw(msgspec.json.encode(graph))
+    _check_manifest_size(len(encoded))
+    return structs.replace(earlier, **contents.content_fields(), graph=encoded)
+
+
 @deferred_collection()
 def completed(draft: Manifest, files: Sequence[WrittenBlobs], save_id: str = "") -> Manifest:
     """The draft with its shards. With a `save_id`, the files are the parts of a directory."""

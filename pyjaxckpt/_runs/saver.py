@@ -14,6 +14,7 @@ import jax
 from .._errors import StepExistsError
 from .._format.manifest import Step
 from .._saving import background, collective
+from .._saving.drafting import Drafter
 from .._saving.incremental import History, Increment
 from .._saving.job import SaveJob, prepare_save
 from .._saving.options import SaveOptions
@@ -31,7 +32,7 @@ _savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
 class Saver:
     def __init__(self, run: Run, retention: Retention, resuming: Resuming, incremental: bool):
         self._run, self._retention, self._resuming = run, retention, resuming
-        self._pruner = Pruner(run, retention)
+        self._pruner, self._drafter = Pruner(run, retention), Drafter(is_reused=True)
         self._history = History() if incremental else None
         self.start_afresh()
         _savers.add(self)
@@ -71,7 +72,9 @@ class Saver:
                     f"step {record.number} is already in {self._run.place.name}. Resume after"
                     " latest_step(), go back with rewind(step), or pass overwrite=True."
                 )
-            job = prepare_save(entry, tree, options, record, self._resuming.foresee, turn)
+            job = prepare_save(
+                entry, tree, options, record, self._resuming.foresee, turn, self._drafter
+            )
             # A file cannot become a directory atomically, so it is replaced by a whole file.
             is_incremental = not (overwrite and entry.kind() == "file")
             job = self._completed(job, record.number, local, is_incremental)

@@ -10,15 +10,13 @@ from msgspec import UNSET, UnsetType
 
 from .._arrays import assignment, transfers
 from .._errors import warn
-from .._format.graph import paths
-from .._format.manifest import Contents, Manifest, Step
-from .._io import writer
-from .._objects.encoding.encode import Encoded, encode, warn_of_names
+from .._format.manifest import Step
+from .._objects.encoding.encode import Encoded, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
-from .._weights import casts
 from . import agreement, background, claims, collective, directories
 from .agreement import Replicas
+from .drafting import Drafter
 from .options import SaveOptions, check_timeout
 from .payload import Payload
 from .peers import Turn
@@ -82,6 +80,7 @@ def prepare_save(
     step: Step | UnsetType = UNSET,
     foresee_load: Callable[[Encoded], None] = warn_of_names,
     turn: Turn | None = None,
+    drafter: Drafter | None = None,
 ) -> SaveJob:
     """Check the options, encode the tree, and find out whether other processes take part.
 
@@ -89,14 +88,15 @@ def prepare_save(
     checks of its own, of whose failure the other processes must hear too.
     """
     turn = turn or Turn(str(destination), options.collective, options.timeout)
+    drafter = drafter or Drafter()
     with turn.refused_on_error(), transfers.allow_transfers():
         place = locate(destination, options.storage_options)
         turn.target = background.target_of(place)
         check_timeout(options.timeout)
         level, progress = options.compression_level(), options.checked_progress()
         metadata = options.copy_of_metadata()
-        encoded = _encode(tree, options)
-        draft, table = _draft(encoded, metadata, step), encoded.table
+        encoded = drafter.encode(tree, options)
+        draft, table = drafter.draft(encoded, metadata, step), encoded.table
         foresee_load(encoded)
         _warn_of_foreign_suffix(place)
         if turn.is_collective is None:
@@ -106,32 +106,12 @@ def prepare_save(
         return SaveJob(place, Payload(draft, shards, level, progress), turn, replicas)
 
 
-def _encode(tree: Any, options: SaveOptions) -> Encoded:
-    dtype = casts.float_name(options.dtype)
-    encoded = encode(tree, paths.parse_all(options.skip, "skip"))
-    if dtype:
-        encoded.table.cast(dtype, encoded.graph)
-    return options.add_programs(tree, encoded) if options.add_programs else encoded
-
-
 def _warn_of_foreign_suffix(place: Place) -> None:
     if place.name.lower().endswith((".safetensors", ".npz")):
         warn(
             f"{place.name} will be a pyjaxckpt checkpoint, whatever its name says, and other"
             " libraries will not read it. To write that format, call save_arrays."
         )
-
-
-def _draft(encoded: Encoded, metadata: dict[str, Any], step: Step | UnsetType) -> Manifest:
-    arrays, shardings = encoded.table.records()
-    contents = Contents(
-        libraries=encoded.libraries,
-        metadata=metadata,
-        step=step,
-        names=encoded.names,
-        shardings=shardings,
-    )
-    return writer.draft(contents, arrays, encoded.graph)
 
 
 def _kind_of(place: Place) -> Literal["file", "directory"] | None:

@@ -283,3 +283,16 @@ def test_starting_again_in_an_old_run_warns(tmp_path):
         manager.save(200, 0)
     with ckpt.Manager(tmp_path) as manager, pytest.warns(ckpt.CheckpointWarning, match="step 200"):
         manager.save(10, 0)
+
+
+def test_a_repeated_save_writes_what_a_first_one_would(tmp_path):
+    def tree(step):
+        return {"w": np.full(1 + step // 3, step), "step": step, "flag": [True, 1][step % 2]}
+
+    with ckpt.Manager(tmp_path / "reused") as reused:
+        for step in range(6):
+            options = {"metadata": {"n": step}, "metrics": {"loss": step}}
+            reused.save(step, tree(step), **options).result()
+            ckpt.Manager(tmp_path / "fresh").save(step, tree(step), **options).result()
+    for file in (tmp_path / "fresh").iterdir():
+        assert file.read_bytes() == (tmp_path / "reused" / file.name).read_bytes()

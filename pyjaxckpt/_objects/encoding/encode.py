@@ -259,11 +259,21 @@ class Encoder:
         frame.node, frame.children, frame.done = node, list(node.values()), []
         if len(frame.children) > limits.NODES:
             _check_width(frame.children)
-        if type(node) in (nodes.Object, nodes.NamedTuple) and not isinstance(frame.obj, StandIn):
+        if type(node) is nodes.Dict:
+            frame.done = self._plain_keys(frame.children[: len(node.items)])
+        elif type(node) in (nodes.Object, nodes.NamedTuple) and not isinstance(frame.obj, StandIn):
             self._vet(frame.obj, node, frame.children)
         if self._skips and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
             for position, stand_in in self._skips.get(id(frame.obj), {}).items():
                 frame.children[position] = stand_in
+
+    def _plain_keys(self, keys: list[Any]) -> list[Any]:
+        """All the keys, if they can be written as they are, and otherwise none."""
+        is_text = set(map(type, keys)) == {str} and all(map(str.isascii, keys))
+        if not is_text or sum(map(len, keys)) > self._text_budget:
+            return []
+        self._text_budget -= sum(map(len, keys))
+        return keys
 
     def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
         layout = self.describer.layouts[type(obj)]

@@ -202,11 +202,14 @@ class _Readers(dict[type, _Read]):
             attributes = layout.attributes_of(obj)
             if adapter:
                 adapter.prepare(obj, attributes)
-            if node.from_class or list(attributes) != list(
-                map(_NAME, node.fields + node.attributes)
-            ):
+            names = list(map(_NAME, node.fields + node.attributes))
+            if node.from_class or len(names) != len(attributes):
                 return by_describing(node, obj)
-            return attributes.values()
+            if list(attributes) == names:
+                return attributes.values()
+            # Declared fields are stored in the order of their class, whichever was set first.
+            is_reordered = not node.attributes and attributes.keys() == set(names)
+            return map(attributes.get, names) if is_reordered else by_describing(node, obj)
 
         return by_attributes
 

@@ -46,7 +46,7 @@ class Holders:
         if package not in self._globals:
             index: dict[int, list[tuple[str, str]]] = {}
             for module_name, module in list(sys.modules.items()):
-                is_wanted = not package or lookup.is_within(module_name, package)
+                is_wanted = not package or module_name.partition(".")[0] == package
                 if is_wanted and lookup.is_module(module):
                     shown = MAIN if module_name == "__mp_main__" else module_name
                     for name, value in list(lookup.own_dict(module).items()):
