@@ -9,21 +9,50 @@ from typing import Any
 
 import jax
 
-from . import accelerator, memory, report, scaling, timing, workloads
+from . import (
+    accelerator,
+    incremental,
+    memory,
+    programs,
+    report,
+    scaling,
+    structure,
+    timing,
+    weights,
+    workloads,
+)
 from .contenders import COMPRESSED, MAKERS, MAPPED
 
-ON_CPU = ("speed", "memory", "scaling", "background")
+ON_CPU = (
+    "speed",
+    "memory",
+    "scaling",
+    "background",
+    "structure",
+    "loop",
+    "weights",
+    "incremental",
+    "programs",
+)
 ON_ACCELERATOR = ("accelerator", "background")
+_WHOLE_PARTS = {
+    "background": scaling.background,
+    "structure": structure.measure,
+    "loop": structure.loop_slowdown,
+    "weights": weights.measure,
+    "incremental": lambda folder, rounds: incremental.measure(folder, min(rounds, 3)),
+    "programs": programs.measure,
+}
 
 
 def run(part: str, folder: Path, rounds: int) -> Any:
     print(f"measuring {part}", file=sys.stderr)
+    if part in _WHOLE_PARTS:
+        return _WHOLE_PARTS[part](folder, rounds)
     if part == "memory":
         return {name: memory.measure(name, folder) for name in MAKERS if name != MAPPED}
     if part == "scaling":
         return {name: scaling.measure(name, folder, min(rounds, 3)) for name in scaling.CASES}
-    if part == "background":
-        return scaling.background(folder, rounds)
     if part == "accelerator":
         return {case: accelerator.measure(case, folder, rounds) for case in accelerator.CASES}
     results = {}

@@ -7,6 +7,19 @@ from typing import Any
 from .contenders import COMPRESSED, FLOOR, MAPPED, OURS, PEERS
 from .workloads import GPT2, LARGE, SMALL, SMOL
 
+_STRUCTURE_TARGETS = (
+    ("Manager.save holds", "cloudpickle.dumps", 1.5, 0.5),
+    ("load", "pickle.loads", 1.0, 0.6),
+    ("load_into", "tree_deserialise_leaves", 1.0, 0.5),
+)
+_LISTS = {
+    "background": (f"Background save of {LARGE}", "seconds"),
+    "loop": ("A loop during one background save of the NNX state", "milliseconds"),
+    "weights": ("Weights as data", "measured"),
+    "incremental": ("Incremental steps", "ratio"),
+    "programs": ("Programs", "ratio"),
+}
+
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     header = list(header)
@@ -28,9 +41,20 @@ def _targets(results: dict[str, Any]) -> Iterable[tuple[str, float, float, float
         return speed[work][who][what] / min(speed[work][peer][what] for peer in peers)
 
     for work in (LARGE, SMOL) if speed else ():
-        yield f"Load {work}, verified", ratio(work, OURS, "load"), 1.0, 0.6
+        yield (
+            f"Load {work}, verified",
+            ratio(work, OURS, "load"),
+            0.7 if work == LARGE else 1.0,
+            0.45,
+        )
         yield f"Load {work}, mmap, verified", ratio(work, MAPPED, "load"), 0.35, 0.15
         yield f"Save {work}, atomic and durable", ratio(work, OURS, "save"), 1.0, 0.85
+    if speed:
+        busy = ratio(LARGE, OURS, "processor time to save", [FLOOR])
+        yield f"Processor time to save {LARGE}, to raw I/O", busy, 1.3, 0.7
+    for library, times in results.get("structure", {}).items():
+        for ours, peer, most, aim in _STRUCTURE_TARGETS:
+            yield f"{library} state: {ours}, to {peer}", times[ours] / times[peer], most, aim
     for what in ("save", "load") if speed else ():
         yield f"{what.title()} {SMALL}", ratio(SMALL, OURS, what), 1.0, 0.5
         for work in (SMOL, GPT2):
@@ -66,10 +90,9 @@ def markdown(results: dict[str, Any]) -> str:
         tables.append(_by_rows("Peak memory, to a payload of 512 MiB", results["memory"]))
     if "scaling" in results:
         tables.append(_by_rows("Scaling", results["scaling"]))
-    if "background" in results:
-        tables.append(
-            _table([f"Background save of {LARGE}", "seconds"], results["background"].items())
-        )
+    if "structure" in results:
+        tables.append(_by_rows("A training state, in milliseconds", results["structure"]))
+    tables += [_table(_LISTS[part], results[part].items()) for part in _LISTS if part in results]
     return "\n\n".join(tables)
 
 

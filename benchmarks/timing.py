@@ -61,7 +61,11 @@ def race(
             contender, record = contenders[name], samples[name]
             if sum(record["save"][:1] + record["load"][:1]) > SLOW_SECONDS:
                 continue
-            record["save"].append(timed(contender.save, path, workloads.unfetched(tree))[0])
+            fresh = workloads.unfetched(tree)
+            gc.collect()
+            busy = time.process_time()
+            record["save"].append(timed(contender.save, path, fresh, collect=False)[0])
+            record["processor time to save"].append(time.process_time() - busy)
             record["size"].append(
                 sum(f.stat().st_size for f in files(path)) / workloads.payload(tree)
             )

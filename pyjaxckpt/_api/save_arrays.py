@@ -63,7 +63,7 @@ def save_arrays(
     options = SaveOptions(metadata=metadata, progress=progress)
     notes, casts = options.copy_of_metadata(), Casts()
     with transfers.allow_transfers():
-        arrays = arrays_to_write(document_of_arrays(tree), select, table)
+        arrays, aliases = arrays_to_write(document_of_arrays(tree), select, table)
         if not arrays:
             raise UnsupportedError("there are no arrays to write. To keep other values, call save.")
         for name, array in arrays.items():
@@ -73,6 +73,6 @@ def save_arrays(
         with tracking(options.checked_progress(), total, "Saving") as advance:
             if advance:
                 arrays = {name: derived.counted(array, advance) for name, array in arrays.items()}
-            written = exporting.write_arrays(place, arrays, notes, shard_size)
+            written = exporting.write_arrays(place, arrays, aliases, notes, shard_size)
     casts.report()
     return [file.name for file in written]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -32,6 +33,13 @@ def blobs(shards: Sequence[LiveShard]) -> Iterator[Blob]:
     """
     in_memory = [shard for shard in shards if type(shard.values) is not LazyArray]
     live = _from_devices(in_memory) if _has_accelerator_array(in_memory) else _from_host(in_memory)
+    is_plain = len(in_memory) == len(shards) and not any(map(attrgetter("is_cast"), shards))
+    return live if is_plain else _with_lazy_arrays_and_casts(shards, live)
+
+
+def _with_lazy_arrays_and_casts(
+    shards: Sequence[LiveShard], live: Iterator[Blob]
+) -> Iterator[Blob]:
     lazy = streams_of([shard.values for shard in shards if type(shard.values) is LazyArray])
     casts = Casts()
     for shard in shards:

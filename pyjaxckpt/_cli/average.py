@@ -21,7 +21,7 @@ All but the selected floating arrays comes from the last source.
 """
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="a checkpoint or another library's file")
-    add("-o", "--output", metavar="FILE", help="where to write; without it, the last path given")
+    add("-o", "--output", metavar="FILE", required=True, help="where to write the mean")
     add(
         "--weights",
         nargs="+",
@@ -34,9 +34,7 @@ All but the selected floating arrays comes from the last source.
 
 
 def run(args: argparse.Namespace) -> int:
-    *sources, destination = [*args.sources, args.output] if args.output else args.sources
-    if not sources:
-        raise output.UsageError("give the sources, and then -o and the file to write.")
+    sources, destination = args.sources, args.output
     check_free(place_of(destination), args.force)
     try:
         shares_of(args.weights, len(sources))

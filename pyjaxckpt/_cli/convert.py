@@ -104,6 +104,7 @@ def run(args: argparse.Namespace) -> int:
 
     from .._convert.convert import ConvertOptions, convert
     from .._convert.opening import locate_weights
+    from .._convert.runs import convert_run
     from .._format.encodings import FAST
     from .._storage.locate import locate
 
@@ -121,7 +122,8 @@ def run(args: argparse.Namespace) -> int:
         strict=args.strict,
         force=args.force,
     )
-    report = convert(locate_weights(args.source), locate(args.destination), options)
+    source, destination = locate_weights(args.source), locate(args.destination)
+    report = convert_run(source, destination, options) or convert(source, destination, options)
     if args.json:
         losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))

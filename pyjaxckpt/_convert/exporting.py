@@ -1,5 +1,6 @@
 """Write named arrays as safetensors or .npz, for `save_arrays`."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +25,11 @@ def check_suffix(place: Place) -> None:
 
 
 def write_arrays(
-    place: Place, arrays: Mapping[str, ArraySource], metadata: Mapping[str, Any], shard_bytes: int
+    place: Place,
+    arrays: Mapping[str, ArraySource],
+    aliases: Mapping[str, str],
+    metadata: Mapping[str, Any],
+    shard_bytes: int,
 ) -> list[Place]:
     """Returns the files that were written, of which the one to open is first."""
     is_npz = place.name.endswith(".npz")
@@ -40,6 +45,8 @@ def write_arrays(
         npz.write(arrays, place, compress=False)
         return [place]
     strings, _ = safetensors.as_strings(metadata)
+    if aliases:
+        strings[safetensors.ALIASES] = json.dumps(aliases)
     return _write_safetensors(place, arrays, _FOR_TRANSFORMERS | strings, shard_bytes)
 
 

@@ -127,7 +127,15 @@ def _foreign_file(place: Place, source: Input) -> ForeignFile:
             if loss.is_of_arrays:
                 warn(f"{place.name} is read without {loss}.")
         tree = _named(imported.tree, source.format)
-        document = checked_document(_addressable(tree, source.format), imported.metadata)
+        aliases = (
+            safetensors.aliases_in(imported.metadata) if source.format == "safetensors" else {}
+        )
+        every_name = (
+            tree | {a: tree[n] for a, n in aliases.items() if n in tree and a not in tree}
+            if aliases
+            else tree
+        )
+        document = checked_document(_addressable(every_name, source.format), imported.metadata)
         as_stored = functools.partial(checked_document, tree, imported.metadata)
     manifest = Manifest(
         **document.contents.content_fields(),

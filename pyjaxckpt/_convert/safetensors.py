@@ -24,6 +24,7 @@ from .foreign import Imported, Loss, unreadable
 from .sources import RawFile, damaged
 
 SUFFIX = ".safetensors"
+ALIASES = "pyjaxckpt.aliases"  # in the metadata: JSON that maps further names to arrays' own
 CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -82,6 +83,13 @@ def _array(file: RawFile, start: int, name: str, entry: _Entry) -> ArraySource:
     if math.prod(entry.shape) * ITEM_BYTES[dtype] != stop - first:
         raise damaged(f"the bytes of '{name}' do not add up to its shape")
     return file.array(start + first, dtype, entry.shape)
+
+
+def aliases_in(metadata: Mapping[str, Any]) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(metadata.get(ALIASES, "{}"), type=dict[str, str])
+    except (msgspec.DecodeError, TypeError) as error:
+        raise damaged(f"its metadata has an invalid {ALIASES}: {error}") from None
 
 
 def as_strings(metadata: Mapping[str, Any]) -> tuple[dict[str, str], list[Loss]]:

@@ -22,12 +22,14 @@ def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
     """Describe a nest of plain values whose arrays are lazy."""
     found: list[Any] = []
     arrays: list[ArraySource] = []
+    numbers: dict[int, int] = {}  # by id, so that a shared array stays one
 
     def encode(value: Any) -> Any:
         kind = type(value)
         if kind is ArraySource:
-            arrays.append(value)
-            return Ref(array=len(arrays) - 1)
+            if numbers.setdefault(id(value), len(arrays)) == len(arrays):
+                arrays.append(value)
+            return Ref(array=numbers[id(value)])
         if kind is float:
             return Ref(float=scalars.spell_float(value))
         if value is None or kind is bool or (kind is str and scalars.is_unicode(value)):

@@ -12,8 +12,9 @@ from .._format import limits, scalars
 from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Node, Ref
 from .._format.manifest import Array
-from .._io.opened import Opened
+from .._io.opened import ForeignFile, Opened
 from .._runtime.display import one_line
+from .._weights.names import by_loose_name, selected_arrays
 from .info import program_info
 from .outline import labels
 
@@ -91,6 +92,9 @@ def compare(
     old: Opened, new: Opened, select: Sequence[str] = ()
 ) -> tuple[list[Difference], list[Pair]]:
     walk = _Walk(_Side(old), _Side(new))
+    if _are_of_different_formats(old, new):
+        walk.compare_arrays_by_name(select)
+        return walk.differences, walk.pairs
     if select:
         walk.compare_graphs(_selected(old, new, select))
         return walk.differences, walk.pairs
@@ -117,6 +121,12 @@ def _program_text(opened: Opened, program: nodes.Program) -> str:
     weights = [opened.manifest.arrays[index].path for _, index in program.weights]
     rest = msgspec.json.encode([weights, msgspec.structs.replace(program, weights=[])])
     return f"#{xxhash.xxh3_64_hexdigest(rest)[:8]} {program_info(program)}"
+
+
+def _are_of_different_formats(old: Opened, new: Opened) -> bool:
+    """A format that holds only arrays has no classes, boxes or scalars to compare."""
+    is_bare = [isinstance(side, ForeignFile) and side.holds_only_arrays for side in (old, new)]
+    return is_bare[0] != is_bare[1]
 
 
 def _selected(old: Opened, new: Opened, select: Sequence[str]) -> list[Start]:
@@ -170,6 +180,26 @@ class _Walk:
                 self._compare_arrays(path, old[path], new[path])
         if bytes(self.old.manifest.graph) != bytes(self.new.manifest.graph):
             self._note("", "changed", "a graph", "another graph; upgrade pyjaxckpt to see how")
+
+    def compare_arrays_by_name(self, select: Sequence[str]) -> None:
+        old, new = (
+            {
+                name: side.manifest.arrays[number]
+                for name, number in by_loose_name(
+                    selected_arrays(side.checkpoint, list(select) or None)
+                ).items()
+            }
+            for side in (self.old, self.new)
+        )
+        for name in old | new:
+            before, after = (labels.of_array(s[name]) if name in s else None for s in (old, new))
+            if before is None or after is None:
+                self._note(name, "added" if after else "removed", before, after)
+                continue
+            if (old[name].dtype, old[name].shape) != (new[name].dtype, new[name].shape):
+                self._note(name, "changed", before, after)
+            if old[name].shape == new[name].shape:
+                self.pairs.append(Pair(name, old[name], new[name]))
 
     def compare_graphs(self, starts: list[Start]) -> None:
         stack: list[tuple[str, Iterator[Start]]] = [("", iter(starts))]

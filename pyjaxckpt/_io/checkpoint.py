@@ -193,6 +193,8 @@ def _open(place: Place) -> tuple[Source, bool]:
         advice = (
             "It looks like an Orbax checkpoint. Use load_into, load_arrays or `pyjaxckpt convert`."
         )
+    elif any(name.endswith(".safetensors") for name in entries):
+        advice = "It holds safetensors. Use load_into, load_arrays or `pyjaxckpt convert`."
     elif any(name.startswith("step-") for name in entries):
         advice = "It looks like a run of steps. Open it with Manager(directory).load()."
     else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import UNSET
 
 from .._errors import FormatError
-from .._format import container, schema
+from .._format import container, strict_json
 from .._format.encodings import Coder
 from .._format.graph import paths, rules
 from .._format.manifest import Array, Shard, total_bytes
@@ -27,7 +27,8 @@ def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
     framing.check_preamble(framing.read_head(checkpoint.source))
     if checkpoint.has_readable_graph:
         rules.check_paths(checkpoint.graph, checkpoint.manifest.arrays)
-    schema.check_manifest(checkpoint.manifest_bytes)
+    else:  # a graph that is too new must still be strict JSON
+        strict_json.parse(checkpoint.manifest_bytes, "the manifest")
     faults = _check_bytes(checkpoint, progress)
     if faults:
         raise FormatError(_report(faults), faults[0].code)

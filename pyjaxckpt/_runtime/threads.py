@@ -40,7 +40,7 @@ def ordered_map(
     pool = ThreadPoolExecutor(workers, thread_name_prefix="pyjaxckpt")
     try:
         for task in tasks:
-            pending.append(_submit(pool if is_worth_a_thread(task) else None, work, task))
+            pending.append(submit(pool if is_worth_a_thread(task) else None, work, task))
             if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
@@ -49,7 +49,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _submit(
+def submit(
     pool: ThreadPoolExecutor | None, work: Callable[[Task], Result], task: Task
 ) -> Future[Result]:
     if pool is not None:

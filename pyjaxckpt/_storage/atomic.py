@@ -8,8 +8,9 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
+from . import direct
 from .base import Buffer, Write
 
 BINARY = getattr(os, "O_BINARY", 0)
@@ -21,7 +22,7 @@ _CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOT
 
 
 @contextmanager
-def replace(path: str) -> Iterator[Write]:
+def replace(path: str, expected_bytes: int = 0) -> Iterator[Write]:
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
     with errors_naming(path, temporary, folder):
@@ -29,12 +30,16 @@ def replace(path: str) -> Iterator[Write]:
             make_folders(folder)
             nameless = _open_nameless(folder)
             if nameless is None:
-                with _appending(_open_new(temporary)) as file:
-                    yield file.write
+                with (
+                    _appending(_open_new(temporary)) as file,
+                    file.writing(expected_bytes) as write,
+                ):
+                    yield write
                 _rename(temporary, path)
             else:
                 with _appending(nameless) as file:  # its closing sync is for the link count
-                    yield file.write
+                    with file.writing(expected_bytes) as write:
+                        yield write
                     _sync(nameless)  # nothing slow comes between the two names
                     _give_name(nameless, temporary)
                     _rename(temporary, path)
@@ -161,6 +166,17 @@ class _Appender:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._written = self._handed_over = 0
+
+    @contextmanager
+    def writing(self, expected_bytes: int) -> Iterator[Write]:
+        """The quickest way to write about so many bytes."""
+        appender = direct.start(self._fd, expected_bytes)
+        if appender is None:
+            yield self.write
+            return
+        with closing(appender):
+            yield appender.write
+            appender.finish()
 
     def write(self, buffers: Sequence[Buffer]) -> None:
         for start in range(0, len(buffers), MAX_BUFFERS):

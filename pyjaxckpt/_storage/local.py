@@ -125,7 +125,7 @@ class LocalPlace(Place):
         if self._is_pipe():
             return self._write_through()
         refuse_trailing_slash(self.name)
-        return atomic.replace(os.path.realpath(self.name))  # a link stays a link
+        return atomic.replace(os.path.realpath(self.name), size_hint)  # a link stays a link
 
     @contextmanager
     def _write_through(self) -> Iterator[Write]:

@@ -13,7 +13,7 @@ from .._io.array_source import ArraySource, even_chunks, stored_arrays
 from .._io.document import Document, document_of
 from .._io.opened import ForeignFile, Opened
 from .._runtime.display import bullets
-from .names import BOX_SUFFIX, Selection, plain, selected_arrays
+from .names import Names, Selection, by_loose_name, selected_arrays
 
 _ELEMENTS = 1 << 16  # at a time, so that their float64 sum stays in the processor's cache
 
@@ -32,6 +32,8 @@ def averaged(files: Sequence[Opened], shares: Sequence[float], select: Selection
     """The last file, with a mean in the place of each selected floating array."""
     tables = [_floating_arrays(opened, select) for opened in files]
     last = tables[-1]
+    for opened, table in zip(files[:-1], tables):
+        _add_further_paths(opened, table, last.keys() - table.keys())
     problems = [
         f"{opened.place.name}: {problem}"
         for opened, table in zip(files[:-1], tables)
@@ -63,20 +65,25 @@ def _warn_of_other_programs(earlier: Sequence[Opened], last: Document) -> None:
         warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
 
 
+def _add_further_paths(opened: Opened, table: dict[str, ArraySource], wanted: set[str]) -> None:
+    """An earlier file may share an array between paths that have since parted, as an EMA does."""
+    if wanted and opened.has_readable_graph:
+        arrays = stored_arrays(opened)
+        names = Names(opened.graph, [array.header.path for array in arrays])
+        for name in wanted:
+            number = names.find(name)
+            if number is not None and _is_inexact(arrays[number].header.dtype):
+                table[name] = arrays[number]
+
+
 def _guarded(array: ArraySource, opened: Opened) -> ArraySource:
     return ArraySource(array.header, lambda: even_chunks(opened, array, _ELEMENTS), array.problem)
 
 
 def _floating_arrays(opened: Opened, select: Selection) -> dict[str, ArraySource]:
     arrays = stored_arrays(opened)
-    chosen = {
-        path: arrays[number]
-        for number, path in selected_arrays(opened, select).items()
-        if _is_inexact(arrays[number].header.dtype)
-    }
-    # Formats spell paths differently, and some leave out the step into a box.
-    loosely = {plain(path).removesuffix(BOX_SUFFIX): array for path, array in chosen.items()}
-    return loosely if len(loosely) == len(chosen) else chosen
+    chosen = by_loose_name(selected_arrays(opened, select))
+    return {name: arrays[n] for name, n in chosen.items() if _is_inexact(arrays[n].header.dtype)}
 
 
 def _is_inexact(dtype: str) -> bool:
@@ -86,7 +93,7 @@ def _is_inexact(dtype: str) -> bool:
 def _differences(table: dict[str, ArraySource], last: dict[str, ArraySource]) -> Iterator[str]:
     for name in table | last:
         if name not in table or name not in last:
-            state = "extra" if name in table else "missing, or tied, or not floating"
+            state = "extra, or is tied in the last" if name in table else "missing or not floating"
             yield f"{paths.shown(name)} is {state}"
             continue
         here, there = table[name].header, last[name].header

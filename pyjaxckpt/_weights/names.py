@@ -25,7 +25,7 @@ _MOST_VISITS = 8  # of a shared node, since the number of its paths can grow wit
 def plain(name: str) -> str:
     """One spelling for `a.0.w`, `a/0/w`, `a["0"].w` and `["a.0.w"]`, as libraries write them."""
     if "[" in name:
-        name = _QUOTED.sub(lambda match: f".{_unquoted(match[1])}", name)
+        name = _QUOTED.sub(lambda match: f".{_unquoted(match[1])}", name).replace(".[", "[")
     return name.replace("/", ".").removeprefix(".")
 
 
@@ -138,6 +138,12 @@ def selected_arrays(opened: Opened, select: Selection) -> dict[int, str]:
             ).items():
                 chosen.setdefault(number, own[number] if is_foreign else path)
     return chosen
+
+
+def by_loose_name(names: dict[int, str]) -> dict[str, int]:
+    """Arrays by the names that every format shares, unless that would confuse two of them."""
+    loosely = {plain(name).removesuffix(BOX_SUFFIX): number for number, name in names.items()}
+    return loosely if len(loosely) == len(names) else {name: n for n, name in names.items()}
 
 
 def _by_spelling(own: Sequence[str], pattern: TreePath) -> list[int]:

@@ -4,12 +4,12 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
-from .._errors import MismatchError
+from .._errors import MismatchError, UnsupportedError
 from .._format.graph import paths, patterns, traversal
 from .._io.array_source import ArraySource
 from .._io.document import Document
@@ -20,6 +20,11 @@ from .table import Rule, Table, Use, filled
 ROOT_NAME = "array"
 
 
+class Export(NamedTuple):
+    arrays: dict[str, ArraySource]
+    aliases: dict[str, str]  # further names of shared arrays, each with the one that is written
+
+
 def own_name(path: str) -> str:
     """A key of the root is its own name, so that `h.0.weight` does not gain brackets."""
     if path.startswith('["') and len(paths.parse(path)) == 1:
@@ -28,24 +33,48 @@ def own_name(path: str) -> str:
     return path or ROOT_NAME
 
 
-def arrays_to_write(document: Document, select: Selection, table: Table) -> dict[str, ArraySource]:
-    """The selected arrays by name. A shared one has a name for each rule, or else its first."""
+def arrays_to_write(document: Document, select: Selection, table: Table) -> Export:
+    """A shared array gets a name for each rule that covers it, or else its first."""
     index = traversal.Index(document.graph)
     chosen = everything = list(named_arrays(index, [patterns.Match((), document.graph.root)]))
     uses = {array.path: table.find(array.path, array.is_boxed) for array in everything}
     table.check_all_used(list(uses))
+    selection = matches(index, select)
+    _refuse_abstract_arrays(index, selection)
     if select is not None:
-        chosen = list(named_arrays(index, _outside_boxes(index, matches(index, select))))
+        chosen = list(named_arrays(index, _outside_boxes(index, selection)))
     exporter = _Exporter(document.arrays)
-    named = {array.number for array in chosen if uses.get(array.path)}
+    mapped = {array.number for array in chosen if uses.get(array.path)}
+    first_names: dict[int, str] = {}
+    aliases = {}
     for array in chosen:
         use = uses.get(array.path)
         if use:
             exporter.add_mapped(array, use)
-        elif array.number not in named:
-            named.add(array.number)
+        elif array.number in first_names:
+            aliases[own_name(array.path)] = first_names[array.number]
+        elif array.number not in mapped:
+            first_names[array.number] = own_name(array.path)
             exporter.add_plain(array)
-    return exporter.result()
+    arrays = exporter.result()
+    return Export(arrays, {name: first for name, first in aliases.items() if name not in arrays})
+
+
+def _refuse_abstract_arrays(index: traversal.Index, selection: list[patterns.Match]) -> None:
+    pending, seen = list(selection), set()
+    for steps, value in pending:
+        node = index.node_of(value)
+        if getattr(node, "codec", "") == "shape_dtype_struct":
+            raise UnsupportedError(
+                f"cannot write {paths.shown(paths.join(steps))}, an abstract array, which has no"
+                " values. Give it some, or leave it out with select."
+            )
+        if node is not None and value not in seen:
+            seen.add(value)
+            pending += [
+                patterns.Match(steps + m.steps, m.value)
+                for m in patterns.data_children(index, value)
+            ]
 
 
 def _outside_boxes(index: traversal.Index, found: list[patterns.Match]) -> list[patterns.Match]:

@@ -8,6 +8,7 @@ import json
 import os
 import resource
 import sys
+import tracemalloc
 import typing
 from pathlib import Path
 
@@ -284,3 +285,17 @@ if __name__ == "__main__":
     check_costly(warm, warm.read_bytes, None)
     for name in CHECKS:
         run_capped(name, warm.parent)
+
+
+def test_a_tree_past_a_limit_is_refused_before_it_is_built(monkeypatch):
+    monkeypatch.setattr("pyjaxckpt._format.limits.NODES", 1000)
+    monkeypatch.setattr("pyjaxckpt._format.limits.MANIFEST_BYTES", 1 << 20)
+    ckpt.dumps([[]])  # so that imports are not counted
+    wide, deep = [[] for _ in range(50_000)], [[[] for _ in range(100)] for _ in range(500)]
+    for tree in (wide, deep, ["a" * 100_000] * 1000):
+        tracemalloc.start()
+        with pytest.raises(ckpt.UnsupportedError) as caught:
+            ckpt.dumps(tree)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (caught.value.code, peak < 6 << 20) == ("limit", True)

@@ -210,3 +210,27 @@ def test_a_training_state_is_recognised():
     repeated = after(state(1), state(2))
     assert repeated.repeats is not None
     assert outcome(repeated) == outcome(encode(state(2)))
+
+
+@jax.tree_util.register_pytree_node_class
+class Locked:
+    flattened = 0
+
+    def __init__(self, inner):
+        self.inner, self.lock = inner, threading.Lock()
+
+    def tree_flatten(self):
+        Locked.flattened += 1
+        return (self.inner,), None
+
+    @classmethod
+    def tree_unflatten(cls, aux, children):
+        return cls(*children)
+
+
+def test_nested_nodes_that_need_their_hooks_are_not_tried_again_at_every_level():
+    tree = functools.reduce(lambda inner, _: Locked(inner), range(16), ONE)
+    Locked.flattened = 0
+    data = ckpt.dumps(tree)
+    assert Locked.flattened < 2 * 16**2
+    assert jax.tree.structure(ckpt.loads(data)) == jax.tree.structure(tree)

@@ -87,8 +87,8 @@ def test_the_mean_of_what_is_selected_and_the_last_of_the_rest(three):
 def test_weights_and_the_command(three, capsys):
     assert main(["average", *three, "-o", "mean", "--weights", "2", "0", "2"]) == 0
     assert ckpt.load("mean", select="moment") == 3.5
-    assert main(["average", *three]) == 2  # it would replace the last source
-    assert main(["average", *three, "other", "--weights", "1"]) == 2
+    assert main(["average", *three]) == 2  # the last source is never taken for the output
+    assert main(["average", *three, "-o", "other", "--weights", "1"]) == 2
     assert "3 sources and 1 weights" in capsys.readouterr().err
 
 
@@ -111,3 +111,11 @@ def test_sources_that_do_not_match_are_refused(three):
     with pytest.raises(ValueError, match="positive sum"):
         ckpt.average(three, "mean", weights=[1, -1, 0])
     assert not os.path.exists("mean")
+
+
+def test_an_earlier_source_may_share_what_the_last_does_not():
+    start = np.zeros(1)
+    ckpt.save("a", {"params": start, "ema": start})
+    ckpt.save("b", {"params": np.full(1, 4.0), "ema": np.full(1, 2.0)})
+    ckpt.average(["a", "b"], "mean")
+    np.testing.assert_equal(ckpt.load("mean"), {"params": [2], "ema": [1]})

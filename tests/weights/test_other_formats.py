@@ -223,3 +223,34 @@ with pytest.raises(ckpt.MismatchError, match="set_mesh"):
 def test_onto_and_from_several_devices():
     (outcome,) = scenarios.finish([scenarios.start("-c", SHARDED)])
     assert outcome.status == 0, outcome.output
+
+
+def test_a_shared_array_is_written_once_and_fills_each_of_its_paths():
+    ckpt.save_arrays("f.safetensors", {"params": NESTED, "ema": NESTED})
+    assert len(load_file("f.safetensors")) == 2
+    like = jax.tree.map(np.zeros_like, {"params": NESTED, "ema": NESTED})
+    np.testing.assert_equal(
+        ckpt.load_into("f.safetensors", like), {"params": NESTED, "ema": NESTED}
+    )
+    np.testing.assert_equal(ckpt.load_into("f.safetensors", {"ema": like["ema"]}), {"ema": NESTED})
+
+
+def test_a_model_is_compared_with_its_exported_arrays_by_name(capsys):
+    ckpt.save("f", nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
+    ckpt.save_arrays("g.npz", nnx.Linear(2, 2, rngs=nnx.Rngs(1)))
+    assert main(["diff", "f", "g.npz"]) == 1
+    assert "Values differ in 1 of 2 arrays; 0 other" in capsys.readouterr().out
+
+
+def test_an_abstract_array_is_not_left_out_in_silence():
+    tree = {"w": np.ones(1), "new": [jax.ShapeDtypeStruct((1,), "f")]}
+    with pytest.raises(ckpt.UnsupportedError, match="new.0, an abstract array"):
+        ckpt.save_arrays("f.npz", tree)
+    assert ckpt.save_arrays("f.npz", tree, select="w")
+
+
+def test_keys_with_no_spelling_come_back_by_position():
+    ckpt.save_arrays("f.npz", {"state": {object(): np.ones(1)}})
+    assert list(ckpt.load_into("f.npz", {"state": {object(): np.zeros(1)}})["state"].values()) == [
+        1
+    ]

@@ -107,14 +107,15 @@ class _References:
             if type(value) is not Ref:
                 continue
             node, array = value.node, value.array
+            if node < 0 <= array < self._array_count and not (value.name or value.float):
+                self.arrays.add(array)  # the commonest case
+                continue
             if (node >= 0) + (array >= 0) + (value.name != "") + (value.float != "") != 1:
                 raise FormatError("a value needs exactly one member.", "schema")
             if node >= self._node_count or array >= self._array_count:
                 raise graph_fault("a value refers to a node or an array that does not exist.")
             if node >= 0:
                 found.append(node)
-            elif array >= 0:
-                self.arrays.add(array)
             elif value.name:
                 self.names.add(value.name)
             else:

@@ -54,6 +54,8 @@ def _edges_that_may_refer(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]
     """`edges`, with short cuts for the commonest nodes, whose steps cannot repeat."""
     keys = node.hashed_values()
     if type(node) is nodes.Dict and set(map(type, keys)) == {str}:
+        if all(map(str.isidentifier, keys)) and all(map(str.isascii, keys)):
+            return zip(keys, map(itemgetter(1), node.items))
         steps = list(map(paths.key_step, keys))
         if all(steps):
             return zip(cast(list[str], steps), map(itemgetter(1), node.items))

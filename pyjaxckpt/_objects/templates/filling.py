@@ -14,6 +14,7 @@ from ..._arrays.targets import Target, TargetChooser, abstract, with_devices
 from ..._format import dtypes
 from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Ref
+from ..._format.manifest import Array
 from ..._io.document import Document, document_of
 from ..._io.opened import ForeignFile, Opened
 from ..._weights.lazy_array import LazyArray
@@ -112,6 +113,9 @@ class _Filler:
             # Other formats hold only the integers behind a key.
             source = source.with_header(kind="key", prng=jax_internals.prng_name(like.dtype))
         array = source.header
+        if _is_plainly_alike(array, like) and not self._is_casting:  # the commonest case by far
+            self._want(index, Target(source, "jax", array.dtype), slot)
+            return None
         kind = "key" if array.kind == "key" else "jax"
         target = Target(source, kind, self._chooser.dtype_for(array))
         stored = abstract(target)
@@ -135,10 +139,12 @@ class _Filler:
             committed = sharding is not None and getattr(like, "committed", True)
             layout = _layout_of(like, target.dtype) if committed else None
             target = structs.replace(target, sharding=sharding, committed=committed, layout=layout)
-        self._targets.setdefault((index, *structs.astuple(target)[1:]), (target, []))[1].append(
-            slot
-        )
+        self._want(index, target, slot)
         return None
+
+    def _want(self, index: int, target: Target, slot: Slot) -> None:
+        key = (index, *structs.astuple(target)[1:])
+        self._targets.setdefault(key, (target, []))[1].append(slot)
 
     def build_whole_values(self) -> None:
         if not self._whole:
@@ -156,6 +162,14 @@ class _Filler:
         for value, (_, slots) in zip(values, wanted):
             for slot in slots:
                 slot.filled.obj = value
+
+
+def _is_plainly_alike(array: Array, like: Any) -> bool:
+    """Whether the template has an array of this very type on the default device."""
+    if array.kind == "key" or not jax_internals.is_device_array_class(type(like)) or like.committed:
+        return False
+    is_same_type = like.shape == array.shape and dtypes.name_of(like.dtype) == array.dtype
+    return is_same_type and jax_internals.is_on_one_device(like.sharding)
 
 
 def _form(node: Any) -> str:
