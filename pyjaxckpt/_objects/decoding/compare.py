@@ -33,6 +33,8 @@ def fit_to_program(
     changed: dict[str, None] = {}
     for index in subgraph.order:
         node = graph.nodes[index]
+        if not node.own_name:  # only what names code can differ from it
+            continue
         fit = FITS if kept and index in kept else _fit(node, loading)
         if fit is FITS:
             continue

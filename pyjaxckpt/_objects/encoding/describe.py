@@ -69,10 +69,27 @@ class Describer:
         layout = self.layouts[cls]
         if linear_maps.CODEC.handles(cls):
             return lambda function: self._linear_map_or_partial(function, layout)
-        may_have_name = _may_have_name(layout)
-        return lambda obj: (
-            (may_have_name and self._name_of(obj, layout)) or self._instance(obj, layout)
-        )
+        if not _may_have_name(layout):
+            return lambda obj: self._instance(obj, layout)
+        if not layout.is_plain or lookup.package_of(lookup.home_of(cls)) in sys.stdlib_module_names:
+            return lambda obj: self._name_of(obj, layout) or self._instance(obj, layout)
+        return self._describer_for_plain_class(layout)
+
+    def _describer_for_plain_class(self, layout: ClassLayout) -> Describe:
+        """Most instances are plainly no global and no decorator's work, and need no search."""
+        is_known = _is_known(layout.cls) and layout.cls.__eq__ is object.__eq__
+        library = library_of(lookup.home_of(layout.cls))
+        global_ids = self.namer.holders.globals_in(library.package) if library and is_known else {}
+
+        def describe(obj: Any) -> Description:
+            own = lookup.own_dict(obj)
+            is_doubtful = (
+                id(obj) in global_ids or "__name__" in own or any(map(callable, own.values()))
+            )
+            name = self._name_of(obj, layout) if is_doubtful else None
+            return name or instances.describe(obj, layout, self.saving)
+
+        return describe
 
     def _numpy_array(self, array: Any) -> Description:
         if dtypes.name_of(array.dtype):

@@ -73,6 +73,7 @@ class _Role(NamedTuple):
 
 
 _VALUE = _Role()
+_UNUSED = nodes.Skipped()  # in the place of a node that stays the template's own object
 
 
 class _Shape(NamedTuple):
@@ -113,6 +114,7 @@ class Pairing:
         self._described: dict[int, tuple[Any, Description]] = {}
         self._tasks: list[_Task] = []
         self._nodes: list[Any] = []
+        self._values: list[list[Any]] = []  # of each node, as they will be built
         self._visits: dict[tuple[int, bool, bool], list[int]] = {}  # the tasks of each object
         self._holders: list[list[int]] = []
         self._changed: list[int] = []
@@ -168,9 +170,11 @@ class Pairing:
             is_same = type(value) is Ref and value.node not in changed
             return Given(self._tasks[value.node].obj) if is_same else value
 
-        return Graph(
-            keep(root), tuple(n.refill([keep(v) for v in n.values()]) for n in self._nodes)
+        built = (
+            node.refill(list(map(keep, values))) if index in changed else _UNUSED
+            for index, (node, values) in enumerate(zip(self._nodes, self._values))
         )
+        return Graph(keep(root), tuple(built))
 
     def _value(
         self,
@@ -311,7 +315,8 @@ class Pairing:
             if name in stored:  # such as the names that the stored numbers stand for
                 items = getattr(self._stored.node_of(stored[name]), "items", ())
                 values[steps.index(name)] = Given(tuple(items))
-        self._nodes.append(node.refill(values))
+        self._nodes.append(node)
+        self._values.append(values)
         if not stored:
             self._note_extra(task.stored, task.path, context.is_data, context.is_skipped)
         elif paths.THROUGH not in steps:
