@@ -45,7 +45,7 @@ def load(
     _check_machine(record, parsed.forward, slots)
     # The file chose the names of its custom calls, so they must not count as trusted modules.
     policy = Policy([e for e in entries if not (type(e) is str and e in parsed.unlisted)])
-    assemble = results.assembler(record, policy, document.contents.libraries)
+    assembler = results.assembler(record, policy, document.contents.libraries)
     chooser = TargetChooser(document.contents.shardings, options)
     targets = [
         structs.replace(
@@ -54,7 +54,7 @@ def load(
         for (_, index), slot in zip(record.weights, slots)
     ]
     weights = dict(zip((slot.name for slot in slots), restore(targets, options)))
-    return Program(record, slots, weights, calls.as_function(record.name, parsed), assemble)
+    return Program(record, slots, weights, calls.as_function(record.name, parsed), assembler)
 
 
 def _check_machine(

@@ -1,7 +1,7 @@
 """A program's result as a stored tree around its outputs, and back."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -43,9 +43,12 @@ def _placeholder() -> np.ndarray:
     return np.zeros((), np.int32)
 
 
-def assembler(
-    program: nodes.Program, policy: Policy, libraries: dict[str, str]
-) -> Callable[[Sequence[Any]], Any]:
+class Assembler(NamedTuple):
+    assemble: Callable[[Sequence[Any]], Any]
+    is_all_arrays: bool  # so that `jax.jit` can return the result, which is the quickest way
+
+
+def assembler(program: nodes.Program, policy: Policy, libraries: dict[str, str]) -> Assembler:
     """A function from the outputs to the result, with a stand-in for each class that is lacking."""
     renames = Renames(None).for_file(libraries, prefers_main=policy.mentions_main)
     renamed = rename_fields(program.result_graph, renames, runs_upgrades=True)
@@ -67,10 +70,12 @@ def assembler(
     treedef: Any
     leaves, treedef = jax.tree.flatten(build(placeholders))
     sources = [numbers.get(id(leaf)) for leaf in leaves]
-    if sources == list(range(len(placeholders))):
-        return treedef.unflatten  # many times quicker than building
     if len(set(sources) - {None}) < len(placeholders):
-        return build
-    return lambda outputs: treedef.unflatten(
-        [leaf if source is None else outputs[source] for leaf, source in zip(leaves, sources)]
-    )
+        return Assembler(build, False)
+
+    def unflatten(outputs: Sequence[Any]) -> Any:
+        """Many times quicker than building."""
+        pairs = zip(leaves, sources)
+        return treedef.unflatten([leaf if at is None else outputs[at] for leaf, at in pairs])
+
+    return Assembler(unflatten, None not in sources)

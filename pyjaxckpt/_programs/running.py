@@ -10,6 +10,7 @@ from .._errors import MismatchError
 from .._format.graph import nodes, paths
 from .._format.graph.slots import Slot, signature_text
 from . import arguments
+from .results import Assembler
 
 
 class Program:
@@ -38,18 +39,21 @@ class Program:
         slots: Sequence[Slot],
         weights: dict[str, jax.Array],
         call: Callable[..., list[Any]],
-        assemble: Callable[[Sequence[Any]], Any],
+        assembler: Assembler,
     ) -> None:
         self.weights = weights
         self.name, self.platforms = record.name, tuple(record.platforms)
         self.has_gradient = bool(record.gradient)
-        self._record, self._slots, self._assemble = record, slots, assemble
+        self._record, self._slots = record, slots
         self._on_named = functools.partial(_run_named, record, slots, call)
         # The checks run while JAX traces, so a call with familiar types pays nothing for them.
-        self._jitted = jax.jit(functools.partial(_run, record, self._on_named))
+        self._compiled = _compiled(functools.partial(_run, record, self._on_named), assembler)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.apply(self.weights, *args, **kwargs)
+        try:  # as in `apply`, since one more Python call would show on a small model
+            return self._compiled(self.weights, *args, **kwargs)
+        except TypeError:
+            return self.apply(self.weights, *args, **kwargs)
 
     def apply(self, weights: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run the program with other weights.
@@ -65,11 +69,10 @@ class Program:
             MismatchError: It names each weight or argument whose shape or dtype is wrong.
         """
         try:
-            outputs = self._jitted(weights, args, kwargs)
+            return self._compiled(weights, *args, **kwargs)
         except TypeError:  # `jit` met a value that is not an array, and the checks can name it
-            _run(self._record, self._on_named, weights, args, kwargs)
+            _run(self._record, self._on_named, weights, *args, **kwargs)
             raise
-        return self._assemble(outputs)
 
     def __repr__(self) -> str:
         record = self._record
@@ -89,12 +92,22 @@ def run_on_arrays(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]
     return dict(zip(names, map(arguments.as_data, outputs)))
 
 
+def _compiled(run: Callable[..., list[Any]], assembler: Assembler) -> Callable[..., Any]:
+    inner = run if assembler.is_all_arrays else jax.jit(run)
+
+    def program(*args: Any, **kwargs: Any) -> Any:
+        return assembler.assemble(inner(*args, **kwargs))
+
+    return jax.jit(program) if assembler.is_all_arrays else program
+
+
 def _run(
     record: nodes.Program,
     on_named: Callable[..., list[Any]],
     weights: Any,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> list[Any]:
     given = dict(zip(record.parameters, args))
     if len(args) > len(given) or sorted([*given, *kwargs]) != sorted(record.parameters):

@@ -70,7 +70,8 @@ def _in_default_registry(treedef: Any) -> Any:
     if treedef.node_data() is None:
         return jax.tree.structure(0)
     children = list(map(_in_default_registry, treedef.children()))
-    return jax_internals.treedef_of(*treedef.node_data(), children)
+    cls, aux = treedef.node_data()
+    return jax_internals.treedef_of(cls, aux, children)
 
 
 def _split_struct(struct: Any) -> tuple[Any, ...]:
