@@ -1,10 +1,11 @@
-"""Python's cycle collector, held off while a manifest is decoded, checked or encoded.
+"""Python's cycle collector, held off while a graph is made, checked or built.
 
-Those steps make many small objects and no garbage, and the collector would scan them again and
-again. They do no I/O, import nothing and run none of the user's code.
+Those steps make many small objects and no garbage, and set off full collections that take longer
+than they do. They read no array, and the program's codecs and state hooks run outside the pause.
 """
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,16 +13,43 @@ from contextlib import contextmanager
 _PAUSED_THRESHOLD = 1_000_003
 
 
+class _Pause(threading.local):
+    usual_threshold = 0  # what this thread has put aside, if it is the one that is pausing
+
+
+_pause = _Pause()
+
+
 @contextmanager
 def deferred_collection() -> Iterator[None]:
     """Raise the threshold of the youngest generation. `gc.isenabled` is the program's alone."""
-    before = gc.get_threshold()[0]
-    if not 0 < before < _PAUSED_THRESHOLD:
+    usual, outer = gc.get_threshold()[0], _pause.usual_threshold
+    if not 0 < usual < _PAUSED_THRESHOLD:
         yield
         return
-    gc.set_threshold(_PAUSED_THRESHOLD)
+    try:
+        _pause.usual_threshold = usual
+        gc.set_threshold(_PAUSED_THRESHOLD)
+        yield
+    finally:
+        _swap_threshold(_PAUSED_THRESHOLD, usual)
+        _pause.usual_threshold = outer
+
+
+@contextmanager
+def usual_collection() -> Iterator[None]:
+    """Lift this thread's pause around code that may make any amount of garbage."""
+    usual = _pause.usual_threshold
+    was_lifted = usual > 0 and _swap_threshold(_PAUSED_THRESHOLD, usual)
     try:
         yield
     finally:
-        if gc.get_threshold()[0] == _PAUSED_THRESHOLD:
-            gc.set_threshold(before)
+        if was_lifted:
+            _swap_threshold(usual, _PAUSED_THRESHOLD)
+
+
+def _swap_threshold(expected: int, new: int) -> bool:
+    is_expected = gc.get_threshold()[0] == expected
+    if is_expected:
+        gc.set_threshold(new)
+    return is_expected

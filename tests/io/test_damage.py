@@ -116,7 +116,7 @@ def test_a_file_that_shrinks_during_the_read(tmp_path):
         with path.open("r+b") as file:
             file.truncate(100)
 
-    with pytest.raises(ckpt.FormatError, match="became shorter"):
+    with pytest.raises(ckpt.FormatError, match="cut off"):
         ckpt.load(path, progress=cut)
 
 

@@ -127,7 +127,8 @@ class Unprintable:
 def with_each_value_replaced(data, added):
     """`added(n)` gives nodes to be numbered from n. The last one replaces each value in turn."""
     graph = mutate.unseal(data)[1]["graph"]
-    for position, (holder, key) in enumerate(mutate.slots(graph)):
+    slots = list(enumerate(mutate.slots(graph)))
+    for position, (holder, key) in slots[:: 1 + len(slots) // 2000]:  # a jaxpr has many alike
         if mutate.holds_value(holder, key) and not (type(key) is int and key > 5):
             body, manifest = mutate.unseal(data)
             holder, nodes = mutate.slots(manifest["graph"])[position][0], manifest["graph"]["nodes"]

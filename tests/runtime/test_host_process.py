@@ -73,3 +73,17 @@ def test_reading_a_lambda_s_source_warns_of_nothing_and_keeps_the_filters(module
         filters, before = warnings.filters, list(warnings.filters)
         assert ckpt.loads(ckpt.dumps(noisy.f))[0](0) == 2
         assert warnings.filters is filters and filters == before
+
+
+class Stateful:
+    def __getstate__(self):
+        return {"at_save": collector()}
+
+    def __setstate__(self, state):
+        vars(self).update(state, at_load=collector())
+
+
+def test_state_hooks_see_the_collector_as_it_was():
+    before = collector()
+    loaded = ckpt.loads(ckpt.dumps([Stateful()]), trust=[Stateful])[0]
+    assert (loaded.at_save, loaded.at_load, collector()) == (before,) * 3

@@ -92,6 +92,15 @@ def first_visits(graph: Graph, start: Any, prefix: str = "") -> Iterator[tuple[R
 
 
 def array_paths(graph: Graph, start: Any, prefix: str = "") -> dict[int, str]:
+    node = graph.node_of(start)
+    if type(node) is nodes.Dict and not prefix and len(graph.nodes) == 1:  # a flat table of weights
+        pairs = _edges_that_may_refer(graph, node)
+        found = [
+            (value.array, step) for step, value in pairs if type(value) is Ref and value.array >= 0
+        ]
+        paths_by_array = dict(found)
+        if len(paths_by_array) == len(found):  # or else a shared one must keep its first
+            return paths_by_array
     return {ref.array: path for ref, path in first_visits(graph, start, prefix) if ref.array >= 0}
 
 

@@ -8,8 +8,9 @@ from msgspec import UNSET
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
 from ..._format.graph import ordering
-from ..._format.graph.nodes import Graph, Node, Ref
+from ..._format.graph.nodes import Codec, Custom, Graph, Node, Object, Pytree, Ref
 from ..._runtime.display import one_line
+from ..._runtime.gc_pause import deferred_collection, usual_collection
 from ..kinds.kind import Default, Given, Kind, Loading
 from ..kinds.table import KINDS
 
@@ -19,6 +20,7 @@ _LITERALS = frozenset({str, int, bool, type(None)})
 class Subgraph:
     """The nodes, arrays and names under one value, and the order to build the nodes in."""
 
+    @deferred_collection()
     def __init__(self, graph: Graph, start: Any) -> None:
         self.graph, self.start = graph, start
         self.names: set[str] = set()
@@ -64,15 +66,20 @@ class Builder:
         self._ranks: dict[int, int] = {}
         self._current = -1  # the node to blame for an error
 
+    @deferred_collection()
     def build(self, subgraph: Subgraph, explain: Callable[[int], tuple[str, str]]) -> Any:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
         self._order = subgraph.order
         try:
             for group in subgraph.groups():
-                if type(group) is int:
+                if type(group) is int and not _runs_hooks(self._graph.nodes[group]):
                     self._built[group] = self._build_whole(group)
-                else:
-                    self._build_cycle(group)
+                    continue
+                with usual_collection():
+                    if type(group) is int:
+                        self._built[group] = self._build_whole(group)
+                    else:
+                        self._build_cycle(group)
         except (MemoryError, FormatError):
             raise
         except Exception as error:
@@ -142,6 +149,15 @@ class Builder:
             finish = self._kind_of(index).finish
             if finish:
                 finish(self._built[index], self._with_built_values(index), loading)
+
+
+def _runs_hooks(node: Node) -> bool:
+    """Whether building it may call the program's code, or import a library."""
+    return (
+        node.setstate is not UNSET
+        if type(node) is Object
+        else type(node) in (Custom, Pytree, Codec)
+    )
 
 
 def _filling_stage(node: Node) -> int:

@@ -7,6 +7,7 @@ from ..._format.graph import paths
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._format.graph.traversal import edges, first_visits
 from ..._runtime.display import bullets, one_line
+from ..._runtime.gc_pause import deferred_collection
 from ..encoding.versions import version_of
 from ..kinds.kind import FITS, Fit, Loading
 from ..kinds.table import KINDS
@@ -14,6 +15,7 @@ from ..reflect import lookup
 from .build import Subgraph
 
 
+@deferred_collection()
 def fit_to_program(
     subgraph: Subgraph,
     prefix: str,

@@ -14,11 +14,13 @@ from ..._arrays import jax_internals
 from ..._errors import UnsupportedError
 from ..._format import dtypes
 from ..._format.graph import nodes
+from ..._runtime.gc_pause import usual_collection
 from ..._weights.lazy_array import LazyArray
-from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins
+from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins, state_hooks
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
 from ..kinds.codecs.traced import linear_maps
+from ..kinds.custom import USER_CODECS
 from ..kinds.functions import guards
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
@@ -40,7 +42,9 @@ class Describer:
     def describe(self, obj: Any) -> Description:
         cls = type(obj)
         if cls not in self._by_class:
-            self._by_class[cls] = self._describer_for(cls)
+            describe = self._describer_for(cls)
+            has_hooks = state_hooks.hooks_of(cls) or issubclass(cls, tuple(USER_CODECS))
+            self._by_class[cls] = usual_collection()(describe) if has_hooks else describe
         return self._by_class[cls](obj)
 
     def _describer_for(self, cls: type) -> Describe:

@@ -14,6 +14,7 @@ from ..._format.graph import nodes, ordering, paths
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.scalars import is_unicode, spell_float
 from ..._runtime.display import bullets
+from ..._runtime.gc_pause import deferred_collection
 from ..history import SUCCESSORS
 from ..kinds import instances
 from ..kinds.kind import Description
@@ -136,6 +137,7 @@ class Encoder:
         self._refusal: Any = None  # the latest, before any retry with hooks
         self.refusals: dict[refusals.Refusal, None] = {}
 
+    @deferred_collection()
     def encode(self) -> Graph:
         """The graph, in which whatever is in `refusals` has been skipped."""
         top: Any = _Frame(None, -1, (0, 0))

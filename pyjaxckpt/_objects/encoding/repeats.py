@@ -20,6 +20,7 @@ from ..._errors import CheckpointError
 from ..._format import limits, scalars
 from ..._format.graph import nodes
 from ..._format.graph.nodes import Graph, Ref
+from ..._runtime.gc_pause import deferred_collection
 from ..kinds import identity, state_hooks
 from ..kinds.custom import USER_CODECS
 from ..libraries import adapter_for
@@ -59,6 +60,7 @@ class RepeatEncoder:
 class _Plan:
     """Where each value of a graph is in the list of all of them, and what it must be."""
 
+    @deferred_collection()
     def __init__(self, encoded: Encoded) -> None:
         self._graph, self._classes, self._names = encoded.graph, encoded.classes, encoded.names
         self._codecs = dict(USER_CODECS)
@@ -92,6 +94,7 @@ class _Plan:
         elif self._first.setdefault(value, place) != place:
             self._again += (place, self._first[value])
 
+    @deferred_collection()
     def repeat(self, tree: Any) -> Encoded:
         _require(self._codecs == USER_CODECS)
         describer = Describer()

@@ -8,6 +8,7 @@ from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Ref
 from ..._io.array_source import ArraySource, evenly
 from ..._io.document import Document
+from ..._runtime.gc_pause import deferred_collection
 from ..._weights.names import BOX_SUFFIX, Names, plain
 from ..._weights.table import Rule, Table, Use
 from ..._weights.to_model import Expected, Importer
@@ -34,6 +35,7 @@ class Matching:
         self._compared: set[int] = set()  # arrays that a tie makes needless
         self.untied: list[tuple[Slot, Slot]] = []  # one place in the template, and two values
 
+    @deferred_collection()
     def run(self, table: Table) -> None:
         slots = self._pairing.slots
         uses = {slot: use for slot in slots if (use := table.find(slot.name, slot.is_boxed))}

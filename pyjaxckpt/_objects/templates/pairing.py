@@ -11,6 +11,7 @@ from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.ordering import with_all_holders
+from ..._runtime.gc_pause import deferred_collection
 from ..encoding.describe import Describer
 from ..encoding.live_paths import ARRAY_LIKES, LiveIndex, live_steps
 from ..kinds import state_hooks
@@ -160,6 +161,7 @@ class Pairing:
             self.classes[node.own_name] = type(obj)
         return node
 
+    @deferred_collection()
     def pair(self, start: Any) -> Graph:
         root = self._value(self._like, start, "", _Context(is_skipped=(0, 0) in self._kept), -1)
         for index, task in enumerate(self._tasks):  # which grows as we go

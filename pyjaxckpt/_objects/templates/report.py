@@ -9,6 +9,7 @@ from ..._format.graph import paths
 from ..._format.graph.nodes import Ref
 from ..._io.opened import ForeignFile, Opened
 from ..._runtime.display import bullets
+from ..._runtime.gc_pause import deferred_collection
 from ..._weights.table import PathTable
 from .matching import Matching, has_value
 from .pairing import Pairing, Slot
@@ -70,6 +71,7 @@ class FillOptions:
             raise TypeError(f"report is a function, such as print, not {self.report!r}")
 
 
+@deferred_collection()
 def account_for(
     opened: Opened,
     pairing: Pairing,
