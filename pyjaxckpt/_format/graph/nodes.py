@@ -291,7 +291,10 @@ class Object(Instance, tag="object", frozen=True):
         return [*map(_FIRST, self.fields + self.attributes), *self._last_values()]
 
     def values(self) -> list[Any]:
-        return [*map(_SECOND, self.fields + self.attributes), *self._last_values().values()]
+        named = list(map(_SECOND, self.fields + self.attributes))
+        if self.base is self.state is self.subclass is UNSET:  # as for nearly all objects
+            return named
+        return [*named, *self._last_values().values()]
 
     def steps(self, key_step: KeyStep) -> list[str]:
         names = list(map(_FIRST, self.fields + self.attributes))
@@ -333,8 +336,8 @@ class Object(Instance, tag="object", frozen=True):
         if self.base is not UNSET:
             named[BASE] = self.base
         if self.keys:
-            check_distinct([name for name, _ in self.keys], "a name in `keys`")
-            if not all(name in named for name, _ in self.keys):
+            check_distinct(list(map(_FIRST, self.keys)), "a name in `keys`")
+            if not named.keys() >= set(map(_FIRST, self.keys)):
                 raise graph_fault("`keys` names a value that it does not have")
         if self.through:
             inner = graph.node_of(named.get(self.through))

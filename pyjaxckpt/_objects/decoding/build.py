@@ -1,6 +1,7 @@
 """Build live objects from a checked graph, without recursion and without constructors."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec import UNSET
@@ -8,7 +9,7 @@ from msgspec import UNSET
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
 from ..._format.graph import ordering
-from ..._format.graph.nodes import Codec, Custom, Graph, Node, Object, Pytree, Ref
+from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Object, Pytree, Ref
 from ..._runtime.display import one_line
 from ..._runtime.gc_pause import deferred_collection, usual_collection
 from ..kinds.kind import Default, Given, Kind, Loading
@@ -104,15 +105,19 @@ class Builder:
     def _with_built_values(self, index: int) -> Node:
         self._current = index
         node = self._graph.nodes[index]
-        values = node.values()
-        if _LITERALS.issuperset(map(type, values)):  # as for most of a model's small dictionaries
-            return node
-        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in values])
+        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in node.values()])
 
     def _kind_of(self, index: int) -> Kind:
         return KINDS[type(self._graph.nodes[index])]
 
     def _build_whole(self, index: int) -> Any:
+        stored = self._graph.nodes[index]
+        if type(stored) is Dict and _is_small_and_literal(
+            stored.items
+        ):  # as half of NNX's nodes are
+            built = dict(stored.items)
+            if len(built) == len(stored.items):
+                return built
         node, loading = self._with_built_values(index), self._loading
         kind = self._kind_of(index)
         obj = kind.make(node, loading)
@@ -149,6 +154,10 @@ class Builder:
             finish = self._kind_of(index).finish
             if finish:
                 finish(self._built[index], self._with_built_values(index), loading)
+
+
+def _is_small_and_literal(pairs: list[tuple[Any, Any]]) -> bool:
+    return len(pairs) <= 64 and _LITERALS.issuperset(map(type, chain.from_iterable(pairs)))
 
 
 def _runs_hooks(node: Node) -> bool:

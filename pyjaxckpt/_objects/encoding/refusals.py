@@ -47,7 +47,13 @@ class Refusal(NamedTuple):
 
 
 def _steps(frames: Sequence[Frame]) -> list[str]:
-    return [live_steps(frame.node)[len(frame.done)] for frame in frames]
+    """The step that each frame is at. That of a long list is found without spelling them all."""
+    return [
+        str(len(frame.done))
+        if isinstance(frame.node, nodes.Items)
+        else live_steps(frame.node)[len(frame.done)]
+        for frame in frames
+    ]
 
 
 def locate(

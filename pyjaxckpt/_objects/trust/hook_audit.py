@@ -1,5 +1,6 @@
 """Find the classes whose hooks a load would run on a function that the file chose."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from ..libraries import has_role
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
 from .policy import Policy
+
+_PLAIN_CONTAINERS = (nodes.Dict, nodes.List, nodes.Tuple)
 
 
 class HookAudit:
@@ -34,18 +37,23 @@ class HookAudit:
 
     def exposed(self, order: Sequence[int]) -> set[str]:
         """The stored names of such classes, among the nodes that will be built."""
-        self._found.update(filter(None, map(self._class_whose_code_runs, order)))
+        with_code = [i for i in order if type(self._nodes[i]) not in _PLAIN_CONTAINERS]
+        self._found.update(filter(None, map(self._class_whose_code_runs, with_code)))
         self._find_unchecked_fetchers(order)
-        hashed, flattened = [], []
+        hashed: list[int] = []
+        flattened = []
         wrappers = {name for name, obj in self._objects.items() if _is_wrapper_class(obj)}
-        for index in order if self._doubtful else ():
+        if self._doubtful:
+            keys = (self._nodes[index].hashed_values() for index in order)
+            hashed = ordering.targets(itertools.chain.from_iterable(keys))
+        for index in with_code if self._doubtful else ():
             node = self._nodes[index]
-            hashed += ordering.targets(node.hashed_values())
-            if node.traits.hooks == "hashes":
+            hooks = node.traits.hooks
+            if hooks == "hashes":
                 hashed.append(index)
             elif node.own_name in wrappers:
                 flattened.append(index)
-            elif node.traits.hooks == "unflattens":
+            elif hooks == "unflattens":
                 self._judge(node.own_name, index)
         self._descend(hashed, is_hashed=True)
         self._descend(flattened, is_hashed=False)
