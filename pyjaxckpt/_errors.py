@@ -36,13 +36,13 @@ class UntrustedError(CheckpointError):
 
 
 class UnsupportedError(CheckpointError):
-    """An object has no data form."""
+    """Something cannot be stored as data, such as an open file or a lock."""
 
     code = "unsupported"
 
 
 class MismatchError(CheckpointError):
-    """The file and the program disagree."""
+    """The file does not match this program's classes, template, settings or devices."""
 
     code = "mismatch"
 

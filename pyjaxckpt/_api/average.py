@@ -33,17 +33,19 @@ def average(
         destination: A checkpoint, unless its name ends in `.safetensors` or `.npz`.
         weights: One number for each source. They are scaled to add up to 1, and equal by default.
         select: A tree path or a pattern, or a list of them. Only the arrays under it are averaged.
-        progress, storage_options: As for `save`.
+        progress: As for `save`.
+        storage_options: As for `save`.
 
     Raises:
         MismatchError: The sources do not have the same selected arrays. Nothing is written.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("a.jaxckpt", {"w": np.zeros(2), "step": 1})
-    >>> ckpt.save("b.jaxckpt", {"w": np.ones(2), "step": 2})
-    >>> ckpt.average(["a.jaxckpt", "b.jaxckpt"], "mean.jaxckpt", weights=[1, 3])
-    >>> ckpt.load("mean.jaxckpt")
-    {'w': array([0.75, 0.75]), 'step': 2}
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("a.jaxckpt", {"w": np.zeros(2), "step": 1})
+        >>> ckpt.save("b.jaxckpt", {"w": np.ones(2), "step": 2})
+        >>> ckpt.average(["a.jaxckpt", "b.jaxckpt"], "mean.jaxckpt", weights=[1, 3])
+        >>> ckpt.load("mean.jaxckpt")
+        {'w': array([0.75, 0.75]), 'step': 2}
     """
     if isinstance(sources, (str, os.PathLike)):
         raise TypeError(f"sources is a list of paths: write [{sources!r}, ...]")

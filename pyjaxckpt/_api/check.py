@@ -10,19 +10,25 @@ from .._objects.trust.standing import entries_of
 
 
 def check(tree: Any, *, skip: Iterable[TreePath] = (), trust: Iterable[Any] = ()) -> Report:
-    """Rehearse `save` and `load`, as a new process with the same imports would see them.
+    """Find out whether `tree` would save, and whether another process could load it.
 
-    Nothing is written, and the load gets abstract arrays. Only if a class's own code then fails,
-    as a `__setstate__` that computes with them may, is it tried again with the real ones.
+    It rehearses both steps as a new process with the same imports would see them, and writes
+    nothing. The load gets abstract arrays. If a class's own code fails on those, as a
+    `__setstate__` that computes with them may, the load is tried again with the real arrays.
 
     Args:
+        tree: What you mean to save.
         skip: As for `save`.
         trust: As for `load`.
 
-    >>> import statistics, pyjaxckpt as ckpt
-    >>> ckpt.check({"reduce": statistics.median}).trust
-    ('statistics:median',)
-    >>> ckpt.check({"reduce": statistics.median}, trust=["statistics:median"]).ok
-    True
+    Returns:
+        A `Report`, which is true if all is well, and otherwise prints what to do.
+
+    Examples:
+        >>> import statistics, pyjaxckpt as ckpt
+        >>> ckpt.check({"reduce": statistics.median}).trust
+        ('statistics:median',)
+        >>> ckpt.check({"reduce": statistics.median}, trust=["statistics:median"]).ok
+        True
     """
     return check_tree(tree, paths.parse_all(skip, "skip"), entries_of(trust))

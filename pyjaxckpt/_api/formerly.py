@@ -17,20 +17,24 @@ def formerly(
 ) -> Callable[[T], T]:
     """Record a refactor on a class or function, so that a plain `load` opens older files.
 
-    The object then counts as given in `rename`, and so is trusted. An explicit `rename` wins.
+    The class or function becomes trusted. A `rename` that is passed to `load` takes precedence.
 
     Args:
-        old_names: What it was called, each as `"module:Name"`.
+        *old_names: What it was called, each as `"module:Name"`.
         fields: Each old field with its new name, or with None if it was dropped.
         upgrade: Takes the attributes of an older instance, after `fields` has been applied, and
             returns today's. It runs if the instance was stored under an old name, or with other
             fields than the class declares now.
 
-    >>> import dataclasses, pyjaxckpt as ckpt
-    >>> @ckpt.formerly("old.module:Settings", fields={"lr": "rate", "debug": None})
-    ... @dataclasses.dataclass
-    ... class Config:
-    ...     rate: float
+    Returns:
+        A decorator, which returns the class or function unchanged.
+
+    Examples:
+        >>> import dataclasses, pyjaxckpt as ckpt
+        >>> @ckpt.formerly("old.module:Settings", fields={"lr": "rate", "debug": None})
+        ... @dataclasses.dataclass
+        ... class Config:
+        ...     rate: float
     """
     for name in old_names:
         if not isinstance(name, str) or not NAME.fullmatch(name):

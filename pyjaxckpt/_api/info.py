@@ -15,9 +15,11 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
     Returns:
         An `Info`, which prints as a tree.
 
-    >>> import numpy as np, io, pyjaxckpt as ckpt
-    >>> found = ckpt.info(io.BytesIO(ckpt.dumps({"w": np.zeros((2, 3))}, metadata={"epoch": 4})))
-    >>> found.metadata, found.arrays["w"].shape
-    ({'epoch': 4}, (2, 3))
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("epoch.jaxckpt", {"w": np.zeros((2, 3))}, metadata={"epoch": 4})
+        >>> found = ckpt.info("epoch.jaxckpt")
+        >>> found.metadata, found.arrays["w"].shape
+        ({'epoch': 4}, (2, 3))
     """
     return read_any(locate(path, storage_options), info_of)

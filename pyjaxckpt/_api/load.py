@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Literal, ParamSpec, TypeVar, Unpack, cast
 
 from .._arrays import transfers
 from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
@@ -23,6 +23,7 @@ from .._storage.locate import Location, StorageOptions, locate
 from .._storage.streams import BytesPlace
 from .._weights.lazy_array import Handle
 from .._weights.table import PathTable
+from .keywords import LoadKeywords
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,7 +68,8 @@ def load(
             beyond the defaults. Model classes that are already imported need no entry.
         select: A tree path. Only that subtree is read, and only its classes are needed.
         replace: `{tree path: value}`, used in place of what is stored or of a missing field.
-        rename: Where classes, packages and fields have moved to since the save.
+        rename: What has moved since the save, such as `{"old.module:Old": New}` for a class,
+            `{"old": "new"}` for a package, or `{("module:Class", "old"): "new"}` for a field.
         arrays: `"saved"` (each as the kind it was), `"numpy"`, `"jax"`, or `"abstract"`
             (`ShapeDtypeStruct`s, with no array read). With `"lazy"` they are `LazyArray`s, which
             keep the file open for as long as any of them lives.
@@ -80,15 +82,19 @@ def load(
         storage_options: Passed to fsspec for a URL.
         stand_ins: Give a `StandIn` for whatever is missing or untrusted, instead of an error.
 
+    Returns:
+        The tree, or the part of it that `select` names.
+
     Raises:
         FormatError: The file is damaged, foreign or too new.
         UntrustedError: It refers to code that is not trusted. Its `names` lists all of that.
         MismatchError: It does not match this program's classes or settings.
 
-    >>> import pyjaxckpt as ckpt
-    >>> ckpt.save("state.jaxckpt", {"step": 3, "history": [0.9, 0.5]})
-    >>> ckpt.load("state.jaxckpt", select="history")
-    [0.9, 0.5]
+    Examples:
+        >>> import pyjaxckpt as ckpt
+        >>> ckpt.save("state.jaxckpt", {"step": 3, "history": [0.9, 0.5]})
+        >>> ckpt.load("state.jaxckpt", select="history")
+        [0.9, 0.5]
     """
     options = _options(select, trust, rename, ArrayOptions(arrays, dtype, sharding, mmap, progress))
     options = options._replace(stand_ins=stand_ins)
@@ -112,12 +118,20 @@ def _load_from(handle: Handle, options: LoadOptions, replace: edits.Replace) -> 
         return load_tree(document, options._replace(handle=handle), replace)
 
 
-def loads(data: bytes | bytearray | memoryview, **load_options: Any) -> Any:
-    """Like `load`, from the bytes that `dumps` returned. The result does not refer to them.
+def loads(data: bytes | bytearray | memoryview, **load_options: Unpack[LoadKeywords]) -> Any:
+    """Load a tree from the bytes that `dumps` returned. The result shares no memory with them.
 
-    >>> import pyjaxckpt as ckpt
-    >>> ckpt.loads(ckpt.dumps({1, 2}))
-    {1, 2}
+    Args:
+        data: The bytes of a checkpoint.
+        **load_options: The keyword arguments of `load`.
+
+    Returns:
+        The tree.
+
+    Examples:
+        >>> import pyjaxckpt as ckpt
+        >>> ckpt.loads(ckpt.dumps({1, 2}))
+        {1, 2}
     """
     return load(BytesPlace(data), **load_options)
 
@@ -151,7 +165,8 @@ def load_into(
         dtype: Casts floating arrays, whose dtype then need not match the template's.
         trust: Needed only for the state of a class with a registered codec.
         rename: As for `load`. Renamed fields are matched under their new names.
-        progress, storage_options: As for `load`.
+        progress: As for `load`.
+        storage_options: As for `load`.
         paths: `{path in the template: name in the file, or Mapped}`, in which `{name}` stands for
             one step. Paths that it does not cover match by their own names.
         missing: With `"keep"`, a value that the file lacks stays the template's.
@@ -164,10 +179,11 @@ def load_into(
     Raises:
         MismatchError: Lists every path that is missing, extra, reshaped or retyped.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("old.jaxckpt", {"body": np.ones(2), "head": np.ones(10)})
-    >>> ckpt.load_into("old.jaxckpt", {"body": np.zeros(2), "head": np.zeros(3)}, skip=["head"])
-    {'body': array([1., 1.]), 'head': array([0., 0., 0.])}
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("old.jaxckpt", {"body": np.ones(2), "head": np.ones(10)})
+        >>> ckpt.load_into("old.jaxckpt", {"body": np.zeros(2), "head": np.zeros(3)}, skip=["head"])
+        {'body': array([1., 1.]), 'head': array([0., 0., 0.])}
     """
     options = _options(select, trust, rename, ArrayOptions(dtype=dtype, progress=progress))
     fill_options = FillOptions(

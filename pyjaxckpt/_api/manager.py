@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Literal, Self, SupportsIndex, TypeVar
+from typing import Any, Literal, Self, SupportsIndex, TypeVar, Unpack
 
 import jax
 
@@ -26,6 +26,7 @@ from .._saving.options import SaveOptions, check_timeout
 from .._saving.peers import Turn
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
+from .keywords import LoadIntoKeywords, LoadKeywords
 from .load import load, load_into
 
 T = TypeVar("T")
@@ -52,7 +53,8 @@ class Manager:
         collective: Whether all processes save together. By default they do, if there are several.
         timeout: How many seconds a collective save waits for another process.
         storage_options: Passed to fsspec, for a URL.
-        trust, rename: Added to those of each load. The first save warns if they are too few.
+        trust: Added to the `trust` of each load. The first save warns if a load would need more.
+        rename: Added to the `rename` of each load.
         save_every: `should_save` is true for the steps that are multiples of this.
         save_every_seconds: `should_save` is true once this long has passed since the last save.
         on_preemption: `should_save` and `preempted` turn true after SIGTERM.
@@ -61,15 +63,16 @@ class Manager:
         keep_every_seconds: Keep steps that were written at least this far apart.
         keep_unscored: With `keep_best`, keep each step until it has a value for `metric`.
 
-    >>> import pyjaxckpt as ckpt
-    >>> with ckpt.Manager("run", save_every=10, keep_last=2, on_preemption=True) as manager:
-    ...     for step in range(1, 41):
-    ...         if manager.should_save(step):
-    ...             _ = manager.save(step, {"step": step}, local={"position": 32 * step})
-    ...         if manager.preempted:
-    ...             break
-    >>> manager.steps(), manager.load(), manager.load_local()
-    ([30, 40], {'step': 40}, {'position': 1280})
+    Examples:
+        >>> import pyjaxckpt as ckpt
+        >>> with ckpt.Manager("run", save_every=10, keep_last=2, on_preemption=True) as manager:
+        ...     for step in range(1, 41):
+        ...         if manager.should_save(step):
+        ...             _ = manager.save(step, {"step": step}, local={"position": 32 * step})
+        ...         if manager.preempted:
+        ...             break
+        >>> manager.steps(), manager.load(), manager.load_local()
+        ([30, 40], {'step': 40}, {'position': 1280})
     """
 
     def __init__(
@@ -132,17 +135,27 @@ class Manager:
         With none of those, every step is. It never waits for the save in progress. Call it at
         every step on every process, and all get the same answer.
 
-        >>> import pyjaxckpt as ckpt
-        >>> manager = ckpt.Manager("scheduled", save_every=4)
-        >>> [step for step in range(1, 10) if manager.should_save(step)]
-        [4, 8]
+        Args:
+            step: The number of the step that has just been computed.
+
+        Returns:
+            True if the loop should call `save` now.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("scheduled", save_every=4)
+            >>> [step for step in range(1, 10) if manager.should_save(step)]
+            [4, 8]
         """
         number = step_number(step)
         return not self._read_only and self._schedule.is_due(number, self._involves_others())
 
     @property
     def preempted(self) -> bool:
-        """Whether the loop should stop, once it has saved the step that `should_save` asked for."""
+        """Whether the job has been told to stop. It needs `on_preemption=True`.
+
+        Ask after `should_save` and `save`, so that the loop stops on a step that it has saved.
+        """
         return self._schedule.is_preempted
 
     def save(
@@ -167,17 +180,22 @@ class Manager:
             metrics: Numbers by name, which `keep_best` and `best_step` rank steps by. The names
                 in nested dictionaries are joined by dots.
             overwrite: Whether a step that exists may be replaced.
-            metadata, compress, skip, progress, dtype: As for `pyjaxckpt.save`.
+            metadata: As for `pyjaxckpt.save`.
+            compress: As for `pyjaxckpt.save`.
+            skip: As for `pyjaxckpt.save`.
+            progress: As for `pyjaxckpt.save`.
+            dtype: As for `pyjaxckpt.save`.
             local: This process's own state, such as its place in the data, for `load_local`.
 
         Returns:
             A future that ends when the step is committed and the expired ones are deleted.
 
-        >>> import pyjaxckpt as ckpt
-        >>> with ckpt.Manager("nested") as manager:
-        ...     future = manager.save(1, "state", metrics={"eval": {"loss": 0.5}})
-        >>> manager.metrics(1)
-        {'eval.loss': 0.5}
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> with ckpt.Manager("nested") as manager:
+            ...     future = manager.save(1, "state", metrics={"eval": {"loss": 0.5}})
+            >>> manager.metrics(1)
+            {'eval.loss': 0.5}
         """
         self._check_writable("save")
         options = SaveOptions(
@@ -195,83 +213,217 @@ class Manager:
             self._schedule.note_save()
 
     def is_saving(self) -> bool:
-        """Whether a save of this manager is in progress. It neither waits nor raises."""
+        """Ask whether a save is in progress, without waiting for it or raising its failure.
+
+        Returns:
+            True until the last save of this manager has ended.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("idle")
+            >>> manager.save(1, "state").result()
+            >>> manager.is_saving()
+            False
+        """
         return self._saver.is_saving()
 
     def wait(self) -> None:
-        """Wait for the save in progress. Its failure is raised once."""
+        """Wait for the save in progress. If it failed, raise its error, once.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("waited")
+            >>> future = manager.save(1, "state")
+            >>> manager.wait()
+            >>> future.done()
+            True
+        """
         self._saver.wait()
 
     def steps(self) -> list[int]:
-        """The steps that are committed now, in rising order."""
+        """List the steps that are committed now.
+
+        Returns:
+            Their numbers, in rising order.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("listed", keep_last=2)
+            >>> futures = [manager.save(step, "state") for step in (10, 20, 30)]
+            >>> manager.steps()
+            [20, 30]
+        """
         self.wait()
         return self._run.numbers()
 
     def latest_step(self) -> int | None:
-        """None if there are no steps."""
+        """Find the step to resume from.
+
+        Returns:
+            The highest committed step, or None if there are no steps.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("resumed")
+            >>> manager.latest_step() is None
+            True
+            >>> manager.save(1, "state").result()
+            >>> manager.latest_step()
+            1
+        """
         return max(self.steps(), default=None)
 
     def best_step(self) -> int | None:
-        """The best step by `metric`. None if no step has a value for it."""
+        """Find the best step by the manager's `metric` and `mode`.
+
+        Returns:
+            Its number, or None if no step has a value for the metric.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("ranked", metric="loss")
+            >>> for step, loss in [(1, 0.25), (2, 0.5)]:
+            ...     future = manager.save(step, "state", metrics={"loss": loss})
+            >>> manager.best_step()
+            1
+        """
         if self._retention.metric is None:
             raise ValueError("best_step needs the name of a metric: Manager(..., metric='loss')")
         self.wait()
         return next(iter(self._retention.best_first(self._run.scored_steps())), None)
 
     def metrics(self, step: SupportsIndex | None = None) -> dict[str, float]:
-        """The metrics of a step, by default the latest, with those that were added later."""
+        """Read the metrics of a step, including those from `add_metrics`.
+
+        Args:
+            step: The number of a step. By default it is the latest.
+
+        Returns:
+            Each value by its name. Nested names are joined by dots.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("measured")
+            >>> future = manager.save(1, "state", metrics={"loss": 0.5})
+            >>> manager.metrics()
+            {'loss': 0.5}
+        """
         spelt = self._read(step, self._run.metrics)
         return {name: scalars.parse_float(text) for name, text in spelt.items()}
 
     def add_metrics(self, step: SupportsIndex, metrics: Metrics) -> None:
         """Record more metrics of a committed step, from any process or program.
 
-        A name that the step has gets the new value. `keep_best` uses them from the next save on.
+        `keep_best` uses them from the next save on.
 
-        >>> import pyjaxckpt as ckpt
-        >>> ckpt.Manager("evaluated").save(1, "state", metrics={"loss": 0.5}).result()
-        >>> evaluator = ckpt.Manager("evaluated")
-        >>> evaluator.add_metrics(1, {"accuracy": 0.9})
-        >>> evaluator.metrics(1)
-        {'loss': 0.5, 'accuracy': 0.9}
+        Args:
+            step: The number of the step.
+            metrics: Numbers by name, as for `save`. They replace earlier values of those names.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> ckpt.Manager("evaluated").save(1, "state", metrics={"loss": 0.5}).result()
+            >>> evaluator = ckpt.Manager("evaluated")
+            >>> evaluator.add_metrics(1, {"accuracy": 0.9})
+            >>> evaluator.metrics(1)
+            {'loss': 0.5, 'accuracy': 0.9}
         """
         self._check_writable("add_metrics")
         spelt = spell_metrics(metrics)
         self._read(step_number(step), lambda number: self._run.add_metrics(number, spelt))
 
     def path(self, step: SupportsIndex | None = None) -> str:
-        """Where a step, by default the latest, is: for `load_arrays`, `info` and the rest."""
+        """Find where a step is stored, to pass it to `info`, `load_arrays` or `verify`.
+
+        Args:
+            step: The number of a step. By default it is the latest.
+
+        Returns:
+            The path or URL of the step's file or directory.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("located")
+            >>> manager.save(1, "state").result()
+            >>> ckpt.info(manager.path()).step
+            1
+        """
         return self._read(step, self._run.entry).name
 
-    def load(self, step: SupportsIndex | None = None, **load_options: Any) -> Any:
-        """Load a step, by default the latest. Takes the options of `pyjaxckpt.load`."""
-        options = self._resuming.load_options(load_options)
+    def load(self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]) -> Any:
+        """Load a step, with the classes, functions and optimiser that were saved.
+
+        Args:
+            step: The number of a step. By default it is the latest.
+            **load_options: The keyword arguments of `pyjaxckpt.load`.
+
+        Returns:
+            The tree that was given to `save`.
+
+        Raises:
+            StepNotFoundError: There is no such step.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("loaded")
+            >>> manager.save(1, "state").result()
+            >>> manager.load()
+            'state'
+        """
+        options = self._resuming.load_options(dict(load_options))
         tree = self._read(step, lambda number: load(self._run.entry(number), **options))
         self._resuming.note_load(options)
         return tree
 
-    def load_into(self, like: Any, step: SupportsIndex | None = None, **options: Any) -> Any:
-        """Return `like` with the arrays of a step, by default the latest.
+    def load_into(
+        self, like: T, step: SupportsIndex | None = None, **options: Unpack[LoadIntoKeywords]
+    ) -> T:
+        """Fill a template with the arrays and numbers of a step.
 
-        Its classes, functions and optimiser stay today's. Takes the options of
-        `pyjaxckpt.load_into`.
+        Classes, functions and the optimiser come from the template, so a learning rate that you
+        have changed in your code takes effect.
 
-        >>> import numpy as np, pyjaxckpt as ckpt
-        >>> manager = ckpt.Manager("filled")
-        >>> manager.save(1, {"w": np.ones(2)}).result()
-        >>> manager.load_into({"w": np.zeros(2)})
-        {'w': array([1., 1.])}
+        Args:
+            like: The template, which is not changed.
+            step: The number of a step. By default it is the latest.
+            **options: The keyword arguments of `pyjaxckpt.load_into`.
+
+        Returns:
+            A copy of the template that has the step's values.
+
+        Examples:
+            >>> import numpy as np, pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("filled")
+            >>> manager.save(1, {"w": np.ones(2)}).result()
+            >>> manager.load_into({"w": np.zeros(2)})
+            {'w': array([1., 1.])}
         """
-        options = self._resuming.load_options(options)
-        tree = self._read(step, lambda number: load_into(self._run.entry(number), like, **options))
+        merged = self._resuming.load_options(dict(options))
+        tree = self._read(step, lambda number: load_into(self._run.entry(number), like, **merged))
         self._resuming.note_template()
         return tree
 
-    def load_local(self, step: SupportsIndex | None = None, **load_options: Any) -> Any:
-        """What this process gave as `local` for a step, by default the latest. None if nothing.
+    def load_local(
+        self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]
+    ) -> Any:
+        """Load what this process gave to `save` as `local`.
+
+        Args:
+            step: The number of a step. By default it is the latest.
+            **load_options: The keyword arguments of `pyjaxckpt.load`.
+
+        Returns:
+            The local state, or None if the step has none.
 
         Raises:
             MismatchError: Another number of processes saved it. Use `load_all_local`.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("own")
+            >>> future = manager.save(1, "state", local={"position": 32})
+            >>> manager.load_local()
+            {'position': 32}
         """
         process, count = (
             (jax.process_index(), process_count()) if self._involves_others() else (0, 1)
@@ -281,38 +433,81 @@ class Manager:
             step, lambda n: local_state.load_own(self._run.entry(n), process, count, load_file)
         )
 
-    def load_all_local(self, step: SupportsIndex | None = None, **load_options: Any) -> list[Any]:
-        """The `local` of every process that saved a step, in their order. Empty if none had any."""
+    def load_all_local(
+        self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]
+    ) -> list[Any]:
+        """Load the local state of every process that saved a step.
+
+        Args:
+            step: The number of a step. By default it is the latest.
+            **load_options: The keyword arguments of `pyjaxckpt.load`.
+
+        Returns:
+            The states in the order of the processes, or an empty list if none had any.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("everyone")
+            >>> future = manager.save(1, "state", local={"position": 32})
+            >>> manager.load_all_local()
+            [{'position': 32}]
+        """
         load_file = self._loader(load_options)
         return self._read(step, lambda n: local_state.load_all(self._run.entry(n), load_file))
 
     def delete(self, step: SupportsIndex) -> None:
-        """Delete a step, with its local state and its metrics. Call it on every process."""
+        """Delete a step, with its local state and its metrics. Call it on every process.
+
+        Args:
+            step: The number of the step.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("pruned")
+            >>> manager.save(1, "state").result()
+            >>> manager.delete(1)
+            >>> manager.steps()
+            []
+        """
         self._check_writable("delete")
         self._saver.delete("delete", step, self._new_turn(), self._run.delete)
 
     def rewind(self, step: SupportsIndex) -> None:
         """Make a step the latest, by deleting all later ones. Call it on every process.
 
-        A kill midway leaves either the old latest step or this one as the latest.
+        If the process is killed midway, the latest step is either this one or what it was before.
 
-        >>> import pyjaxckpt as ckpt
-        >>> with ckpt.Manager("diverged") as manager:
-        ...     futures = [manager.save(step, step) for step in (100, 200, 300)]
-        ...     manager.rewind(100)
-        >>> manager.steps()
-        [100]
+        Args:
+            step: The number of the step to go back to.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> with ckpt.Manager("diverged") as manager:
+            ...     futures = [manager.save(step, step) for step in (100, 200, 300)]
+            ...     manager.rewind(100)
+            >>> manager.steps()
+            [100]
         """
         self._check_writable("rewind")
         self._saver.delete("rewind", step, self._new_turn(), self._run.delete_after)
 
     def clean(self, *, older_than: float = 86400) -> list[str]:
-        """Remove the files that killed writers left, and return their paths.
+        """Remove the files that killed writers left behind. It is safe to call during training.
 
         Args:
             older_than: On a local disk under Linux, the system says whether a writer is alive.
                 Anywhere else, one counts as dead when it has written nothing for this many
                 seconds. Pass 0 if you know that nothing is saving.
+
+        Returns:
+            The paths that were removed.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> manager = ckpt.Manager("tidy")
+            >>> manager.save(1, "state").result()
+            >>> manager.clean()
+            []
         """
         self._check_writable("clean")
         if not older_than >= 0:
@@ -324,8 +519,8 @@ class Manager:
         self.wait()
         return self._run.read(None if step is None else step_number(step), action)
 
-    def _loader(self, load_options: dict[str, Any]) -> Callable[[Place], Any]:
-        return functools.partial(load, **self._resuming.load_options(load_options))
+    def _loader(self, load_options: LoadKeywords) -> Callable[[Place], Any]:
+        return functools.partial(load, **self._resuming.load_options(dict(load_options)))
 
     def _is_collective(self) -> bool:
         return process_count() > 1 if self._collective is None else self._collective

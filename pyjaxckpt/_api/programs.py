@@ -25,7 +25,7 @@ def program(
 
     Args:
         fn: Called as `fn(tree, *args)` during the save, under the rules of `jax.jit`.
-        example_args: Arrays, numbers or `ShapeDtypeStruct`s, or containers of them. Only their
+        *example_args: Arrays, numbers or `ShapeDtypeStruct`s, or containers of them. Only their
             shapes and dtypes are kept.
         shapes: For each argument, None or a `jax.export` shape spec such as `"batch, _"`.
         platforms: Where it will be able to run. Exporting needs no such device.
@@ -34,11 +34,14 @@ def program(
     Returns:
         A value for the `programs` dictionary of `save`, `dumps` or `save_async`.
 
-    >>> import jax.numpy as jnp, pyjaxckpt as ckpt
-    >>> spec = ckpt.program(lambda tree, x: x @ tree["w"], jnp.ones((1, 2)), shapes=("batch, _",))
-    >>> ckpt.save("linear.jaxckpt", {"w": jnp.ones(2)}, programs={"predict": spec})
-    >>> ckpt.load_program("linear.jaxckpt")
-    <Program predict(x: float32[batch,2]) -> float32[batch] for cpu, cuda, tpu>
+    Examples:
+        >>> import jax.numpy as jnp, pyjaxckpt as ckpt
+        >>> def predict(tree, x):
+        ...     return x @ tree["w"]
+        >>> spec = ckpt.program(predict, jnp.ones((1, 2)), shapes=("batch, _",))
+        >>> ckpt.save("linear.jaxckpt", {"w": jnp.ones(2)}, programs={"predict": spec})
+        >>> ckpt.load_program("linear.jaxckpt")
+        <Program predict(x: float32[batch,2]) -> float32[batch] for cpu, cuda, tpu>
     """
     return make_spec(fn, example_args, shapes, platforms, gradient)
 
@@ -70,11 +73,12 @@ def load_program(
         UntrustedError: It has a custom call that is not listed. Nothing was compiled.
         MismatchError: There is no such program, or it is not for this platform or this JAX.
 
-    >>> import jax.numpy as jnp, pyjaxckpt as ckpt
-    >>> spec = ckpt.program(lambda tree, x: tree["w"] + x, jnp.zeros(2))
-    >>> ckpt.save("shift.jaxckpt", {"w": jnp.ones(2)}, programs={"shift": spec})
-    >>> ckpt.load_program("shift.jaxckpt", "shift")(jnp.arange(2.0))
-    Array([1., 2.], dtype=float32)
+    Examples:
+        >>> import jax.numpy as jnp, pyjaxckpt as ckpt
+        >>> spec = ckpt.program(lambda tree, x: tree["w"] + x, jnp.zeros(2))
+        >>> ckpt.save("shift.jaxckpt", {"w": jnp.ones(2)}, programs={"shift": spec})
+        >>> ckpt.load_program("shift.jaxckpt", "shift")(jnp.arange(2.0))
+        Array([1., 2.], dtype=float32)
     """
     with transfers.allow_transfers():
         return checkpoint.read(

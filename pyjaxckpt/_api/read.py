@@ -24,16 +24,18 @@ def load_arrays(
     Args:
         path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
         select: A tree path or a pattern, or a list of them. Only the arrays under it are read.
-        progress, storage_options: As for `load`.
+        progress: As for `load`.
+        storage_options: As for `load`.
 
     Returns:
         NumPy arrays by their full tree paths, or by another format's own names. A shared array
         appears once, under its first path in the selection. PRNG keys appear as `uint32` data.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("weights.jaxckpt", {"layers": [{"w": np.ones(2), "b": np.ones(1)}], "step": 3})
-    >>> ckpt.load_arrays("weights.jaxckpt", select="**.w")
-    {'layers.0.w': array([1., 1.])}
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("weights.jaxckpt", {"layers": [{"w": np.ones(2), "b": np.ones(1)}]})
+        >>> ckpt.load_arrays("weights.jaxckpt", select="**.w")
+        {'layers.0.w': array([1., 1.])}
     """
 
     def read(opened: Opened) -> dict[str, np.ndarray]:
@@ -51,11 +53,21 @@ def verify(
 ) -> None:
     """Check every byte of a checkpoint, and every rule of the format, in bounded memory.
 
-    Raises one `FormatError` that names each damaged array. Nothing is imported or built, so the
-    file need not be trusted. If the graph uses a feature that is too new for this release, its
-    checksum is checked and its rules are not.
+    It returns nothing if the checkpoint is sound. Nothing is imported or built, so the file need
+    not be trusted. If the graph uses a feature that is too new for this release, its checksum is
+    checked and its rules are not.
 
-    >>> import io, pyjaxckpt as ckpt
-    >>> ckpt.verify(io.BytesIO(ckpt.dumps({"step": 3})))
+    Args:
+        path: A path, an fsspec URL or a binary file object.
+        storage_options: As for `load`.
+        progress: As for `load`.
+
+    Raises:
+        FormatError: The file is damaged or breaks a rule. One error names every damaged array.
+
+    Examples:
+        >>> import pyjaxckpt as ckpt
+        >>> ckpt.save("sound.jaxckpt", {"step": 3})
+        >>> ckpt.verify("sound.jaxckpt")
     """
     checkpoint.read(locate(path, storage_options), lambda opened: check(opened, progress))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from .._convert.opening import locate_weights, open_any
 from .._errors import MismatchError
@@ -16,23 +16,26 @@ from .._io.opened import Opened
 from .._storage.locate import Location, StorageOptions
 from .._weights.lazy_array import Handle, LazyArray, lazy
 from .._weights.names import Names
+from .keywords import LoadKeywords
 
 
 class Reader(Mapping[str, LazyArray]):
     """An open file, as a mapping from the names of its arrays to `LazyArray`s.
 
-    All that it gives is of the version that was there when it was opened. If that is no longer
-    possible, a read raises `FormatError`. It may be used from several threads.
+    It keeps reading the version of the file that it opened, even if the file is replaced. Where
+    that is not possible, as in a bucket, a read raises `FormatError`. It may be used from several
+    threads.
 
     Args:
         path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
         storage_options: Passed to fsspec, for a URL.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("table.jaxckpt", {"embed": {"weight": np.eye(3)}})
-    >>> with ckpt.Reader("table.jaxckpt") as reader:
-    ...     list(reader), reader["embed.weight"][1]
-    (['embed.weight'], array([0., 1., 0.]))
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("table.jaxckpt", {"embed": {"weight": np.eye(3)}})
+        >>> with ckpt.Reader("table.jaxckpt") as reader:
+        ...     list(reader), reader["embed.weight"][1]
+        (['embed.weight'], array([0., 1., 0.]))
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's own would read every array
@@ -57,20 +60,41 @@ class Reader(Mapping[str, LazyArray]):
         return f"<Reader of {self._handle.name}, {state}>"
 
     def close(self) -> None:
-        """Let go of the file. A save of its lazy arrays that has begun still finishes."""
+        """Close the file, as the end of a `with` block does.
+
+        Its lazy arrays can no longer be read, but a save of them that has begun still finishes.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> ckpt.save("notes.jaxckpt", {"step": 3})
+            >>> reader = ckpt.Reader("notes.jaxckpt")
+            >>> reader.close()
+        """
         self._handle.close()
 
     @property
     def info(self) -> Info:
-        """What `pyjaxckpt.info` gives for this version."""
+        """What `pyjaxckpt.info` gives for the version of the file that is open."""
         with self._handle.reading() as opened:
             return info_of(opened)
 
-    def load(self, **load_options: Any) -> Any:
-        """Build the tree, any number of times. It takes the options of `pyjaxckpt.load`.
+    def load(self, **load_options: Unpack[LoadKeywords]) -> Any:
+        """Build the tree from the open file. You may call it any number of times.
 
-        With `arrays="lazy"`, the arrays can be read until the reader is closed. Another
-        library's file gives the dictionaries and lists that `pyjaxckpt convert` makes of it.
+        Args:
+            **load_options: The keyword arguments of `pyjaxckpt.load`. With `arrays="lazy"`, the
+                arrays can be read until the reader is closed.
+
+        Returns:
+            The tree. Another library's file gives the dictionaries and lists that
+            `pyjaxckpt convert` makes of it.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> ckpt.save("notes.jaxckpt", {"step": 3})
+            >>> with ckpt.Reader("notes.jaxckpt") as reader:
+            ...     reader.load(select="step")
+            3
         """
         from .load import load
 

@@ -18,18 +18,23 @@ def register(
 ) -> None:
     """Say how to save instances of `cls`, in place of the built-in handling.
 
-    `to_state(obj)` returns any tree that can be saved. `from_state(state, version)` makes the
-    object again, and is told the version that the file was written with. Registering a class
-    also trusts it, and replaces any earlier codec for it.
+    Registering a class also trusts it, and replaces any earlier codec for it. The program that
+    loads the file must register the codec too.
 
-    With `subclasses=True`, the codec also takes, and trusts, every subclass that has no nearer
-    one. `from_state` then chooses the class, so the state should hold it or say which it is.
+    Args:
+        cls: The class.
+        to_state: Takes an instance, and returns any tree that can be saved.
+        from_state: Takes that tree and the `version` that wrote the file, and returns an instance.
+        version: The version of the state. Raise it when you change what `to_state` returns.
+        subclasses: Also handle, and trust, every subclass that has no nearer codec. `from_state`
+            then chooses the class, so the state should hold it or say which it is.
 
-    >>> import pyjaxckpt as ckpt, re
-    >>> ckpt.register(re.Pattern, to_state=lambda p: p.pattern,
-    ...               from_state=lambda text, version: re.compile(text))
-    >>> ckpt.loads(ckpt.dumps(re.compile("a+")))
-    re.compile('a+')
+    Examples:
+        >>> import pyjaxckpt as ckpt, re
+        >>> ckpt.register(re.Pattern, to_state=lambda p: p.pattern,
+        ...               from_state=lambda text, version: re.compile(text))
+        >>> ckpt.loads(ckpt.dumps(re.compile("a+")))
+        re.compile('a+')
     """
     if not isinstance(cls, type) or cls in (type(None), bool, int, float, str):
         raise TypeError(f"register takes a class other than JSON's own scalars, not {cls!r}")

@@ -37,7 +37,7 @@ def save(
         metadata: A JSON object of your own, which `info` reads back.
         compress: True for fast lossless compression, or a zstd level from 1 to 22.
         skip: Tree paths or patterns to leave out. They load as None.
-        progress: False for no bar, or `fn(done_bytes, total_bytes)`.
+        progress: `None` for a bar when the work is slow, `False`, or `fn(done_bytes, total_bytes)`.
         collective: Whether all processes save together, into a directory. By default they do
             when some array spans several processes.
         timeout: How many seconds a collective save waits for another process.
@@ -50,10 +50,11 @@ def save(
         UnsupportedError: Something in `tree` has no data form, or a program cannot be exported.
             Nothing is written.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> ckpt.save("state.jaxckpt", {"w": np.ones(2), "step": 3}, metadata={"run": "first"})
-    >>> ckpt.load("state.jaxckpt")
-    {'w': array([1., 1.]), 'step': 3}
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("state.jaxckpt", {"w": np.ones(2), "step": 3}, metadata={"run": "first"})
+        >>> ckpt.load("state.jaxckpt")
+        {'w': array([1., 1.]), 'step': 3}
     """
     options = SaveOptions(
         metadata=metadata,
@@ -79,7 +80,26 @@ def dumps(
     dtype: Any = None,
     programs: Programs = None,
 ) -> bytes:
-    """Return the bytes that `save` would write to a file. The options are those of `save`."""
+    """Return the bytes that `save` would write to a file.
+
+    Args:
+        tree: Any pytree, with its classes, static data and functions.
+        metadata: As for `save`.
+        compress: As for `save`.
+        skip: As for `save`.
+        progress: As for `save`.
+        dtype: As for `save`.
+        programs: As for `save`.
+
+    Returns:
+        A whole checkpoint, which `loads` reads.
+
+    Examples:
+        >>> import pyjaxckpt as ckpt
+        >>> data = ckpt.dumps({"step": 3})
+        >>> ckpt.loads(data)
+        {'step': 3}
+    """
     stream = io.BytesIO()
     options = SaveOptions(
         metadata=metadata,
@@ -108,11 +128,37 @@ def save_async(
     dtype: Any = None,
     programs: Programs = None,
 ) -> Future[None]:
-    """Like `save`, but returns as soon as `tree` may be donated, deleted or changed.
+    """Save in the background. Once this returns, `tree` may be donated, deleted or changed.
 
     A tree that cannot be saved raises here. Any later failure is raised by the future's
     `result()`. Saves run in the order of their calls, and a program that ends normally finishes
     them. Until it is written, each holds a host copy of its accelerator and NumPy arrays.
+
+    Args:
+        path: A path, an fsspec URL or a binary file object.
+        tree: Any pytree, with its classes, static data and functions.
+        progress: As for `save`, but there is no bar by default. A function is called on the
+            saving thread.
+        metadata: As for `save`.
+        compress: As for `save`.
+        skip: As for `save`.
+        collective: As for `save`.
+        timeout: As for `save`.
+        storage_options: As for `save`.
+        dtype: As for `save`.
+        programs: As for `save`.
+
+    Returns:
+        A future that ends when the file is committed.
+
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> weights = np.ones(2)
+        >>> future = ckpt.save_async("background.jaxckpt", weights)
+        >>> weights += 1  # too late to reach the file
+        >>> future.result()
+        >>> ckpt.load("background.jaxckpt")
+        array([1., 1.])
     """
     options = SaveOptions(
         metadata=metadata,

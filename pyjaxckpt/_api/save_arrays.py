@@ -45,16 +45,18 @@ def save_arrays(
         dtype: Casts floating arrays, after any `to_file`.
         metadata: For safetensors. Values other than strings are written as JSON text.
         shard_size: Past this many bytes, safetensors is written as shards with an index.
-        progress, storage_options: As for `save`.
+        progress: As for `save`.
+        storage_options: As for `save`.
 
     Returns:
         The files that were written. If there is an index, it comes first.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> tree = {"layers": [{"w": np.ones(2), "lora": np.zeros(1)}], "step": 3}
-    >>> _ = ckpt.save_arrays("adapter.safetensors", tree, select="**.lora")
-    >>> ckpt.load_arrays("adapter.safetensors")
-    {'layers.0.lora': array([0.])}
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> tree = {"layers": [{"w": np.ones(2), "lora": np.zeros(1)}], "step": 3}
+        >>> _ = ckpt.save_arrays("adapter.safetensors", tree, select="**.lora")
+        >>> ckpt.load_arrays("adapter.safetensors")
+        {'layers.0.lora': array([0.])}
     """
     place, cast_to, table = locate(path, storage_options), float_name(dtype), Table(paths)
     exporting.check_suffix(place)

@@ -25,7 +25,15 @@ from .outline import items, labels, lines, notebook, text
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ShardingInfo:
-    """Where an array was when it was saved. `mesh` has a name and a size for each axis."""
+    """Where an array was when it was saved.
+
+    Attributes:
+        platform: The kind of device, such as `"cpu"`.
+        devices: The positions of its devices in `jax.devices()`.
+        mesh: The name and the size of each axis of the mesh, if it had one.
+        spec: For each axis of the array, the mesh axes that it was split over.
+        memory: JAX's memory kind, if the file records one.
+    """
 
     platform: str
     devices: tuple[int, ...]
@@ -36,13 +44,27 @@ class ShardingInfo:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ArrayInfo:
-    """One stored array. A PRNG key has the shape and dtype of its `jax.random.key_data`."""
+    """One stored array, as `Info.arrays` describes it.
+
+    A PRNG key has the shape and dtype of its `jax.random.key_data`.
+
+    Attributes:
+        shape: The shape of the whole array.
+        dtype: The name of its dtype, such as `"bfloat16"`.
+        kind: `"jax"`, `"key"` for random keys, `"numpy"`, or `"scalar"` for a NumPy scalar.
+        nbytes: Its size in memory.
+        stored_bytes: Its size in the file, after any compression.
+        weak_type: Whether JAX had it as weakly typed.
+        committed: Whether it was committed to its devices.
+        prng: For a random key, the name of its implementation.
+        sharding: Where it was placed, if the file records that.
+    """
 
     shape: tuple[int, ...]
     dtype: str
-    kind: str  # "jax", "key", "numpy" or "scalar"
+    kind: str
     nbytes: int
-    stored_bytes: int  # after compression
+    stored_bytes: int
     weak_type: bool
     committed: bool
     prng: str | None
@@ -50,20 +72,31 @@ class ArrayInfo:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ProgramInfo:
-    """One stored program. Each input and output has a type such as `float32[batch,3]`."""
+    """One stored program, as `Info.programs` describes it.
+
+    Attributes:
+        signature: Its arguments and its result, as text.
+        inputs: The type of each input, such as `"float32[batch,3]"`, by its name.
+        outputs: The type of each output, by its name.
+        weights: The arrays that it uses, as `Program.weights` names them.
+        platforms: The platforms that it was exported for.
+        has_gradient: Whether `jax.grad` works on it.
+        jax: The version of JAX that exported it.
+    """
 
     signature: str
     inputs: dict[str, str]
     outputs: dict[str, str]
-    weights: tuple[str, ...]  # as `Program.weights` names them
+    weights: tuple[str, ...]
     platforms: tuple[str, ...]
     has_gradient: bool
-    jax: str  # the version that exported it
+    jax: str
 
     def __str__(self) -> str:
         gradient = ", with gradient" * self.has_gradient

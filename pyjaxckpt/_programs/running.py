@@ -25,12 +25,13 @@ class Program:
         platforms: The platforms that it was exported for.
         has_gradient: Whether `jax.grad` works on it.
 
-    >>> import jax.numpy as jnp, pyjaxckpt as ckpt
-    >>> scale = ckpt.program(lambda tree, x: tree["w"] * x, 1.0)
-    >>> ckpt.save("scale.jaxckpt", {"w": jnp.array(2.0)}, programs={"scale": scale})
-    >>> loaded = ckpt.load_program("scale.jaxckpt")
-    >>> float(loaded(4.0)), float(loaded.apply({"w": jnp.array(3.0)}, 4.0))
-    (8.0, 12.0)
+    Examples:
+        >>> import jax.numpy as jnp, pyjaxckpt as ckpt
+        >>> scale = ckpt.program(lambda tree, x: tree["w"] * x, 1.0)
+        >>> ckpt.save("scale.jaxckpt", {"w": jnp.array(2.0)}, programs={"scale": scale})
+        >>> loaded = ckpt.load_program("scale.jaxckpt")
+        >>> float(loaded(4.0))
+        8.0
     """
 
     def __init__(
@@ -60,13 +61,21 @@ class Program:
 
         Args:
             weights: A dictionary with the same keys, shapes and dtypes as `self.weights`.
-            args: The program's arguments, which may also be given by name.
+            *args: The program's arguments.
+            **kwargs: Those of its arguments that you give by name.
 
         Returns:
             What the saved function returned, with a `StandIn` for any class that is lacking.
 
         Raises:
             MismatchError: It names each weight or argument whose shape or dtype is wrong.
+
+        Examples:
+            >>> import jax.numpy as jnp, pyjaxckpt as ckpt
+            >>> scale = ckpt.program(lambda tree, x: tree["w"] * x, 1.0)
+            >>> ckpt.save("scale.jaxckpt", {"w": jnp.array(2.0)}, programs={"scale": scale})
+            >>> float(ckpt.load_program("scale.jaxckpt").apply({"w": jnp.array(3.0)}, 4.0))
+            12.0
         """
         try:
             return self._compiled(weights, *args, **kwargs)

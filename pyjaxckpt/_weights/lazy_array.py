@@ -63,6 +63,15 @@ class LazyArray:
     NumPy arrays. As a leaf of a tree that is saved, it is copied a few megabytes at a time, and
     keeps the kind and the sharding that it was stored with. Random keys appear as their `uint32`
     data. You get lazy arrays from a `Reader`, or from `load(path, arrays="lazy")`.
+
+    It has `shape`, `dtype`, `ndim`, `size` and `nbytes`, as a NumPy array does.
+
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> ckpt.save("range.jaxckpt", {"w": np.arange(10.0)})
+        >>> with ckpt.Reader("range.jaxckpt") as reader:
+        ...     reader["w"].shape, reader["w"][2:4]
+        ((10,), array([2., 3.]))
     """
 
     __slots__ = ("__weakref__", "_handle", "_source")
@@ -93,7 +102,21 @@ class LazyArray:
         return self._source.header.nbytes
 
     def astype(self, dtype: Any) -> "LazyArray":
-        """A lazy array of these values in another dtype. Nothing is read yet."""
+        """Cast the array, without reading it yet.
+
+        Args:
+            dtype: The new dtype.
+
+        Returns:
+            A lazy array, whose values are cast as they are read.
+
+        Examples:
+            >>> import numpy as np, pyjaxckpt as ckpt
+            >>> ckpt.save("range.jaxckpt", {"w": np.arange(10.0)})
+            >>> with ckpt.Reader("range.jaxckpt") as reader:
+            ...     reader["w"].astype("float16")[2:4]
+            array([2., 3.], dtype=float16)
+        """
         header, name = self._source.header, dtypes.name_of(np.dtype(dtype))
         if name == header.dtype:
             return self

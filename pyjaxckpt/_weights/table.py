@@ -32,11 +32,13 @@ class Mapped:
     Where arrays are stacked, both functions see one layer at a time. They may be called more
     than once for an array, so they should have no side effects.
 
-    >>> import numpy as np, pyjaxckpt as ckpt
-    >>> table = {"kernel": ckpt.Mapped("fc.weight", to_model=np.transpose, to_file=np.transpose)}
-    >>> _ = ckpt.save_arrays("fc.safetensors", {"kernel": np.ones((2, 3))}, paths=table)
-    >>> ckpt.info("fc.safetensors").arrays["fc.weight"].shape
-    (3, 2)
+    Examples:
+        >>> import numpy as np, pyjaxckpt as ckpt
+        >>> transposed = ckpt.Mapped("fc.weight", to_model=np.transpose, to_file=np.transpose)
+        >>> table = {"kernel": transposed}
+        >>> _ = ckpt.save_arrays("fc.safetensors", {"kernel": np.ones((2, 3))}, paths=table)
+        >>> ckpt.info("fc.safetensors").arrays["fc.weight"].shape
+        (3, 2)
     """
 
     source: str | Sequence[str]

@@ -1,13 +1,16 @@
 """Programs written against a release keep working: what is here may grow, and never shrink."""
 
 import inspect
+import operator
 import os
+import re
 
 import jax
 import numpy as np
 import pytest
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._api.keywords import LoadIntoKeywords, LoadKeywords
 
 SAVE = (
     "metadata=None, compress=False, skip=(), progress=None, collective=None, timeout=600,"
@@ -44,10 +47,21 @@ SIGNATURES = {
     "verify": "path, *, storage_options=None, progress=None",
     "register": "cls, *, to_state, from_state, version=1, subclasses=False",
     "Manager": "directory, *, keep_last=None, keep_best=None, keep_every=None, metric=None,"
-    " mode='min', collective=None, timeout=600, storage_options=None, trust=(), rename=None",
+    " mode='min', collective=None, timeout=600, storage_options=None, trust=(), rename=None,"
+    " save_every=None, save_every_seconds=None, on_preemption=False, incremental=False,"
+    " read_only=False, keep_every_seconds=None, keep_unscored=False",
     "Manager.save": "self, step, tree, *, metrics=None, overwrite=False, metadata=None,"
-    " compress=False, skip=(), progress=None",
+    " compress=False, skip=(), progress=None, dtype=None, local=None",
     "Manager.load": "self, step=None, **load_options",
+    "Manager.load_into": "self, like, step=None, **options",
+    "Manager.load_local": "self, step=None, **load_options",
+    "Manager.load_all_local": "self, step=None, **load_options",
+    "Manager.should_save": "self, step",
+    "Manager.add_metrics": "self, step, metrics",
+    "Manager.delete": "self, step",
+    "Manager.rewind": "self, step",
+    "Manager.clean": "self, *, older_than=86400",
+    "Manager.is_saving": "self",
     "Manager.metrics": "self, step=None",
     "Manager.path": "self, step=None",
     **{f"Manager.{name}": "self" for name in ("steps", "latest_step", "best_step", "wait")},
@@ -80,12 +94,34 @@ def test_names():
 
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_signatures(name):
-    target = ckpt
-    for step in name.split("."):
-        target = getattr(target, step)
-    found = inspect.signature(target).parameters.values()
+    found = inspect.signature(operator.attrgetter(name)(ckpt)).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in found])
     assert str(bare) == f"({SIGNATURES[name]})"
+
+
+def test_every_member_of_a_manager_is_pinned():
+    members = {f"Manager.{name}" for name in dir(ckpt.Manager) if not name.startswith("_")}
+    assert members - set(SIGNATURES) == {"Manager.preempted"}
+    assert isinstance(ckpt.Manager.preempted, property)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_a_docstring_has_arguments_a_result_and_an_example(name):
+    target = operator.attrgetter(name)(ckpt)
+    text, signature = inspect.getdoc(target), inspect.signature(target)
+    section = re.search(r"(?s)\nArgs:\n(.*?)\n\n", text)
+    described = re.findall(r"(?m)^    \**(\w+): ", section[1]) if section else []
+    assert sorted(described) == sorted(set(signature.parameters) - {"self"})
+    assert ("\nReturns:\n" in text) == (signature.return_annotation is not None)
+    assert "\nExamples:\n    >>> " in text
+
+
+@pytest.mark.parametrize(
+    ("keywords", "call"), [(LoadKeywords, ckpt.load), (LoadIntoKeywords, ckpt.load_into)]
+)
+def test_keywords_that_are_passed_on_are_all_typed(keywords, call):
+    parameters = inspect.signature(call).parameters.values()
+    assert keywords.__optional_keys__ == {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
 def test_what_info_offers(tmp_path):

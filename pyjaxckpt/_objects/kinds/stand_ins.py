@@ -37,6 +37,11 @@ class StandIn:
 
     It has the stored attributes, which can be set, and the stored items. It is a pytree if the
     original was stored as one. Saving it writes the original again.
+
+    Examples:
+        >>> import statistics, pyjaxckpt as ckpt
+        >>> ckpt.loads(ckpt.dumps(statistics.median), stand_ins=True)
+        <StandIn for statistics:median>
     """
 
     __slots__ = ("__stored__", "__weakref__")  # a name that no stored attribute can reach
