@@ -12,7 +12,7 @@ CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 # Those of them that depend most on the version of JAX. Jaxprs and programs need jax 0.10.
 JAX_TESTS = api/% arrays/% objects/% weights/% format/test_frozen% saving/test_background.py
 
-.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-gpu lint bench fuzz
+.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-gpu lint docs bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -46,6 +46,10 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# mkdocstrings looks for ruff on the PATH, to wrap long signatures.
+docs: $(VENV)/.has-docs
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)

@@ -11,13 +11,26 @@ from support import scenarios
 import pyjaxckpt as ckpt
 
 ROOT = Path(__file__).parents[2]
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *ROOT.glob("conformance/README.md")]
 
 
 def examples(page):
-    blocks = re.findall(r"(<!-- needs:.*-->\n)?```python\n((?s:.*?))```", page.read_text())
-    return [code for excuse, code in blocks if not excuse]
+    """The page's code, in order, as it would run in one process.
+
+    A block that starts with `# name.py` is written to that file, and `$ python name.py` runs it.
+    """
+    pattern = r"(<!-- needs:.*-->\n)?```python\n((?s:.*?))```|\n\$ python (\w+\.py)(?=\n)"
+    steps = []
+    for excuse, code, script in re.findall(pattern, page.read_text()):
+        file = re.match(r"# (\w+\.py)\n", code)
+        if script:
+            steps.append(f"import runpy; runpy.run_path({script!r}, run_name='__main__')")
+        elif file and not excuse:
+            steps.append(f"import pathlib; pathlib.Path({file[1]!r}).write_text({code!r})")
+        elif not excuse:
+            steps.append(code)
+    return steps
 
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda p: p.name)
@@ -37,6 +50,17 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_site_lists_every_page():
+    listed = set(re.findall(r"(?m) (docs/\S+\.md)$", (ROOT / "mkdocs.yml").read_text()))
+    assert listed == {page.relative_to(ROOT).as_posix() for page in MANUAL[1:]}
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text()
+    found = re.findall(r"(?m)^(?:::: pyjaxckpt\.|\| `)(\w+)", text)
+    assert sorted(found) == sorted(set(ckpt.__all__) - {"__version__"})
 
 
 def test_docstring_examples(tmp_path, monkeypatch):

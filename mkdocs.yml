@@ -1,0 +1,82 @@
+site_name: pyjaxckpt
+site_description: Save any JAX pytree, and load it with no template and no pickle.
+use_directory_urls: false # so that the pages also open from a folder, with no server
+hooks: [docs/_site/hooks.py]
+exclude_docs: /_site/*.py
+watch: [README.md, SPEC.md, CONTRIBUTING.md, pyjaxckpt]
+extra_css: [_site/style.css]
+
+theme:
+  name: material
+  font: false # the default fonts come from another site
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      # The anchors that GitHub makes, so that one link works in both places.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            line_length: 80
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  links: { anchors: warn, unrecognized_links: warn }
+
+# These are paths in the repository: see docs/_site/hooks.py.
+nav:
+  - Home: README.md
+  - Tutorial: docs/tutorial.md
+  - How to:
+      - Save a Flax model: docs/how-to/flax.md
+      - Fine-tune a saved model: docs/how-to/fine-tune.md
+      - Train on a cluster: docs/how-to/cluster.md
+      - Inspect and compare files: docs/how-to/inspect.md
+      - Make a file smaller: docs/how-to/shrink.md
+      - Fix a save that is refused: docs/how-to/fix-a-save.md
+      - Fix a load that fails: docs/how-to/fix-a-load.md
+      - Move in from another format: docs/migration.md
+  - Topics:
+      - docs/usage.md
+      - docs/training.md
+      - docs/weights.md
+      - Programs: docs/programs.md
+      - docs/objects.md
+      - docs/loading-anywhere.md
+      - docs/changing-code.md
+      - docs/distributed.md
+      - docs/stores.md
+  - Reference:
+      - docs/api.md
+      - Command line: docs/command-line.md
+      - docs/glossary.md
+      - docs/security.md
+      - docs/reliability.md
+      - docs/performance.md
+  - The format:
+      - Specification: SPEC.md
+      - Writing a model from another language: docs/writing-models.md
+      - Conformance suite: conformance/README.md
+  - The project:
+      - CONTRIBUTING.md
+      - docs/architecture.md
+      - SECURITY.md
