@@ -123,6 +123,9 @@ class File:
         self.suffix = ".jaxckpt"
         self.expand: dict[str, tuple[str, int]] = {}
         self.is_large = False
+        self.entry = ""
+        self.needs_a_full_check = False
+        self.has_readable_arrays = False
         self._spell: Callable[[Any], bytes] = compact
         self._edits: list[tuple[bytes, bytes]] = []
         self._after: Callable[[Any], Any] = lambda content: content
@@ -159,6 +162,21 @@ class File:
 
     def in_directory(self) -> Self:
         self.is_directory = True
+        return self
+
+    def opened_at(self, entry: str) -> Self:
+        """The reader is given this entry of the directory, and not the directory."""
+        self.entry = f"/{entry}"
+        return self
+
+    def for_a_full_check(self) -> Self:
+        """A reader that only wants the arrays need not meet the fault."""
+        self.needs_a_full_check = True
+        return self
+
+    def with_readable_arrays(self) -> Self:
+        """The fault must not stop a reader that only wants the arrays."""
+        self.has_readable_arrays = True
         return self
 
     def expanding(self, *pieces: tuple[str, int], large: bool = False) -> Self:

@@ -49,9 +49,9 @@ def generate() -> dict[str, bytes]:
         if isinstance(content, bytes):
             files[entry["file"]] = content
         else:
-            files |= {f"{entry['file']}/{name}": data for name, data in content.items()}
-        if case.is_valid:
-            files[entry["expected"]] = compact(case.file.value) + b"\n"
+            files |= {f"{case.id}{case.file.suffix}/{name}": data for name, data in content.items()}
+        if case.is_valid or case.file.has_readable_arrays:
+            files[f"{case.id}.json"] = compact(case.file.value) + b"\n"
     rules = json.dumps(RULES, indent=1)
     lines = ",\n".join(map(json.dumps, entries.values()))
     files["index.json"] = f'{{"format": 1,\n"rules": {rules},\n"cases": [\n{lines}\n]}}\n'.encode()
@@ -61,10 +61,11 @@ def generate() -> dict[str, bytes]:
 def _entry(case: Case) -> Json:
     file = case.file
     entry = {"id": case.id, "rules": case.rules, "features": file.features}
-    entry["file"] = case.id + file.suffix
+    entry["file"] = case.id + file.suffix + file.entry
     if case.is_valid:
         optional = {"expected": f"{case.id}.json", "value_features": file.value_features}
     else:
-        optional = {"error": CODES[case.rules[0]]}
+        optional = {"error": CODES[case.rules[0]], "full_check": file.needs_a_full_check}
+        optional["expected_arrays"] = file.has_readable_arrays and f"{case.id}.json"
     optional |= {"expand": file.expand, "large": file.is_large}
     return entry | {member: value for member, value in optional.items() if value}

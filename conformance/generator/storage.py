@@ -202,11 +202,14 @@ def _directories() -> Cases:
     yield from invalid(
         "D2",
         missing=_entries({second: DROP}),
-        missing_and_without_blobs=_entries({first: DROP}, File(in_part("", 1), parts=2)),
+        missing_and_without_blobs=_entries(
+            {first: DROP}, File(in_part("", 1), parts=2).for_a_full_check()
+        ),
         of_another_save=_entries({second: DROP, "f" * 32 + "-1": lambda old: old[second]}),
         is_a_directory=_entries({second: DROP, f"{second}/a": b"a"}),
         lone_manifest=lone,
-        lone_manifest_without_arrays=empty,
+        lone_manifest_without_arrays=empty.for_a_full_check(),
+        lone_manifest_beside_its_parts=_split().opened_at(MANIFEST),
     )
     yield from invalid(
         "D3",

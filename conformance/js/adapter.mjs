@@ -1,20 +1,32 @@
 // Serves the conformance suite: one JSON request a line on stdin, one JSON reply a line on stdout.
 
 import { createInterface } from "node:readline";
+import { MODELS, build } from "./models.mjs";
 import { FormatError } from "./src/errors.mjs";
 import { FEATURES } from "./src/features.mjs";
 import { parse, stringify } from "./src/json.mjs";
-import { read } from "./src/read.mjs";
+import { read, readArrays } from "./src/read.mjs";
 import { write } from "./src/write.mjs";
 
-function serve({ op, path, value }) {
+function serve({ op, path, value, model, description, weights }) {
   switch (op) {
     case "hello":
-      return { name: "jaxckpt-js", read: [...FEATURES.storage, ...FEATURES.graph], write: FEATURES.graph };
+      return {
+        name: "jaxckpt-js",
+        read_arrays: FEATURES.storage,
+        read: [...FEATURES.storage, ...FEATURES.graph],
+        write: FEATURES.graph,
+        build: Object.keys(MODELS),
+      };
+    case "read_arrays":
+      return { arrays: readArrays(path) };
     case "read":
       return { value: read(path) };
     case "write":
       write(value, path);
+      return { ok: true };
+    case "build":
+      write(build(model, description, weights), path);
       return { ok: true };
     default:
       throw new Error(`unknown op ${op}`);

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   {"op":"hello"}                       {"name":NAME,"read":FEATURES,"write":FEATURES}
   {"op":"read","path":PATH}            {"value":TEXT_FORM} or {"error":CODE}
   {"op":"write","value":V,"path":PATH} {"ok":true} or {"error":CODE}
+A reader of the weights alone declares "read_arrays":FEATURES in its answer to hello:
+  {"op":"read_arrays","path":PATH}     {"arrays":[{"path":..,"dtype":..,"shape":..,"hex":..}]}
 
 examples:
   pyjaxckpt conformance -- python -m pyjaxckpt._conformance.adapter
@@ -30,7 +32,7 @@ examples:
     add = parser.add_argument
     add("command", nargs="*", metavar="COMMAND", help="the adapter, and its arguments")
     add("--only", action="append", metavar="WHAT", help="a rule, or a pattern for test ids")
-    add("--objects", action="store_true", help="also load and use the objects that it writes")
+    add("--objects", action="store_true", help="also load and use the models that it writes")
     add("--large", action="store_true", help="also run the cases that expand to over 100 MB")
     add("--known-failures", type=Path, metavar="FILE", help="ids that must fail, one a line")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for an answer (default 60)")
@@ -86,7 +88,7 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
         chosen = [
             check
             for check in owed
-            if (args.large or not check.case.large) and (args.objects or check.level != "load")
+            if (args.large or not check.case.large) and (args.objects or not check.needs_libraries)
         ]
         for pattern in args.only or ():
             if not any(_matches(check, pattern) for check in chosen):
@@ -97,7 +99,8 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
                 start = time.perf_counter()
                 problem = checks.problem(check, claims, adapter.ask, scratch)
                 seconds = time.perf_counter() - start
-                results.append(reports.Result(check, problem, check.id in known, seconds))
+                is_known, undeclared = check.id in known, check.undeclared(claims)
+                results.append(reports.Result(check, problem, is_known, seconds, undeclared))
     return reports.Report(claims, results, len(owed) - len(results), suite.rules)
 
 

@@ -8,114 +8,191 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from .._errors import FormatError
+from .._format import encodings
+from .._format.features import STORAGE_FEATURES
+from .._io import text_form
 from .._runtime.display import one_line
 from .._storage.local import LocalPlace
-from . import adapter, meaning, objects
+from . import adapter, bulk, meaning, models, objects
 from .process import AdapterError
-from .suite import FEATURES, TEXT, Case, Suite
+from .suite import FEATURES, TEXT, Case, Suite, cases_directory
 
 Ask = Callable[[dict[str, Any]], dict[str, Any]]
 
 
+# What goes wrong with a file that was written well. At the level `arrays`, no more is refused.
+_DAMAGE = frozenset(("C1", "C2", "C3", "C4", "C5", "C7", "F1", "A12", "D1", "D2", "D3"))
+_ENCODINGS = frozenset(("zstd", "planes"))
+
+
 class Claims(msgspec.Struct):
     name: str
-    read: list[str] | None
-    write: list[str] | None
+    read: list[str] | None = None
+    write: list[str] | None = None
+    read_arrays: list[str] | None = None
+    build: list[str] | None = None
 
 
 def greet(ask: Ask) -> Claims:
     try:
         claims = msgspec.convert(ask({"op": "hello"}), Claims)
     except msgspec.ValidationError as error:
-        raise AdapterError(f"the answer to hello needs name, read and write: {error}.") from None
-    if claims.read is None and claims.write is None:
+        message = f"the answer to hello needs a name, and a list for each level: {error}."
+        raise AdapterError(message) from None
+    if claims == Claims(claims.name):
         raise AdapterError("the adapter neither reads nor writes. Declare [] for the core.")
-    for declared, known in ((claims.read, (*FEATURES, TEXT)), (claims.write, FEATURES)):
+    for declared, what, known in (
+        (claims.read, "features", (*FEATURES, TEXT)),
+        (claims.write, "features", FEATURES),
+        (claims.read_arrays, "storage features", STORAGE_FEATURES),
+        (claims.build, "models", models.MODELS),
+    ):
         unknown = sorted(set(declared or ()) - set(known))
         if unknown:
-            raise AdapterError(f"'{unknown[0]}' is not one of the features {', '.join(known)}.")
+            raise AdapterError(f"'{unknown[0]}' is not one of the {what} {', '.join(known)}.")
     return claims
 
 
 class Check(NamedTuple):
-    level: Literal["read", "write", "load"]
+    level: Literal["arrays", "read", "write", "load", "build"]
     case: Case
 
     @property
     def id(self) -> str:
         return f"{self.level}/{self.case.id}"
 
+    @property
+    def needs_libraries(self) -> bool:
+        return self.level in ("load", "build")
+
+    def undeclared(self, claims: Claims) -> list[str]:
+        """The features that it needs and the adapter lacks, so that a refusal is right."""
+        storage = [feature for feature in self.case.features if feature in STORAGE_FEATURES]
+        needed, declared = {
+            "arrays": (storage, claims.read_arrays),
+            "read": (self.case.features, claims.read),
+        }.get(self.level, (self.case.value_features, claims.write))
+        return [feature for feature in needed if feature not in (declared or ())]
+
 
 def checks_for(suite: Suite, claims: Claims) -> Iterator[Check]:
+    in_bulk = list(bulk.cases())
+    to_read = [*suite.cases, *(case for case in in_bulk if not case.large)]
+    if claims.read_arrays is not None:
+        yield from (Check("arrays", c) for c in to_read if _is_about_arrays(c, claims.read_arrays))
     if claims.read is not None:
-        for case in suite.cases:
+        for case in to_read:
             if TEXT in claims.read or TEXT not in case.features:
                 yield Check("read", case)
     if claims.write is not None:
         valid = [case for case in suite.cases if case.expected]
         yield from (Check("write", case) for case in valid)
+        compresses = not _ENCODINGS.isdisjoint(claims.write)
+        yield from (Check("write", c) for c in in_bulk if compresses or not c.is_about_compression)
         for case in valid:
             if case.id in objects.USES and set(case.value_features) <= set(claims.write):
                 yield Check("load", case)
+    yield from (Check("build", c) for c in models.cases() if c.model in (claims.build or ()))
+
+
+def _is_about_arrays(case: Case, declared: list[str]) -> bool:
+    if TEXT in case.features or case.full_check:
+        return False
+    if case.file and "parts" not in declared and (cases_directory() / case.file).is_dir():
+        return False
+    return not case.error or bool(case.expected_arrays) or case.rules[0] in _DAMAGE
 
 
 def problem(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
     """Runs one test. Returns why it failed, if it did."""
+    case, path = check.case, scratch / f"{check.id}.jaxckpt"
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        if check.level == "read":
-            return _read(check.case, claims.read or [], ask, scratch)
-        path = scratch / f"{check.id}.jaxckpt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        found = _write(check.case, claims.write or [], ask, path)
-        return found or (objects.problem(check.case.id, path) if check.level == "load" else None)
+        if check.level in ("arrays", "read"):
+            return _read(check, claims, ask, scratch)
+        if isinstance(case, models.ModelCase):
+            return _build(case, ask, path)
+        found = _write(check, claims, ask, path)
+        return found or (objects.problem(case.id, path) if check.level == "load" else None)
     except AdapterError as error:
         return str(error)
 
 
-def _read(case: Case, declared: list[str], ask: Ask, scratch: Path) -> str | None:
-    reply = ask({"op": "read", "path": str(case.input(scratch))})
-    missing = [feature for feature in case.features if feature not in declared]
-    if case.error:
+def _input(check: Check, declared: list[str], scratch: Path) -> Path:
+    if not isinstance(check.case, bulk.BulkCase):
+        return check.case.input(scratch)
+    path = scratch / f"{check.id}.jaxckpt"
+    level = encodings.FAST if _ENCODINGS.issubset(declared) else None
+    text_form.from_text(json.dumps(check.case.value()).encode(), LocalPlace(str(path)), level)
+    return path
+
+
+def _read(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
+    case, missing, only_arrays = check.case, check.undeclared(claims), check.level == "arrays"
+    op, member = ("read_arrays", "arrays") if only_arrays else ("read", "value")
+    reply = ask({"op": op, "path": str(_input(check, getattr(claims, op), scratch))})
+    if case.error and not (only_arrays and case.expected_arrays):
         return _refusal(reply, sorted({case.error, "feature"}) if missing else [case.error], "")
     if missing:
         return _refusal(reply, ["feature"], f", as {missing[0]} is not declared")
-    if "value" not in reply or "error" in reply:
-        return f"expected a value, and got {_described(reply)}"
+    if member not in reply or "error" in reply:
+        return f"expected {'arrays' if only_arrays else 'a value'}, and got {_described(reply)}"
+    if only_arrays:
+        return meaning.array_difference(case.value()["arrays"], reply["arrays"])
     return meaning.difference(case.value(), reply["value"])
 
 
-def _write(case: Case, declared: list[str], ask: Ask, path: Path) -> str | None:
-    value = case.value()
-    for array in value["arrays"]:
-        del array["path"]  # for the writer to work out
-    reply = ask({"op": "write", "value": value, "path": str(path)})
-    missing = [feature for feature in case.value_features if feature not in declared]
+def _write(check: Check, claims: Claims, ask: Ask, path: Path) -> str | None:
+    value, missing = check.case.value(), check.undeclared(claims)
+    # Paths are for the writer to work out.
+    arrays = [{name: a[name] for name in a if name != "path"} for a in value["arrays"]]
+    reply = ask({"op": "write", "value": value | {"arrays": arrays}, "path": str(path)})
     if missing:
         found = _refusal(reply, ["feature"], f", as {missing[0]} is not declared")
         return found or ("it refused, and left a file behind" if path.exists() else None)
-    if reply.get("ok") is not True or "error" in reply:
-        return f"expected ok, and got {_described(reply)}"
     try:
-        written, features = adapter.read(LocalPlace(str(path)))
-    except FormatError as error:
-        return f"the file is invalid ({error.code}): {str(error).removeprefix(f'{path}: ')}"
-    except OSError as error:
-        return f"it answered ok, and the file cannot be read: {error.strerror}"
-    undeclared = [feature for feature in features if feature not in declared]
+        written, features = _written(reply, path)
+    except _NotWritten as error:
+        return str(error)
+    undeclared = [feature for feature in features if feature not in (claims.write or ())]
     if undeclared:
         return f"the file lists {undeclared[0]}, which the writer does not declare"
     # A writer may name itself in `libraries`.
-    return meaning.difference(case.value() | {"libraries": {}}, written | {"libraries": {}})
+    return meaning.difference(value | {"libraries": {}}, written | {"libraries": {}})
+
+
+def _build(case: models.ModelCase, ask: Ask, path: Path) -> str | None:
+    try:
+        _written(ask(case.request(path)), path)
+    except _NotWritten as error:
+        return str(error)
+    return models.problem(case, path)
+
+
+class _NotWritten(Exception):
+    """The adapter left no valid file."""
+
+
+def _written(reply: dict[str, Any], path: Path) -> tuple[Any, list[str]]:
+    if reply.get("ok") is not True or "error" in reply:
+        raise _NotWritten(f"expected ok, and got {_described(reply)}")
+    try:
+        return adapter.read(LocalPlace(str(path)))
+    except FormatError as error:
+        fault = str(error).removeprefix(f"{path}: ")
+        raise _NotWritten(f"the file is invalid ({error.code}): {fault}") from None
+    except OSError as error:
+        raise _NotWritten(f"it answered ok, and the file cannot be read: {error.strerror}") from None
 
 
 def _refusal(reply: dict[str, Any], codes: list[str], reason: str) -> str | None:
-    if reply.get("error") in codes and "value" not in reply:
+    if reply.get("error") in codes and "value" not in reply and "arrays" not in reply:
         return None
     return f"expected the error {' or '.join(codes)}{reason}, and got {_described(reply)}"
 
 
 def _described(reply: dict[str, Any]) -> str:
-    if "value" in reply:
+    if "value" in reply or "arrays" in reply:
         return "both a value and an error" if "error" in reply else "a value"
     if "error" in reply:
         message = f" ({one_line(str(reply['message']), 300)})" if "message" in reply else ""

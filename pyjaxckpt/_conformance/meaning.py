@@ -1,5 +1,6 @@
 """Compare two text forms by what they mean, and not by how they are spelt."""
 
+import bisect
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,31 @@ def difference(expected: Any, found: Any) -> str | None:
         return next(_differences(wanted, _meaning(found), ""), None)
     except (msgspec.ValidationError, FormatError, RecursionError) as error:
         return f"the value is not a valid text form: {error}"
+
+
+class _PlainArray(msgspec.Struct):
+    path: str
+    dtype: str
+    shape: list[int]
+    hex: str
+
+
+def array_difference(expected: Any, found: Any) -> str | None:
+    """Likewise for two lists of arrays in any order, by their paths, types, shapes and bytes."""
+    try:
+        lists = [msgspec.convert(arrays, list[_PlainArray]) for arrays in (expected, found)]
+    except msgspec.ValidationError as error:
+        return f"each array needs path, dtype, shape and hex: {error}"
+    wanted, given = (
+        {
+            paths.shown(a.path): {"dtype": a.dtype, "shape": a.shape, "hex": a.hex.lower()}
+            for a in arrays
+        }
+        for arrays in lists
+    )
+    if len(given) != len(found):
+        return "two arrays have the same path"
+    return next(_differences(wanted, given, "the array "), None)
 
 
 def _meaning(plain: Any) -> dict[str, Any]:
@@ -110,9 +136,15 @@ def _differences(wanted: Any, found: Any, where: str) -> Iterator[str]:
             yield f"{where} has {len(found)} items, not {len(wanted)}"
     elif wanted != found or isinstance(wanted, bool) != isinstance(found, bool):
         if isinstance(wanted, str) and isinstance(found, str) and len(wanted) > 60:
-            same = next((i for i, (a, b) in enumerate(zip(wanted, found)) if a != b), len(found))
-            where, wanted, found = f"{where}, from character {same},", wanted[same:], found[same:]
+            same = _common_length(wanted, found)
+            where = f"{where}, from character {same},"
+            wanted, found = wanted[same : same + 64], found[same : same + 64]
         yield f"{where} is {_shown(found)}, not {_shown(wanted)}"
+
+
+def _common_length(first: str, second: str) -> int:
+    lengths = range(1, min(len(first), len(second)) + 1)
+    return bisect.bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
 
 
 def _shown(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The outcome of a run: as a summary, as JSON and as JUnit XML."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +10,8 @@ from xml.etree import ElementTree
 from .._runtime.display import one_line
 from .checks import Check, Claims
 
-_SHOWN_PER_RULE = 5
+_SHOWN_PER_GROUP = 5
+_LONG_WORD = re.compile(r"(\S{50})\S{20,}(\S{20})")
 
 
 class Result(NamedTuple):
@@ -17,12 +19,15 @@ class Result(NamedTuple):
     problem: str | None
     is_known: bool
     seconds: float
+    undeclared: list[str]
 
     @property
     def status(self) -> str:
         if self.is_known:
             return "known failure" if self.problem else "unexpected pass"
-        return "failed" if self.problem else "passed"
+        if self.problem:
+            return "failed"
+        return "refused" if self.undeclared else "passed"
 
     @property
     def is_bad(self) -> bool:
@@ -32,7 +37,9 @@ class Result(NamedTuple):
     def message(self) -> str:
         if self.is_known and not self.problem:
             return "it passes now: take it off the list of known failures"
-        return one_line(" ".join((self.problem or "").split()), 1000)
+        if self.status == "refused":
+            return f"rightly refused, as {self.undeclared[0]} is not declared"
+        return one_line(_LONG_WORD.sub(r"\1...\2", " ".join((self.problem or "").split())), 800)
 
 
 class Report(NamedTuple):
@@ -47,33 +54,47 @@ class Report(NamedTuple):
 
 
 def summary(report: Report, everything: bool) -> Iterator[str]:
-    by_rule: defaultdict[str, list[Result]] = defaultdict(list)
-    for result in report.results:
-        if result.is_bad:
-            by_rule[result.check.case.rules[0]].append(result)
-    for rule in filter(by_rule.__contains__, report.rules):
-        yield f"{rule}: {report.rules[rule]}"
-        shown = by_rule[rule] if everything else by_rule[rule][:_SHOWN_PER_RULE]
+    for heading, failures in _groups(report).items():
+        yield heading
+        shown = failures if everything else failures[:_SHOWN_PER_GROUP]
         for result in shown:
             yield f"  FAIL {result.check.id} [{' '.join(result.check.case.rules)}]"
             yield f"       {result.message}"
-        hidden = len(by_rule[rule]) - len(shown)
-        if hidden:
-            yield f"  and {hidden} more (--verbose lists them)"
+        if len(failures) > len(shown):
+            yield f"  and {len(failures) - len(shown)} more (--verbose lists them)"
         yield ""
     yield one_line(report.claims.name, 100)
     for level, features in (
+        ("arrays", report.claims.read_arrays),
         ("read", report.claims.read),
         ("write", report.claims.write),
         ("load", None),
+        ("build", None),
     ):
         counts = Counter(r.status for r in report.results if r.check.level == level)
         if counts:
             claimed = "" if features is None else f" ({', '.join(['core', *features])})"
-            yield f"  {level}{claimed}: {', '.join(f'{n} {s}' for s, n in counts.most_common())}"
+            told = ", ".join(f"{n} {status}" for status, n in counts.most_common())
+            yield f"  {level}{claimed}: {told.replace('refused', 'refused as undeclared')}"
+    if report.claims.build is None and any(r.check.level == "load" for r in report.results):
+        yield "  build: not declared, so no model was written from a description"
     if report.not_run:
         yield f"  not run: {report.not_run} (see --large, --objects and --only)"
     yield "PASSED" if report.passed else "FAILED"
+
+
+def _groups(report: Report) -> dict[str, list[Result]]:
+    """Failures by heading. A valid case breaks no rule, so it goes under its topic."""
+    by_topic: defaultdict[str, list[Result]] = defaultdict(list)
+    by_rule: dict[str, list[Result]] = {rule: [] for rule in report.rules}
+    for result in report.results:
+        case = result.check.case
+        if result.is_bad and case.error:
+            by_rule[case.rules[0]].append(result)
+        elif result.is_bad:
+            by_topic[f"Valid cases: {case.topic.removeprefix('valid/')}"].append(result)
+    broken = {f"{rule}: {report.rules[rule]}": found for rule, found in by_rule.items() if found}
+    return by_topic | broken
 
 
 def as_json(report: Report) -> bytes:
@@ -81,6 +102,8 @@ def as_json(report: Report) -> bytes:
         "name": report.claims.name,
         "read": report.claims.read,
         "write": report.claims.write,
+        "read_arrays": report.claims.read_arrays,
+        "build": report.claims.build,
         "passed": report.passed,
         "counts": Counter(result.status for result in report.results),
         "not_run": report.not_run,

@@ -27,6 +27,12 @@ class Case(msgspec.Struct, forbid_unknown_fields=True):
     value_features: list[str] = []
     expand: dict[str, tuple[str, int]] = {}
     large: bool = False
+    expected_arrays: str = ""
+    full_check: bool = False
+
+    @property
+    def topic(self) -> str:
+        return self.id.rpartition("/")[0]
 
     def input(self, scratch: Path) -> Path:
         if not self.expand:
@@ -37,7 +43,7 @@ class Case(msgspec.Struct, forbid_unknown_fields=True):
         return path
 
     def value(self) -> Any:
-        return json.loads(self._expanded(self.expected))
+        return json.loads(self._expanded(self.expected or self.expected_arrays))
 
     def _expanded(self, name: str) -> bytes:
         data = (cases_directory() / name).read_bytes()

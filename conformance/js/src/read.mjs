@@ -14,7 +14,19 @@ import { conform } from "./tables.mjs";
 import { toTextForm } from "./text-form.mjs";
 
 /** The text form of the checkpoint at `path`, a file or a directory. */
-export function read(path) {
+export const read = (path) => readWith(path, checkGraphStages);
+
+/** Its arrays alone, whatever its graph holds. */
+export const readArrays = (path) => readWith(path, () => {}).arrays;
+
+function checkGraphStages(manifest) {
+  checkImplemented(manifest, "graph", "F2");
+  const paths = checkGraph(manifest);
+  must(manifest.arrays.every(({ path }, index) => path === paths[index]), "P1", "an array's path is not its first");
+  checkListed(graphFeaturesUsed(manifest), manifest.features.graph, "F5");
+}
+
+function readWith(path, graphStages) {
   const { container, directory } = locate(path);
   return withFile(container, (file) => {
     // 1. Container, 2. JSON
@@ -34,10 +46,7 @@ export function read(path) {
     checkListed(storageFeaturesUsed(manifest), features.storage, "F4");
 
     // 5. Graph features, 6. Graph
-    checkImplemented(manifest, "graph", "F2");
-    const paths = checkGraph(manifest);
-    must(arrays.every((array, index) => array.path === paths[index]), "P1", "an array's path is not its first path");
-    checkListed(graphFeaturesUsed(manifest), features.graph, "F5");
+    graphStages(manifest);
 
     // 7. Bytes
     const readFile = (blobs, index) =>
