@@ -155,6 +155,29 @@ def _grids() -> Cases:
         diagonal_twice=grid([2, 2], *diagonal, *diagonal),
         tiles_but_no_grid=grid([2, 2], *bricks),
     )
+    cube = bytes(range(3 * 4 * 5))
+    cells = [
+        box(
+            [0, row, column],
+            [3, rows, columns],
+            [
+                cube[20 * i + 5 * j + k]
+                for i in range(3)
+                for j in range(row, row + rows)
+                for k in range(column, column + columns)
+            ],
+        )
+        for row, rows in ((0, 3), (3, 1))
+        for column, columns in ((0, 2), (2, 3))
+    ]
+    yield from valid("shards", "A8", many_runs=array(data=cube, shape=[3, 4, 5]).stored_as(*cells))
+    yield from invalid("A7", start_too_long=array().stored_as(box([0, 0], [4], b"1234")))
+    # The corners and the last box of each row and column are those of a grid.
+    corners = [box([i, j], [1, 1], b"1") for i in (0, 1) for j in (0, 1)]
+    yield from invalid(
+        "A8",
+        one_cell_too_wide=array(shape=[2, 2]).stored_as(box([0, 0], [1, 2], b"12"), *corners[1:]),
+    )
 
 
 def _blocks() -> Cases:
@@ -277,3 +300,4 @@ def _shardings() -> Cases:
         empty_platform=placed(sharding() | {"platform": ""}),
         null_in_a_spec=placed(sharding(spec=[None], x=1)),
     )
+    yield from invalid("S3", in_an_unused_sharding=File(shardings=[sharding(spec=[["y"]], x=1)]))

@@ -56,13 +56,15 @@ def frame(
     size: int | None,
     size_bytes: int = 4,
     window: int | None = None,
-    dictionary: int | None = None,
+    dictionary: bytes = b"",
     checksum_of: bytes | None = None,
     flags: int = 0,
 ) -> bytes:
     """RFC 8878. `window` is the window descriptor; with none, the frame is a single segment."""
-    flags |= (window is None) << 5 | (checksum_of is not None) << 2 | (dictionary is not None)
-    header = bytes(byte for byte in (window, dictionary) if byte is not None)
+    flags |= (
+        (window is None) << 5 | (checksum_of is not None) << 2 | (0, 1, 2, 4).index(len(dictionary))
+    )
+    header = (b"" if window is None else bytes([window])) + dictionary
     if size is not None:
         flags |= (1, 2, 4, 8).index(size_bytes) << 6
         header += (size - 256 * (size_bytes == 2)).to_bytes(size_bytes, "little")

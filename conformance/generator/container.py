@@ -284,10 +284,21 @@ def _features() -> Cases:
     )
     yield from invalid(
         "F2",
-        unknown=small().listing(graph=["x-future"]),
-        a_storage_feature=small().listing(graph=["zstd"]),
+        unknown=small().listing(graph=["x-future"]).with_readable_arrays(),
+        a_storage_feature=small().listing(graph=["zstd"]).with_readable_arrays(),
+        before_the_graph=small().listing(graph=["x-future"]).set("graph.root", {"node": 9}),
         before_bytes=small().listing(graph=["x-future"]).body(64, b"?"),
-        graph_of_another_form=small().listing(graph=["x-future"]).set("graph", [1.5]),
+        graph_of_another_form=small()
+        .listing(graph=["x-future"])
+        .set("graph", [1.5])
+        .with_readable_arrays(),
+    )
+    yield from invalid("A4", before_f2=File(array(weak=True)).listing(graph=["x-future"]))
+    yield from invalid(
+        "J1",
+        misspelt_true=File(True).replace(b"true", b"trux"),
+        misspelt_null=File(None).replace(b"null", b"nULL"),
+        before_the_manifest=File().spelt(lambda _: b'{"features":1,}'),
     )
     yield from invalid(
         "F3",

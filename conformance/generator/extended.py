@@ -307,3 +307,5 @@ def _cycles() -> Cases:
         recipe=around("recipe", ("class", THING), ("maker", "new"), "args", state=None),
         pandas=around("pandas", ("type", "frame"), "parts"),
     )
+    yield from invalid("G14", one_of_two=instance(fields=fields(a=1), overrides=["a", "b"]))
+    yield from invalid("K2", one_misnamed=codec("pattern", text="", flag=0))

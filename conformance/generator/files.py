@@ -190,6 +190,14 @@ class File:
         self.suffix, self.features = ".text.json", ["text", *self.value_features]
         return self.then(lambda _: text if isinstance(text, bytes) else compact(text))
 
+    def expected(self) -> bytes:
+        """The value as a text form. An edit that only makes room for a marker belongs to it too."""
+        text = compact(self.value)
+        for old, new in self._edits:
+            if any(marker.encode() in new for marker in self.expand):
+                text = text.replace(old, new)
+        return text
+
     def content(self) -> bytes | dict[str, bytes]:
         manifest = self._spell(self.manifest)
         for old, new in self._edits:

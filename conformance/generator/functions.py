@@ -217,3 +217,12 @@ def _closures() -> Cases:
     )
     yield from invalid("G13", neither=closure(alone=False))
     yield from invalid("N2", site_missing=File(closure()).set("names", DROP))
+    x = var("x")
+    yield from valid("expressions", "X5", call_without_arguments=function(op("call", x)))
+    yield from valid("lambdas", "X4", two_defaults=function(x, "x y", defaults=fields(x=1, y=2)))
+    yield from invalid(
+        "X5",
+        method_of_nothing=function(op("method", name="sum")),
+        for_of_one=function(op("for", x, name="y")),
+        for_each_of_one=function(op("for_each", x, names=["y"])),
+    )

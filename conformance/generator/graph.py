@@ -92,6 +92,10 @@ def _values() -> Cases:
     )
     yield from invalid(
         "V2",
+        space_before_nan=real(" nan:7ff8000000000000"),
+        nan_long=real("nan:7ff80000000000000"),
+        plus_inf=real("+inf"),
+        inf_spelt_out=real("infinity"),
         **_each(real, empty="", bare_nan="nan", infinity="Infinity", plus="+1", leading_zero="01"),
         **_each(real, no_whole_part=".5", no_fraction="1.", hexadecimal="0x10", underscore="1_0"),
         **_each(real, space=" 1", newline="1\n", arabic_digit="\u0661", overflow="1e309"),
@@ -103,6 +107,7 @@ def _values() -> Cases:
     )
     yield from invalid(
         "V3",
+        plus=node("int", hex=f"+{hex(2**53)}"),
         **_each(
             lambda text: node("int", hex=text),
             small=hex(2**53 - 1),
@@ -253,4 +258,11 @@ def _cycles() -> Cases:
     late["items"] = [middle, node("frozenset", items=[middle])]
     yield from invalid(
         "Y2", frozenset=cycle(node("frozenset"), list_of), closed_by_a_node_already_left=late
+    )
+    finished = tuple_of()
+    yield from valid(
+        "cycles",
+        "Y1 Y2",
+        set_through_a_tuple=cycle(node("set"), tuple_of),
+        sharing_is_no_cycle=list_of(finished, list_of(node("frozenset", items=[finished]))),
     )

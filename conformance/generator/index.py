@@ -10,6 +10,7 @@ from . import (
     graph,
     libraries,
     limits,
+    members,
     objects,
     paths,
     programs,
@@ -17,7 +18,6 @@ from . import (
     text,
 )
 from .cases import CODES, RULES, Case
-from .files import compact
 from .values import Json
 
 _SECTIONS = (
@@ -33,6 +33,7 @@ _SECTIONS = (
     text,
     extended,
     programs,
+    members,
 )
 
 
@@ -51,7 +52,7 @@ def generate() -> dict[str, bytes]:
         else:
             files |= {f"{case.id}{case.file.suffix}/{name}": data for name, data in content.items()}
         if case.is_valid or case.file.has_readable_arrays:
-            files[f"{case.id}.json"] = compact(case.file.value) + b"\n"
+            files[f"{case.id}.json"] = case.file.expected() + b"\n"
     rules = json.dumps(RULES, indent=1)
     lines = ",\n".join(map(json.dumps, entries.values()))
     files["index.json"] = f'{{"format": 1,\n"rules": {rules},\n"cases": [\n{lines}\n]}}\n'.encode()

@@ -1,10 +1,13 @@
 """SPEC.md: Limits. Where a file can be small, there is a case on each side of the limit."""
 
+from typing import Any
+
 from .arrays import placed, sharding
-from .blocks import shard, zeros
+from .blocks import encoded, shard, zeros
 from .cases import Cases, invalid, valid
 from .files import File
 from .values import (
+    Array,
     Node,
     array,
     codec,
@@ -60,7 +63,106 @@ def _copies(count: int) -> File:
     return File(list_of(*copies)).expanding(("A", 2**20))
 
 
+def _of_size(size: int) -> Node:
+    """A tuple of that size, made of few nodes."""
+    chain = [tuple_of()]
+    while 2 ** (len(chain) + 1) - 1 <= size:
+        chain.append(tuple_of(chain[-1], chain[-1]))
+    items = []
+    for level in reversed(range(len(chain))):
+        times, size = divmod(size, 2 ** (level + 1) - 1)
+        items += [chain[level]] * times
+    return tuple_of(*items)
+
+
+def _ndarrays(count: int, field: Node) -> Node:
+    """Codecs that use one list four times each."""
+    names = ("dtype", "shape", "data", "scalar")
+    return list_of(*(codec("ndarray", **dict.fromkeys(names, field)) for _ in range(count)))
+
+
+def _copy_limits() -> Cases:
+    def mebibytes(count: int, wrap: Any, *more: Any) -> File:
+        data = node("bytes", base64="@1@")
+        return File(wrap(list_of(*[data] * count, *more))).expanding(("A", 2**20))
+
+    def path(text: Node) -> Node:
+        return codec("path", flavour=None, text=text)
+
+    def treedef(size: int) -> Node:
+        return codec("treedef", type=None, aux=_of_size(size - 4), children=None, fields=None)
+
+    points = list_of(*[node("code_points", points=[0xD800, "?"])] * 64)
+    yield from valid(
+        "limits",
+        "Z14",
+        copies=mebibytes(256, path, 7),
+        copies_count_code_points=File(_ndarrays(64, list_of("@1@"))).expanding(
+            ("\U0001f600", 2**20)
+        ),
+        other_codecs_copy_nothing=mebibytes(257, lambda items: codec("ref", value=items)),
+        treedef=treedef(2**25),
+    )
+    yield from invalid(
+        "Z14",
+        by_one_character=mebibytes(256, path, "x"),
+        code_points=File(_ndarrays(17, points)).replace(b',"?"', b"@1@").expanding((",0", 2**16)),
+        two_treedefs=codec("treedef", type=treedef(2**24 - 1), aux=0, children=0, fields=0),
+    )
+
+
+def _damaged(*sizes: int) -> Array:
+    """Blocks that store one byte each, and fail their hashes."""
+    blocks = (encoded(b"?", size) | {"xxh3": "0" * 16} for size in sizes)
+    return array(shape=[sum(sizes)]).stored_as(shard(*blocks))
+
+
+def _paths_of(total: int) -> File:
+    """255 nodes below a long key, and an array whose path makes up the total."""
+    key_length = 2**20 - 4
+    below = list_of(*(node("marker") for _ in range(255)))
+    rest = "a" * (total - 256 * key_length - sum(len(f".{index}") for index in range(255)))
+    return File(dict_of(("@1@", below), (rest, array(rest)))).expanding(("k", key_length))
+
+
+def _limits_of_large_values() -> Cases:
+    """The value at such a limit is too large for a case, so the file has a later fault instead."""
+    yield from invalid("A12 Z4", in_a_block_of_64_mib=File(_damaged(_BLOCK)).for_a_full_check())
+    at_the_limit = _damaged(*[_BLOCK] * 4, 5 * 256)
+    yield from invalid("A12 Z5", at_the_most_expansion=File(at_the_limit).for_a_full_check())
+    yield from invalid("A12 Z12", with_the_longest_paths=_paths_of(2**28).body(64, b"?"))
+    yield from invalid("Z12", one_over=_paths_of(2**28 + 1))
+    blocks = [zeros(_BLOCK) for _ in range(4)]
+    stored = sum(block["stored"] for block in blocks)
+    candidates = (zeros(256 * total + 1) for total in range(stored, 2 * stored))
+    last = next(each for each in candidates if each["size"] == 256 * (stored + each["stored"]) + 1)
+    one_over = array(shape=[4 * _BLOCK + last["size"]]).stored_as(shard(*blocks, last))
+    yield from invalid("Z5", one_over=one_over)
+
+
+def _last_tuple_in_a_set(count: int) -> Node:
+    """The set's item is small in the walk, and has the size 2 ** (count + 1) - 3 under Z13."""
+    first = last = _tuples_that_point_back(count)
+    while "captures" in last["items"][-1]:
+        last = last["items"][-1]["captures"][0][1]
+    return list_of(first, node("set", items=[last]))
+
+
 def cases() -> Cases:
+    yield from _copy_limits()
+    yield from _limits_of_large_values()
+    yield from valid("limits", "Z13", keys_of_a_mutable_node=_last_tuple_in_a_set(21))
+    yield from invalid("Z13", keys_of_a_mutable_node=_last_tuple_in_a_set(22))
+    yield from valid(
+        "limits",
+        "Z8",
+        integer_rounds_down=list_of(_of_size(2**25 - 3), node("int", hex=hex(2**112))),
+    )
+    link = ('{"kind":"list","items":[{"node":#}]},', 50_000)
+    deep = File(node("marker")).replace(b'"nodes":[', b'"nodes":[@1@').expanding(link)
+    yield from invalid("Z7", past_any_stack=deep)
+    objects = nested(lambda inner: {"m": inner}, {}, 64)
+    yield from invalid("Z1", objects=File(metadata=objects))
     half, quarter = doubled(24), doubled(20)
     yield from valid("limits", "Z1", metadata_depth=_metadata(64))
     yield from invalid(

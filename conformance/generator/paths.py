@@ -3,11 +3,13 @@
 from typing import Any
 
 from .cases import Cases, invalid, valid
+from .files import File
 from .objects import custom, enum, namedtuple, pytree
 from .values import (
     Node,
     array,
     closure,
+    codec,
     dict_of,
     fields,
     function,
@@ -34,6 +36,7 @@ def cases() -> Cases:
     long, most = "k" * 257, "\U0001f600" * 256
     digits = "0." + "1" * 253
     deep, inner = array("0.0"), list_of(array("a.0"))
+    nan = "nan:7ff8000000000000"
     loop = list_of()
     loop["items"] = [loop, array("1")]
     sixteen = ",".join(map(str, range(16)))
@@ -52,6 +55,22 @@ def cases() -> Cases:
         constants=keyed((None, "[null]"), (True, "[true]"), (False, "[false]")),
         escapes=keyed(('"\\\b\f\n\r\t\0\x1f', r'["\"\\\b\f\n\r\t\u0000\u001f"]')),
         not_escaped=keyed(("/\x7f\u2028]", '["/\x7f\u2028]"]')),
+        not_escaped_for_html=keyed(("<a>&'=+", """["<a>&'=+"]""")),
+        not_escaped_outside_ascii=keyed(
+            *((each, f'["{each}"]') for each in "\x80\xa0\u2029\ufeff\ufffd\U0001f600")
+        ),
+        not_escaped_in_a_tuple=keyed((tuple_of("<&>", "\u2028"), '[("<&>","\u2028")]')),
+        lower_case_escapes=keyed(("\x0b\x1b", r'["\u000b\u001b"]')),
+        not_normalised=keyed(("e\u0301", '["e\u0301"]'), ("\u00e9", '["\u00e9"]')),
+        nearly_identifiers=keyed(
+            *((each, f'["{each}"]') for each in ("a-b", "$a", "a\u0661", "a "))
+        ),
+        minus_zero_key=File(keyed((0, "0"))).replace(b"[[0,", b"[[-0,"),
+        large_integers=keyed((2**32, "4294967296"), (1 - 2**53, "[-9007199254740991]")),
+        two_digit_index=list_of(*range(10), array("10")),
+        nan_keys=keyed((real(nan), f"[f{nan}]"), (real(nan), "[@3]")),
+        bytes_in_a_tuple=keyed((tuple_of(_bytes("qw=="), -1, True), "[(xab,-1,true)]")),
+        ordered_dict=node("ordered_dict", items=[("z", array("z")), ("a", array("a"))]),
         long_string=keyed((f"{long}!", f'["{long}!"]')),
         floats=keyed((real("0.5"), "[f0.5]"), (real("-inf"), "[f-inf]")),
         float_as_it_stands=keyed((real("1.50E0"), "[f1.50E0]")),
@@ -110,6 +129,11 @@ def cases() -> Cases:
             fields=layers("0"), keys=[("layers", "k")], through="layers"
         ),
         through_the_base=instance(base=dict_of(a=array("a")), through="[base]"),
+        subclass_without_state=instance(
+            subclass=codec(
+                "subscripted_class", base=name("app:Thing"), argument=array("[class].argument")
+            )
+        ),
         pytree=pytree(("w", array("w")), aux=array("[aux]")),
         custom=dict_of(c=custom(array("c")), d=custom(dict_of(e=array("d.e")))),
         lambda_=function(var("x"), captures=fields(w=array("w")), defaults=fields(x=array("x"))),
@@ -127,6 +151,8 @@ def cases() -> Cases:
         identifier_quoted=keyed(("a", '["a"]')),
         digits_not_quoted=keyed(("0", "0")),
         needless_escape=keyed(("\u00e9", r'["\u00e9"]')),
+        escaped_for_html=keyed(("<", r'["\u003c"]')),
+        upper_case_escape=keyed(("\x1b", r'["\u001B"]')),
         float_respelt=keyed((real("1.50"), "[f1.5]")),
         second_use=dict_of(a=later, b=later),
         breadth_first=list_of(list_of(shallow), shallow),

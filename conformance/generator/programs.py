@@ -60,11 +60,14 @@ def _programs() -> Cases:
             tree, programs=[predict, _program(name="g", weights=[["b", 0]])]
         ),
         instance_as_result=_file(**_instance_result()),
+        most=_many(1024),
         highest_rank=_file(inputs=[_slot("x", *[1] * 32)]),
     )
     yield from valid(
         "features",
         "F2 F5",
+        unused_jaxprs=File(1).listing(graph=["jaxprs"]),
+        unused_exported=File(1).listing(graph=["exported"]),
         unused_programs=File(1).listing(graph=["programs"]).set("graph.programs", []),
     )
 
@@ -88,11 +91,19 @@ def _faults() -> Cases:
         parameter=_file(parameters=["x", "x"]),
         weight=_file(weights=[["w", 0], ["w", 0]]),
         input=_file(inputs=[_slot("x"), _slot("x")]),
+        output=_file(
+            outputs=[_slot(), _slot()],
+            result={
+                "root": {"node": 0},
+                "nodes": [{"kind": "list", "items": [OUTPUT, {"array": 1}]}],
+            },
+        ),
     )
     yield from invalid("R4", past_the_end=_file(weights=[["w", 1]]))
     yield from invalid(
         "R5",
         float_keys=_file(inputs=[_slot("key", 2, prng="rbg")]),
+        in_an_output=_file(outputs=[_slot("", 2, prng="rbg")], result={"root": OUTPUT}),
         scalar_keys=_file(inputs=[_slot("key", dtype="uint32", prng="rbg")]),
     )
     yield from invalid(
@@ -107,6 +118,8 @@ def _faults() -> Cases:
         programs=_file().listing(),
         objects_in_a_result=_file(**_instance_result()).listing(graph=["programs"]),
         jaxprs=File(_jaxpr()).listing(graph=["codecs"]),
+        jaxprs_without_codecs=File(_jaxpr()).listing(graph=["jaxprs"]),
+        exported_without_codecs=File(_exported()).listing(graph=["exported", "objects"]),
         exported=File(_exported()).listing(graph=["codecs", "objects"]),
     )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from .blocks import box, encoded, frame, planes, raw, runs, shard, zeros, zstd
 from .cases import Cases, invalid, valid
-from .files import DROP, MANIFEST, PREAMBLE, File, part_name
+from .files import DROP, MANIFEST, PART_ID, PREAMBLE, File, part_name
 from .values import Array, Json, array, list_of, pack
 
 _RUNS = b"abc" + bytes(300) + b"\xff" * 40 + b"z"
@@ -82,6 +82,14 @@ def _framed(stored: bytes) -> Array:
     return _holding(_RUNS, encoded(stored, len(_RUNS)))
 
 
+def _one_run(size: int, window: int) -> File:
+    """A frame of a single Zstandard block."""
+    stored = frame([(1, size, b"\0")], size, window=window)
+    run = array(shape=[size]).stored_as(shard(encoded(stored, size)))
+    run["hex"] = "@1@"
+    return File(run).expanding(("00", size))
+
+
 def _encodings() -> Cases:
     size, blocks = len(_RUNS), runs(_RUNS)
     good = frame(blocks, size)
@@ -98,7 +106,10 @@ def _encodings() -> Cases:
         content_checksum=_framed(frame(blocks, size, checksum_of=_RUNS)),
         smallest_window=_framed(frame(blocks, size, window=0)),
         window_of_64_mib=_framed(frame(blocks, size, window=_WINDOW_64_MIB)),
-        dictionary_id_of_zero=_framed(frame(blocks, size, dictionary=0)),
+        dictionary_id_of_zero=_framed(frame(blocks, size, dictionary=b"\0")),
+        dictionary_id_in_2_bytes=_framed(frame(blocks, size, window=0, dictionary=bytes(2))),
+        dictionary_id_in_4_bytes=_framed(frame(blocks, size, window=0, dictionary=bytes(4))),
+        window_with_a_mantissa=_one_run(1152, window=1),
         empty_last_block=_framed(frame([*blocks, (0, 0, b"")], size)),
         one_byte_saved=_holding(bytes(14), zstd(bytes(14))),
         between_raw_blocks=_holding(b"<" + _RUNS + b">", raw(b"<"), zstd(_RUNS), raw(b">")),
@@ -129,6 +140,8 @@ def _encodings() -> Cases:
         then_an_empty_frame=_framed(good + frame([(0, 0, b"")], 0)),
         skippable_first=_framed(skippable + good),
         skippable_last=_framed(good + skippable),
+        run_over_the_window=_one_run(1153, window=1),
+        run_over_128_kib=_one_run((128 << 10) + 1, window=_WINDOW_64_MIB),
         reserved_bit=_framed(frame(blocks, size, flags=8)),
         reserved_block_type=_framed(frame([*blocks, (3, 0, b"")], size)),
         wrong_content_checksum=_framed(frame(blocks, size, checksum_of=b"other")),
@@ -145,7 +158,8 @@ def _encodings() -> Cases:
     )
     yield from invalid(
         "E3",
-        dictionary=_framed(frame(blocks, size, dictionary=7)),
+        dictionary=_framed(frame(blocks, size, dictionary=b"\7")),
+        dictionary_in_the_last_byte=_framed(frame(blocks, size, dictionary=b"\0\0\0\1")),
         window_of_72_mib=_framed(frame(blocks, size, window=_WINDOW_64_MIB + 1)),
     )
 
@@ -187,6 +201,9 @@ def _directories() -> Cases:
         no_arrays=File(parts=1),
         eleven_parts=File(in_part("", 10), parts=11),
         other_entries=_entries({"f" * 32 + "-0": b"stale", part_name(2): b"", "notes/a": b"a"}),
+        files_of_a_run=_entries(
+            {f"{PART_ID}-local-0-of-2.jaxckpt": File(1).content(), f"{PART_ID}-digests-0": b"?"}
+        ),
         single_file_inside=File(array()).in_directory(),
         every_storage_feature=File(
             array(data=bytes(64) + b"\x81" * 64, shape=[128]).stored_as(*halves), parts=2
@@ -222,6 +239,8 @@ def _directories() -> Cases:
         version_2=_split().body(12, b"\2", 0),
         without_blobs=File(parts=1).body(0, bytes(16), 0),
     )
+    unreachable = _split().set("graph.root", None)
+    yield from invalid("G4", before_the_parts=_entries({second: DROP}, unreachable))
     swapped = {first: lambda old: old[second], second: lambda old: old[first]}
     yield from invalid("A12", parts_swapped=_entries(swapped))
     yield from invalid("C4", in_a_directory=_entries({MANIFEST: lambda old: old[MANIFEST][:-1]}))

@@ -1,9 +1,11 @@
 """SPEC.md: Text form, and Examples."""
 
 import copy
+import math
 import re
 from typing import Any
 
+from .arrays import WIDTHS
 from .cases import SPEC, Cases, invalid, valid
 from .files import DROP, File, compact, put
 from .values import (
@@ -24,6 +26,26 @@ from .values import (
     var,
 )
 
+# Bits of exponent, bits of mantissa, bias, and the bits of the largest finite element.
+_FLOATS = {
+    "float4_e2m1fn": (2, 1, 1, 0x07),
+    "float6_e2m3fn": (2, 3, 1, 0x1F),
+    "float6_e3m2fn": (3, 2, 3, 0x1F),
+    "float8_e3m4": (3, 4, 3, 0x6F),
+    "float8_e4m3": (4, 3, 7, 0x77),
+    "float8_e4m3b11fnuz": (4, 3, 11, 0x7F),
+    "float8_e4m3fn": (4, 3, 7, 0x7E),
+    "float8_e4m3fnuz": (4, 3, 8, 0x7F),
+    "float8_e5m2": (5, 2, 15, 0x7B),
+    "float8_e5m2fnuz": (5, 2, 16, 0x7F),
+    "float8_e5m3fnu": (5, 3, 15, 0xFE),
+    "float8_e8m0fnu": (8, 0, 127, 0xFE),
+    "float16": (5, 10, 15, 0x7BFF),
+    "bfloat16": (8, 7, 127, 0x7F7F),
+    "float32": (8, 23, 127, 0x7F7FFFFF),
+    "float64": (11, 52, 1023, 0x7FEFFFFFFFFFFFFF),
+}
+
 
 def edited(changes: dict[str, Any], root: Any = None) -> File:
     """The input is the tree's own text form, with changes."""
@@ -39,13 +61,15 @@ def listed(dtype: str, values: list[Any], data: bytes = b"") -> File:
     return edited({"arrays.0.hex": DROP, "arrays.0.values": values}, root)
 
 
-def _in_encoding(encoding: str) -> File:
+def _in_encoding(encoding: str, mark: str = "") -> File:
     file = File("\u00e9\U0001f600")
-    return file.as_text(compact(file.value).decode().encode(encoding))
+    return file.as_text((mark + compact(file.value).decode()).encode(encoding))
 
 
 def cases() -> Cases:
     yield from _examples()
+    yield from _every_element_type()
+    yield from _numbers_of_the_table()
     yield from valid(
         "text",
         "W3 W1 W2 W4",
@@ -55,6 +79,14 @@ def cases() -> Cases:
         byte_order_mark=_in_encoding("utf-8-sig"),
         utf16=_in_encoding("utf-16-be"),
         utf32=_in_encoding("utf-32-le"),
+        utf16_little_endian=_in_encoding("utf-16-le"),
+        utf32_big_endian=_in_encoding("utf-32-be"),
+        **{
+            f"utf{bits}_{order}_with_a_mark": _in_encoding(f"utf-{bits}-{order}", "\ufeff")
+            for bits in (16, 32)
+            for order in ("le", "be")
+        },
+        one_path_twice=edited({"arrays.1.path": "0"}, list_of(array("0"), array("1"))),
     )
     yield from valid(
         "text",
@@ -100,6 +132,94 @@ def cases() -> Cases:
     )
     yield from invalid("J2", in_a_text=File().as_text(b'{"jaxckpt":1,' + compact(File().value)[1:]))
     yield from invalid("G3", in_a_text=edited({"graph.root": {"node": 0}}, "root"))
+    yield from invalid(
+        "J1",
+        utf16_cut_short=File().as_text("{}".encode("utf-16-be") + b"\0"),
+        surrogate_in_utf16=File().as_text('"\ud800"'.encode("utf-16-be", "surrogatepass")),
+        beyond_unicode=File().as_text(b'\0\0\0"\0\x11\0\0\0\0\0"'),
+    )
+    yield from invalid("W1", a_number=File().as_text(b"123"))
+    yield from invalid("W2", past_2_53=edited({"jaxckpt": 2**60}))
+    yield from invalid(
+        "W3",
+        version_fraction=edited({"jaxckpt": 2.0}),
+        no_arrays=edited({"arrays": DROP}, "root"),
+        path_number=edited({"arrays.0.path": 0}),
+        hex_with_a_prefix=edited({"arrays.0.hex": "0x010203"}),
+        neither_in_the_second=edited({"arrays.1.hex": DROP}, list_of(array("0"), array("1"))),
+    )
+    yield from invalid("A4", in_a_text=edited({"arrays.0.weak": True}))
+    yield from invalid("S4", in_a_text=edited({"arrays.0.sharding": 0}, jax("", [1])))
+    yield from invalid("N2", in_a_text=edited({"names": DROP}, name("a:b")))
+    yield from invalid("W2", before_w3=edited({"jaxckpt": 2, "future": 1}))
+
+
+def _every_element_type() -> Cases:
+    """The least and the greatest element of each real type, and the numbers just past them."""
+    for dtype, width in WIDTHS.items():
+        if "int" in dtype:
+            bits = int(dtype.partition("int")[2])
+            low = 0 if dtype[0] == "u" else -(2 ** (bits - 1))
+            high = low + 2**bits - 1
+            data = b"".join((n % 2**bits).to_bytes(width, "little") for n in (low, high))
+            yield from valid("elements", "W5", **{dtype: listed(dtype, [low, high], data)})
+            past = {f"below_{dtype}": low - 1, f"above_{dtype}": high + 1}
+            yield from invalid("W5", **{case: listed(dtype, [n]) for case, n in past.items()})
+        elif "complex" in dtype:
+            yield from invalid("W5", **{f"zero_as_{dtype}": listed(dtype, [0])})
+    for dtype, (exponent, mantissa, bias, largest) in _FLOATS.items():
+        patterns = [1 if mantissa else 0, bias << mantissa, largest]
+        numbers = [_magnitude(pattern, mantissa, bias) for pattern in patterns]
+        if not dtype.endswith("fnu"):
+            patterns.append(largest | 1 << exponent + mantissa)
+            numbers.append(-numbers[-1])
+        data = b"".join(pattern.to_bytes(WIDTHS[dtype], "little") for pattern in patterns)
+        yield from valid("elements", "W5", **{dtype: listed(dtype, numbers, data)})
+        if dtype != "float64":
+            # The next step, or where the largest element would round to that, the one after.
+            above = _magnitude(largest + (2 if dtype == "float6_e2m3fn" else 1), mantissa, bias)
+            yield from invalid("W5", **{f"above_{dtype}": listed(dtype, [above])})
+
+
+def _magnitude(pattern: int, mantissa: int, bias: int) -> float:
+    exponent, fraction = divmod(pattern, 2**mantissa)
+    if exponent or not mantissa:
+        return math.ldexp(1 + fraction / 2**mantissa, exponent - bias)
+    return math.ldexp(fraction / 2**mantissa, 1 - bias)
+
+
+def _numbers_of_the_table() -> Cases:
+    def spelt(dtype: str, number: str, digits: str = "") -> File:
+        file = File(array("", dtype, bytes.fromhex(digits), [1]))
+        old, new = f'"hex":"{digits}"', f'"values":[{number}]'
+        return file.as_text(compact(file.value).replace(old.encode(), new.encode()))
+
+    yield from valid(
+        "text",
+        "W5",
+        large_integer=spelt("int64", "1000000000000000000", "000064a7b3b6e00d"),
+        integer_with_an_exponent=spelt("int16", "1e3", "e803"),
+        whole_as_a_double=spelt("int8", "1.0000000000000000001", "01"),
+        digits_tie_to_even=spelt("float6_e2m3fn", "0.12", "01"),
+        digits_tie_upwards=spelt("float6_e2m3fn", "0.38", "03"),
+        element_ties_upwards=spelt("float16", "4110", "046c"),
+        element_ties_downwards=spelt("float16", "4130", "086c"),
+        negative_zero=spelt("float16", "-0.0", "0080"),
+        integer_minus_zero=spelt("float16", "-0", "0000"),
+        zero=spelt("float16", "0.0", "0000"),
+        negative_zero_where_there_is_none=spelt("float8_e4m3fnuz", "-0.0", "00"),
+        rounded_largest=spelt("float16", "65500", "ff7b"),
+        past_a_type_without_infinity=spelt("float6_e3m2fn", "30", "1f"),
+    )
+    yield from invalid(
+        "W5",
+        large_with_an_exponent=spelt("int64", "1e18"),
+        rounds_to_infinity=spelt("float16", "66000"),
+        digits_tie_to_odd=spelt("float6_e2m3fn", "0.13"),
+        rounds_to_zero=spelt("float32", "1e-50"),
+        zero_where_there_is_none=spelt("float8_e8m0fnu", "0"),
+        negative_without_a_sign=spelt("float8_e5m3fnu", "-1"),
+    )
 
 
 def _examples() -> Cases:
@@ -122,6 +242,9 @@ def _examples() -> Cases:
     relu = function(squared, captures=fields(relu=name("jax.nn:relu")))
     whole = File(plain).then(lambda _: bytes.fromhex(re.sub("#.*", "", listing)))
     yield from valid("examples", "C7", whole_file=whole)
-    trees = {"text": plain, "paths": keys, "function": relu}
+    sizes = {"in_features": 2, "out_features": 1, "use_bias": False}
+    held = fields(weight=jax("weight", [3, 4], [1, 2]), bias=None, **sizes)
+    linear = node("object", "equinox.nn:Linear", fields=held, children=["weight", "bias"])
+    trees = {"paths": keys, "text": plain, "object": linear, "function": relu}
     for (case, tree), text in zip(trees.items(), texts, strict=True):
         yield from valid("examples", "W3", **{case: File(tree).as_text(text)})

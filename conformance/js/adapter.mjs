@@ -5,7 +5,7 @@ import { MODELS, build } from "./models.mjs";
 import { FormatError } from "./src/errors.mjs";
 import { FEATURES } from "./src/features.mjs";
 import { parse, stringify } from "./src/json.mjs";
-import { read, readArrays } from "./src/read.mjs";
+import { read, readArrays, readText } from "./src/read.mjs";
 import { write } from "./src/write.mjs";
 
 function serve({ op, path, value, model, description, weights }) {
@@ -14,14 +14,14 @@ function serve({ op, path, value, model, description, weights }) {
       return {
         name: "jaxckpt-js",
         read_arrays: FEATURES.storage,
-        read: [...FEATURES.storage, ...FEATURES.graph],
+        read: [...FEATURES.storage, ...FEATURES.graph, "text"],
         write: FEATURES.graph,
         build: Object.keys(MODELS),
       };
     case "read_arrays":
       return { arrays: readArrays(path) };
     case "read":
-      return { value: read(path) };
+      return { value: path.endsWith(".json") ? readText(path) : read(path) };
     case "write":
       write(value, path);
       return { ok: true };

@@ -86,6 +86,7 @@ class BulkCase(Case):
     arrays: list[_Array] = []  # noqa: RUF012
     # Only a writer that compresses can fail it, so no other is made to take so much data.
     is_about_compression: bool = False
+    is_for_readers: bool = False
 
     def value(self) -> Any:
         arrays = [
@@ -98,7 +99,7 @@ class BulkCase(Case):
         return {"jaxckpt": 1, "arrays": arrays, "graph": graph}
 
 
-def _case(name: str, rules: str, *arrays: _Array, is_about_compression: bool = False) -> BulkCase:
+def _case(name: str, rules: str, *arrays: _Array, **traits: bool) -> BulkCase:
     return BulkCase(
         id=f"valid/bulk/{name}",
         rules=rules.split(),
@@ -106,7 +107,7 @@ def _case(name: str, rules: str, *arrays: _Array, is_about_compression: bool = F
         file="",
         large=sum(array.nbytes for array in arrays) > 50 * MiB,
         arrays=list(arrays),
-        is_about_compression=is_about_compression,
+        **traits,
     )
 
 
@@ -115,7 +116,8 @@ def cases() -> Iterator[BulkCase]:
         return (_Array(fill, (size,)) for size in sizes)
 
     # XXH3 changes its method at 4, 9, 17, 129 and 241 bytes, and blobs are padded to 64.
-    yield _case("every-small-size", "A12 L1 L4", *sized(_incompressible, *range(1100)))
+    small = sized(_incompressible, *range(300), 1023, 1024, 1025)
+    yield _case("every-small-size", "A12 L1 L4", *small, is_for_readers=True)
     yield _case("break-even", "A11 E1", *sized(_ending_in_zeros, *range(100, 400)))
     fills = {
         "incompressible": _incompressible,
@@ -129,17 +131,23 @@ def cases() -> Iterator[BulkCase]:
         yield _case(f"{name}-around-frame-sizes", "E2 E1 A11", *sized(fill, *around))
         for side, step in (("under", -1), ("of", 0), ("over", 1)):
             yield _case(f"{name}-{side}-2-mib", "A10 A11 A12", *sized(fill, 2 * MiB + step))
-    for name, fill in (*fills.items(), ("patchy", _patchy), ("nearly-periodic", _nearly_periodic)):
-        yield _case(f"{name}-of-8-mib", "A10 A11 A12 L1", *sized(fill, 8 * MiB + 77, 5))
+    several = {"incompressible": _incompressible, "nearly-periodic": _nearly_periodic}
+    for name, fill in several.items():
+        yield _case(f"{name}-of-4-mib", "A10 A12 L1", *sized(fill, 4 * MiB + 77, 5))
+    patchy = sized(_patchy, 8 * MiB + 77, 5)
+    yield _case("patchy-of-8-mib", "A10 A11 A12 L1", *patchy, is_for_readers=True)
     for dtype in ("float8_e4m3fn", "bfloat16", "float32", "float64", "complex64", "complex128"):
         # A row divides no power of two, so blocks end inside rows.
         shape = (2 * MiB // 1001 // ITEM_BYTES[dtype] + 9, 1001)
         name = dtype.replace("_", "-")
-        yield _case(f"weights-of-{name}", "A9 A10 E2", _Array(_like_weights, shape, dtype))
+        weights = _Array(_like_weights, shape, dtype)
+        yield _case(f"weights-of-{name}", "A9 A10 E2", weights, is_for_readers=dtype == "float32")
 
     yield _case("incompressible-of-64-mib", "Z4 A10", *sized(_incompressible, 64 * MiB))
     yield _case("incompressible-over-64-mib", "Z4 A10", *sized(_incompressible, 64 * MiB + 1))
-    yield _case("one-row-of-65-mib", "Z4 A9 E3", _Array(_like_weights, (1, 65 * MiB // 4), "float32"))
+    yield _case(
+        "one-row-of-65-mib", "Z4 A9 E3", _Array(_like_weights, (1, 65 * MiB // 4), "float32")
+    )
     # No array breaks Z5 alone, for the rule is about their sum.
     halves = sized(_almost_all_zeros, 136 * MiB, 136 * MiB)
     yield _case("zeros-over-256-mib", "Z5 Z4", *halves, is_about_compression=True)

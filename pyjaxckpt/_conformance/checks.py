@@ -77,7 +77,7 @@ class Check(NamedTuple):
 
 def checks_for(suite: Suite, claims: Claims) -> Iterator[Check]:
     in_bulk = list(bulk.cases())
-    to_read = [*suite.cases, *(case for case in in_bulk if not case.large)]
+    to_read = [*suite.cases, *(case for case in in_bulk if case.is_for_readers)]
     if claims.read_arrays is not None:
         yield from (Check("arrays", c) for c in to_read if _is_about_arrays(c, claims.read_arrays))
     if claims.read is not None:
@@ -182,7 +182,9 @@ def _written(reply: dict[str, Any], path: Path) -> tuple[Any, list[str]]:
         fault = str(error).removeprefix(f"{path}: ")
         raise _NotWritten(f"the file is invalid ({error.code}): {fault}") from None
     except OSError as error:
-        raise _NotWritten(f"it answered ok, and the file cannot be read: {error.strerror}") from None
+        raise _NotWritten(
+            f"it answered ok, and the file cannot be read: {error.strerror}"
+        ) from None
 
 
 def _refusal(reply: dict[str, Any], codes: list[str], reason: str) -> str | None:

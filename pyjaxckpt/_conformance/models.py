@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _case(name: str, model: str, description: Any, shapes: Any) -> ModelCase:
 
 def _mlp_case(name: str, sizes: list[int], activation: str, use_bias: bool) -> ModelCase:
     shapes = {}
-    for layer, (inputs, outputs) in enumerate(zip(sizes, sizes[1:])):
+    for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
         shapes[f"layers.{layer}.weight"] = [outputs, inputs]
         if use_bias:
             shapes[f"layers.{layer}.bias"] = [outputs]

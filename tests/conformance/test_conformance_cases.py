@@ -27,7 +27,7 @@ def test_the_generator_makes_the_very_files_that_are_checked_in():
     made, kept = generate(), files_under(CASES)
     stale = sorted(name for name in made | kept if made.get(name) != kept.get(name))
     assert not stale, "run: python -m conformance.generator"
-    assert sum(map(len, kept.values())) < 1 << 20
+    assert sum(map(len, kept.values())) < 1_200_000
 
 
 def test_the_generator_shares_no_code_with_the_package():
@@ -57,6 +57,8 @@ def test_there_are_enough_cases_and_no_two_are_the_same(suite):
         assert bool(case.expected) != bool(case.error)
         path = CASES / case.file
         content = path.read_bytes() if path.is_file() else sorted(files_under(path).items())
+        if path.name == "manifest.jaxckpt":
+            content = (content, "beside", sorted(files_under(path.parent)))
         assert seen.setdefault(repr((content, case.expand)), case.id) == case.id
 
 
@@ -87,9 +89,11 @@ def test_a_checkout_finds_the_cases():
     assert (cases_directory() / "index.json").read_bytes() == (CASES / "index.json").read_bytes()
 
 
-@pytest.mark.parametrize("level", ["read", "write", "load"])
+@pytest.mark.parametrize("level", ["arrays", "read", "write", "load", "build"])
 def test_the_reference_passes(level, suite, tmp_path):
     claims = checks.greet(adapter.answer)
     owed = [c for c in checks.checks_for(suite, claims) if c.level == level and not c.case.large]
+    # The whole of the bulk data is run with the JavaScript tests.
+    owed = [c for c in owed if c.case.topic != "valid/bulk" or c.case.id.endswith("break-even")]
     found = {check.id: checks.problem(check, claims, adapter.answer, tmp_path) for check in owed}
     assert found and {name: problem for name, problem in found.items() if problem} == {}

@@ -71,6 +71,21 @@ def test_a_failure_cites_its_rule_in_every_report(run, tmp_path):
     assert suite.find("testcase[@name='one-byte']/failure").text.startswith("C1: ")
 
 
+def test_refusals_count_apart_and_valid_cases_fail_under_their_topic(run, tmp_path):
+    refuse = (
+        """print(json.dumps({"error": "feature", "message": "ab" * 140}), flush=True); continue"""
+    )
+    command = scripted(refuse)
+    command[-1] = command[-1].replace('"one-byte" in', '"valid" in')
+    only = ("--only", "*/valid/planes/*", "--only", "*/valid/bytes/one")
+    code, said = run(command, *only, "--json", tmp_path / "report.json")
+    assert code == 1 and said.startswith("Valid cases: bytes\n  FAIL read/valid/bytes/one")
+    assert "8 refused as undeclared, 1 failed" in said and "passed" not in said
+    assert max(map(len, said.splitlines())) < 160
+    counts = json.loads((tmp_path / "report.json").read_bytes())["counts"]
+    assert counts == {"refused": 8, "failed": 1}
+
+
 @pytest.mark.parametrize(
     ("statement", "said"),
     [
@@ -115,6 +130,8 @@ def test_known_failures_must_fail_and_must_exist(run, tmp_path):
         (scripted(), ["--keep", ROOT], 2, "exists"),
         (scripted(read=None), [], 1, "neither reads nor writes"),
         (scripted(read=["gzip"]), [], 1, "'gzip' is not one of the features"),
+        (scripted(read_arrays=["objects"]), [], 1, "not one of the storage features"),
+        (scripted(build=["resnet"]), [], 1, "not one of the models"),
         (scripted(read="all"), [], 1, "the answer to hello"),
     ],
 )
@@ -131,9 +148,8 @@ def test_help_imports_nothing_heavy():
 def test_the_guide_gets_as_far_as_it_says(run, tmp_path):
     guide = (ROOT / "conformance/README.md").read_text(encoding="utf-8")
     (script,) = re.findall(r"^```python\n(.*?)^```", guide, re.M | re.S)
-    (options,) = re.findall(r"^pyjaxckpt conformance (.*) -- python adapter\.py$", guide, re.M)
     (printed,) = re.findall(r"^```text\n(.*?)^```", guide, re.M | re.S)
     (tmp_path / "adapter.py").write_text(script)
     command = [sys.executable, str(tmp_path / "adapter.py")]
-    code, said = run(command, *options.replace("'", "").split())
+    code, said = run(command)
     assert code == 0 and re.sub("[0-9]+", "N", said) == re.sub("[0-9]+", "N", printed)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import diffrax
@@ -41,7 +42,8 @@ def test_the_whole_suite_passes(command, tmp_path, capsys):
     assert main(["conformance", *options, "--", *command]) == 0, capsys.readouterr().out
     report = json.loads(path.read_bytes())
     assert set(report["read"]) >= set(FEATURES) and report["not_run"] == 0
-    assert sum(test["id"].startswith("load/") for test in report["tests"]) == 4
+    levels = Counter(test["id"].partition("/")[0] for test in report["tests"])
+    assert levels["load"] == 4 and levels["build"] == 6 and levels["arrays"] > 400
 
 
 def test_js_reads_every_value_as_python_writes_it(js, suite, tmp_path):

@@ -209,6 +209,19 @@ def dotted_paths(body, manifest):
         array["path"] = array["path"].replace('["', ".").replace('"]', "")
 
 
+def html_paths(body, manifest):
+    for array in manifest["arrays"]:
+        array["path"] = array["path"].replace("&", "\\u0026")
+
+
+def opens_the_parts_beside(request):
+    path = request.get("path", "").removesuffix("/manifest.jaxckpt")
+    return adapter.answer(request | {"path": path})
+
+
+READERS["reads the parts beside a lone manifest"] = ("D2", opens_the_parts_beside)
+
+
 def only_says_ok(request):
     return adapter.answer(request) if request["op"] == "hello" else {"ok": True}
 
@@ -228,6 +241,7 @@ WRITERS = {
     "padding of spaces": ("L4", rewriting(dirty_padding)),
     "aligned on 16": ("L1", patched("_format.container.ALIGNMENT", 16)),
     "paths without brackets": ("P1", rewriting(dotted_paths)),
+    "paths escaped for HTML": ("P1", rewriting(html_paths)),
     "a member of its own": ("M2", rewriting(lambda body, manifest: manifest.update(time=0))),
     "lists no features": ("N1", rewriting(lambda body, manifest: manifest.update(features={}))),
     "writes what it does not declare": ("N1", claiming(write=[])),
@@ -250,6 +264,54 @@ def test_a_faulty_implementation_is_caught(level, name, suite, tmp_path):
     assert caught
     # It is the bug that fails this case, for the reference passes it.
     assert not checks.problem(caught, checks.greet(adapter.answer), adapter.answer, tmp_path)
+
+
+def owed_by_id(suite, name):
+    claims = checks.greet(adapter.answer)
+    return next(check for check in checks.checks_for(suite, claims) if check.id == name), claims
+
+
+def test_a_writer_that_repeats_its_first_block_is_caught(suite, tmp_path):
+    def repeated(array):
+        return {"hex": (array["hex"][: 4 << 20] * 2)[: len(array["hex"])]}
+
+    check, claims = owed_by_id(suite, "write/valid/bulk/incompressible-over-2-mib")
+    found = checks.problem(check, claims, miswriting(each_array(repeated)), tmp_path)
+    assert "hex, from character 419430" in found and len(found) < 200
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda arrays: arrays[1:], "the array layers.0.weight is absent"),
+        (lambda arrays: arrays + arrays[:1], "same path"),
+        (lambda arrays: [a | {"shape": a["shape"][::-1]} for a in arrays], "shape[0] is 2, not 1"),
+        (lambda arrays: [a | swapped(a) for a in arrays], "hex is"),
+        (lambda arrays: [{"path": ""}], "each array needs"),
+    ],
+)
+def test_a_faulty_reader_of_arrays_is_caught(change, said, suite, tmp_path):
+    check, claims = owed_by_id(suite, "arrays/valid/libraries/mlp")
+    ask = replying(lambda reply: {"arrays": change(reply["arrays"])})
+    assert said in checks.problem(check, claims, ask, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "said"),
+    [
+        ('"relu"', '"silu"', "computes"),
+        ('"use_bias": true', '"use_bias": false', "other classes, static fields or arrays"),
+        ('"hex": "........', '"hex": "00000000', "layers[0].weight is not the JAX array"),
+    ],
+)
+def test_a_model_that_is_not_the_one_described_is_caught(
+    pattern, replacement, said, suite, tmp_path
+):
+    def ask(request):
+        return adapter.answer(in_the_json(pattern, replacement)(request))
+
+    check, claims = owed_by_id(suite, "build/valid/mlp/one-hidden-layer")
+    assert said in checks.problem(check, claims, ask, tmp_path)
 
 
 def test_an_honest_core_implementation_passes(suite, tmp_path):

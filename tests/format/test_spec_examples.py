@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+import ml_dtypes
 import msgspec
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import pyjaxckpt as ckpt
 from pyjaxckpt._format import dtypes, features, manifest, text_records
 from pyjaxckpt._format.encodings import Coder
 from pyjaxckpt._format.graph import expressions, leaf_codecs, nodes
+from pyjaxckpt._format.text_values import pack_values
 from pyjaxckpt._io import checkpoint, text_form
 from pyjaxckpt._objects.libraries import pandas
 from pyjaxckpt._storage.streams import BytesPlace, StreamPlace
@@ -29,6 +31,9 @@ RULE = re.compile(r"- \*\*([A-Z])([0-9]+)\*\* `([a-z]+)`: .*MUST.*")
 
 def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", SPEC, re.M | re.S)
+
+
+EXAMPLES = dict(zip(("paths", "plain", "object", "function"), blocks("json"), strict=True))
 
 
 def rows(section, heading):
@@ -50,7 +55,7 @@ def converted(example):
 
 
 def test_the_whole_file_is_what_its_text_form_gives():
-    assert converted(blocks("json")[0]) == whole_file()
+    assert converted(EXAMPLES["plain"]) == whole_file()
 
 
 def test_the_whole_file_loads():
@@ -59,7 +64,7 @@ def test_the_whole_file_loads():
     np.testing.assert_array_equal(tree["w"], np.array([1, -2], "int16"), strict=True)
 
 
-@pytest.mark.parametrize("example", blocks("json"), ids=["plain", "paths", "function"])
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_text_examples_are_valid_and_their_paths_are_right(example):
     data, pieces = converted(example), []
     ckpt.verify(io.BytesIO(data))
@@ -68,13 +73,13 @@ def test_text_examples_are_valid_and_their_paths_are_right(example):
 
 
 def test_the_paths_example_loads_with_its_sharing():
-    tree = ckpt.loads(converted(blocks("json")[1]))
+    tree = ckpt.loads(converted(EXAMPLES["paths"]))
     assert list(tree) == ["a/b", (1, "x"), 0.5, 1j, "again"]
     assert tree["a/b"][0] is tree["again"] and tree["a/b"][1] is tree["a/b"]
 
 
 def test_the_function_example_computes():
-    function = ckpt.loads(converted(blocks("json")[2]))
+    function = ckpt.loads(converted(EXAMPLES["function"]))
     assert function(np.array([-1.0, 3.0])).tolist() == [0.0, 9.0]
 
 
@@ -84,7 +89,64 @@ def test_the_python_reader_runs(tmp_path, monkeypatch):
     Path("example.jaxckpt").write_bytes(whole_file())
     scope = {}
     exec(code, scope)  # noqa: S102
-    assert scope["stored"] == b"\x01\x00\xfe\xff"
+    assert scope["read_weights"]("example.jaxckpt")["w"].tolist() == [1, -2]
+    for case in ("shards/uneven-grid", "shards/box-of-rank-0", "blocks/uneven", "libraries/mlp"):
+        path = ROOT / f"conformance/cases/valid/{case}.jaxckpt"
+        np.testing.assert_equal(scope["read_weights"](path), ckpt.load_arrays(path))
+
+
+def test_the_contents_list_every_section_in_order():
+    assert re.findall(r"\[([^]]+)\]\(#", SECTIONS["Contents"]) == list(SECTIONS)[1:]
+
+
+def test_the_table_of_paths():
+    for (tree,), (path,) in rows("Paths", "Tree"):
+        saved = ckpt.dumps(eval(tree, {"w": np.ones(1)}))  # noqa: S307
+        assert list(ckpt.load_arrays(io.BytesIO(saved))) == [path]
+
+
+def test_the_shards_example():
+    whole = np.full((2, 3), 0)
+    for (start,), (shape,), _, (digits,) in rows("Arrays", "`box.start`"):
+        (row, column), (height, width) = json.loads(start), json.loads(shape)
+        elements = np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(height, width)
+        whole[row : row + height, column : column + width] = elements
+    assert whole.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_the_table_of_numbers_that_fit():
+    for (number,), (dtype,), (fits,), _ in rows("Text form", "Number"):
+        try:
+            pack_values([json.loads(number)], dtype)
+        except ValueError:
+            assert fits == "no", number
+        else:
+            assert fits == "yes", number
+
+
+def test_the_small_floats_are_those_of_ml_dtypes():
+    def patterns(cell):
+        spans = [span.split("-") for span in cell if span != "none"]
+        return {n for span in spans for n in range(int(span[0], 16), int(span[-1], 16) + 1)}
+
+    table = rows("Element types", "Small float")
+    small = {name for name, size in dtypes.ITEM_BYTES.items() if size == 1 and "float" in name}
+    assert {row[0][0] for row in table} == small
+    for (name,), (bias,), (largest,), infinities, nans in table:
+        if not hasattr(ml_dtypes, name):  # older releases lack the newest types
+            continue
+        exponent_bits, mantissa_bits = map(int, re.search(r"e(\d)m(\d)", name).groups())
+        every = np.arange(2 ** (exponent_bits + mantissa_bits + (not name.endswith("fnu"))))
+        sign, rest = np.divmod(every, 2 ** (exponent_bits + mantissa_bits))
+        exponent, mantissa = np.divmod(rest, 2**mantissa_bits)
+        is_normal = (exponent > 0) | (name == "float8_e8m0fnu")
+        fraction = (-1) ** sign * (is_normal + mantissa / 2**mantissa_bits)
+        described = fraction * 2.0 ** (exponent + ~is_normal - int(bias))
+        described[list(patterns(infinities))] *= np.inf
+        described[list(patterns(nans))] = np.nan
+        real = every.astype(np.uint8).view(getattr(ml_dtypes, name)).astype(np.float64)
+        np.testing.assert_array_equal(described, real, name)
+        assert real[np.isfinite(real)].max() == (2**127 if largest == "2^127" else float(largest))
 
 
 def test_the_planes_example_decodes():
@@ -152,13 +214,14 @@ def test_members(section, heading, model):
 
 def test_node_kinds():
     listed = {
-        kind: ("".join(feature), set(members))
-        for kinds, feature, members, _ in rows("Graph", "`kind`")
+        kind: ("".join(name for (name,) in features), set(members))
+        for section in ("Graph", "Objects")
+        for kinds, *features, members, _ in rows(section, "`kind`")
         for kind in kinds
     }
     for kind in ("object", "closure"):
-        listed[kind][1].update(name for row in rows("Graph", f"`{kind}`") for name in row[0])
-    for (kind,), members, *_ in rows("Graph", "Kind"):
+        listed[kind][1].update(name for row in rows("Objects", f"`{kind}`") for name in row[0])
+    for (kind,), members, *_ in rows("Objects", "Kind"):
         listed[kind][1].update(members)
     assert listed == {
         kind.__struct_config__.tag: (

@@ -56,5 +56,6 @@ export function traced(source, name) {
     for (const child of Object.values(node).flat()) if (child?.type) visit(child);
   })(parseModule(source));
   insertions.sort(([a], [b]) => b - a);
-  return { functions, text: insertions.reduce((text, [at, more]) => text.slice(0, at) + more + text.slice(at), source) };
+  const text = insertions.reduce((before, [at, more]) => before.slice(0, at) + more + before.slice(at), source);
+  return { functions, text };
 }

@@ -70,7 +70,7 @@ export function mutantsOf(source) {
       case "Literal":
         if (typeof node.value === "number") for (const step of [1, -1]) change(node, `(${node.value + step})`);
         if (typeof node.value === "boolean") change(node, `${!node.value}`);
-        if (node.regex) for (const pattern of looser(node.regex.pattern)) change(node, `/${pattern}/${node.regex.flags}`);
+        for (const pattern of looser(node.regex?.pattern ?? "")) change(node, `/${pattern}/${node.regex.flags}`);
     }
     const isTable = TABLES.test(callee ?? nameOf(node.id)) || (inTable && /^(Object|Property)/.test(node.type));
     const message = Object.hasOwn(MESSAGES, callee) ? node.arguments[MESSAGES[callee]] : undefined;

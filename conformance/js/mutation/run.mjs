@@ -30,7 +30,7 @@ function expanded(name, expand = {}) {
 function testsOf({ id, file, expected, error, expand, features }, index) {
   const path = expand ? join(scratch, `${index}`) : join(CASES, file);
   if (expand) fs.writeFileSync(path, expanded(file, expand));
-  const read = ({ read, stringify }) => stringify(read(path));
+  const read = ({ read, readText, stringify }) => stringify((features.includes("text") ? readText : read)(path));
   const request = expected && expanded(expected, expand);
   const write = ({ write, parse }) => {
     const value = parse(request);
@@ -40,8 +40,7 @@ function testsOf({ id, file, expected, error, expand, features }, index) {
     write(value, written);
     return sound.stringify(sound.read(written));
   };
-  const runs = [...(features.includes("text") ? [] : [read]), ...(expected ? [write] : [])];
-  return runs.map((run) => ({ id, error, run }));
+  return (expected ? [read, write] : [read]).map((run) => ({ id, error, run }));
 }
 
 function outcome(test, implementation) {
@@ -99,7 +98,9 @@ function survives(name, { start, end, text }) {
   return true;
 }
 
-const earlier = process.argv[2] && new Set(fs.readFileSync(process.argv[2], "utf8").split("\n"));
+const withoutLineNumber = (line) => line.replace(/:\d+/, "");
+const report = process.argv[2] && fs.readFileSync(process.argv[2], "utf8");
+const earlier = report && new Set(report.split("\n").map(withoutLineNumber));
 const brief = (text) => text.replace(/\s+/g, " ").slice(0, 150);
 let [total, survivors] = [0, 0];
 for (const [name, source] of SOURCES) {
@@ -107,7 +108,7 @@ for (const [name, source] of SOURCES) {
     const change = `${brief(source.slice(mutant.start, mutant.end))}  ->  ${brief(mutant.text)}`;
     const line = `${name.slice(2)}:${mutant.line}  ${change}`;
     total++;
-    if ((earlier && !earlier.has(line)) || !survives(name, mutant)) continue;
+    if ((earlier && !earlier.has(withoutLineNumber(line))) || !survives(name, mutant)) continue;
     survivors++;
     console.log(line);
   }

@@ -8,7 +8,7 @@ const RULES = {
   json: "J",
   schema: "M V1 V2 V3 V4 G1 G2 R1 W3",
   feature: "F",
-  array: "A S W4",
+  array: "A S W4 W5",
   layout: "L",
   encoding: "E",
   part: "D",

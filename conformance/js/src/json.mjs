@@ -19,6 +19,9 @@ export class Numeral {
 export const isObject = (value) =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Numeral);
 
+export const isInteger = (value) =>
+  Number.isInteger(value) || (value instanceof Numeral && !/[.eE]/.test(value.text));
+
 export function parse(bytes) {
   let text;
   try {

@@ -11,13 +11,20 @@ import { parse } from "./json.mjs";
 import { checkLayout, readBlobs } from "./layout.mjs";
 import { MANIFEST, checkCommonMembers } from "./manifest.mjs";
 import { conform } from "./tables.mjs";
-import { toTextForm } from "./text-form.mjs";
+import { fromTextForm, toTextForm, toUtf8 } from "./text-form.mjs";
 
 /** The text form of the checkpoint at `path`, a file or a directory. */
 export const read = (path) => readWith(path, checkGraphStages);
 
 /** Its arrays alone, whatever its graph holds. */
 export const readArrays = (path) => readWith(path, () => {}).arrays;
+
+/** The same for a file that holds a text form. */
+export function readText(path) {
+  const { members, contents } = fromTextForm(parse(toUtf8(withFile(path, (file) => file.read(0, file.size)))));
+  const paths = checkGraph(members);
+  return toTextForm({ ...members, arrays: members.arrays.map((array, i) => ({ path: paths[i], ...array })) }, contents);
+}
 
 function checkGraphStages(manifest) {
   checkImplemented(manifest, "graph", "F2");
