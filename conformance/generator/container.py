@@ -285,7 +285,7 @@ def _features() -> Cases:
     yield from invalid(
         "F2",
         unknown=small().listing(graph=["x-future"]).with_readable_arrays(),
-        a_storage_feature=small().listing(graph=["zstd"]).with_readable_arrays(),
+        a_storage_feature=small().listing(graph=["zstd"]),
         before_the_graph=small().listing(graph=["x-future"]).set("graph.root", {"node": 9}),
         before_bytes=small().listing(graph=["x-future"]).body(64, b"?"),
         graph_of_another_form=small()

@@ -164,7 +164,7 @@ def _every_element_type() -> Cases:
             data = b"".join((n % 2**bits).to_bytes(width, "little") for n in (low, high))
             yield from valid("elements", "W5", **{dtype: listed(dtype, [low, high], data)})
             past = {f"below_{dtype}": low - 1, f"above_{dtype}": high + 1}
-            yield from invalid("W5", **{case: listed(dtype, [n]) for case, n in past.items()})
+            yield from invalid("W5", **{case: listed(dtype, [0, n]) for case, n in past.items()})
         elif "complex" in dtype:
             yield from invalid("W5", **{f"zero_as_{dtype}": listed(dtype, [0])})
     for dtype, (exponent, mantissa, bias, largest) in _FLOATS.items():
@@ -208,6 +208,10 @@ def _numbers_of_the_table() -> Cases:
         integer_minus_zero=spelt("float16", "-0", "0000"),
         zero=spelt("float16", "0.0", "0000"),
         negative_zero_where_there_is_none=spelt("float8_e4m3fnuz", "-0.0", "00"),
+        digits_just_past_a_tie=spelt("float8_e8m0fnu", "300", "87"),
+        digits_round_up=spelt("float8_e4m3fn", "0.16", "22"),
+        zero_without_a_sign=spelt("float8_e5m3fnu", "0", "00"),
+        next_power_of_two=spelt("float6_e2m3fn", "8", "1f"),
         rounded_largest=spelt("float16", "65500", "ff7b"),
         past_a_type_without_infinity=spelt("float6_e3m2fn", "30", "1f"),
     )

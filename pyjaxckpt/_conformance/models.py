@@ -85,7 +85,8 @@ def build(model: str, description: dict[str, Any], weights: dict[str, np.ndarray
         count = jax.numpy.int32(description["count"])
         return optax.ScaleByAdamState(count, mu, nu), optax.EmptyState()
     sizes, use_bias = description["sizes"], description["use_bias"]
-    mlp = equinox.nn.MLP(
+    mlp = equinox.filter_eval_shape(
+        equinox.nn.MLP,
         in_size=sizes[0],
         out_size=sizes[-1],
         width_size=sizes[1],

@@ -93,7 +93,8 @@ def test_a_checkout_finds_the_cases():
 def test_the_reference_passes(level, suite, tmp_path):
     claims = checks.greet(adapter.answer)
     owed = [c for c in checks.checks_for(suite, claims) if c.level == level and not c.case.large]
-    # The whole of the bulk data is run with the JavaScript tests.
-    owed = [c for c in owed if c.case.topic != "valid/bulk" or c.case.id.endswith("break-even")]
+    # Cases with no file are made as they run, which is slow. The tests marked `node` run them all.
+    quick = ("break-even", "one-hidden-layer", "one-parameter")
+    owed = [check for check in owed if check.case.file or check.id.endswith(quick)]
     found = {check.id: checks.problem(check, claims, adapter.answer, tmp_path) for check in owed}
     assert found and {name: problem for name, problem in found.items() if problem} == {}

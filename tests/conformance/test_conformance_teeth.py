@@ -1,5 +1,6 @@
 """Faulty implementations, each the reference with one bug, are caught by the rule they break."""
 
+import copy
 import json
 import re
 import struct
@@ -39,7 +40,7 @@ def misreading(change):
 
 def miswriting(change):
     def ask(request):
-        value = {"value": change(request["value"])} if request["op"] == "write" else {}
+        value = {"value": change(copy.deepcopy(request["value"]))} if request["op"] == "write" else {}
         return adapter.answer(request | value)
 
     return ask
