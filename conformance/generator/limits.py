@@ -162,7 +162,12 @@ def cases() -> Cases:
     deep = File(node("marker")).replace(b'"nodes":[', b'"nodes":[@1@').expanding(link)
     yield from invalid("Z7", past_any_stack=deep)
     objects = nested(lambda inner: {"m": inner}, {}, 64)
-    yield from invalid("Z1", objects=File(metadata=objects))
+    endless = File(metadata={"m": "?"}).replace(b'"?"', b"@1@0@2@")
+    yield from invalid(
+        "Z1",
+        objects=File(metadata=objects),
+        objects_past_any_stack=endless.expanding(('{"m":', 200_000), ("}", 200_000)),
+    )
     half, quarter = doubled(24), doubled(20)
     yield from valid("limits", "Z1", metadata_depth=_metadata(64))
     yield from invalid(

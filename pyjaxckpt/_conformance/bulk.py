@@ -99,7 +99,7 @@ class BulkCase(Case):
         return {"jaxckpt": 1, "arrays": arrays, "graph": graph}
 
 
-def _case(name: str, rules: str, *arrays: _Array, **traits: bool) -> BulkCase:
+def _case(name: str, rules: str, *arrays: _Array, **traits: Any) -> BulkCase:
     return BulkCase(
         id=f"valid/bulk/{name}",
         rules=rules.split(),
