@@ -123,6 +123,9 @@ class File:
         self.suffix = ".jaxckpt"
         self.expand: dict[str, tuple[str, int]] = {}
         self.is_large = False
+        self.entry = ""
+        self.needs_a_full_check = False
+        self.has_readable_arrays = False
         self._spell: Callable[[Any], bytes] = compact
         self._edits: list[tuple[bytes, bytes]] = []
         self._after: Callable[[Any], Any] = lambda content: content
@@ -161,6 +164,21 @@ class File:
         self.is_directory = True
         return self
 
+    def opened_at(self, entry: str) -> Self:
+        """The reader is given this entry of the directory, and not the directory."""
+        self.entry = f"/{entry}"
+        return self
+
+    def for_a_full_check(self) -> Self:
+        """A reader that only wants the arrays need not meet the fault."""
+        self.needs_a_full_check = True
+        return self
+
+    def with_readable_arrays(self) -> Self:
+        """The fault must not stop a reader that only wants the arrays."""
+        self.has_readable_arrays = True
+        return self
+
     def expanding(self, *pieces: tuple[str, int], large: bool = False) -> Self:
         """What the markers @1@, @2@ and so on stand for."""
         self.expand = {f"@{n}@": piece for n, piece in enumerate(pieces, 1)}
@@ -171,6 +189,14 @@ class File:
         """The input is this text form, and not a container."""
         self.suffix, self.features = ".text.json", ["text", *self.value_features]
         return self.then(lambda _: text if isinstance(text, bytes) else compact(text))
+
+    def expected(self) -> bytes:
+        """The value as a text form. An edit that only makes room for a marker belongs to it too."""
+        text = compact(self.value)
+        for old, new in self._edits:
+            if any(marker.encode() in new for marker in self.expand):
+                text = text.replace(old, new)
+        return text
 
     def content(self) -> bytes | dict[str, bytes]:
         manifest = self._spell(self.manifest)
