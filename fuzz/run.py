@@ -1,4 +1,4 @@
-"""Fuzz load, load_arrays, info and verify. Exits with 1 if anything was found."""
+"""Fuzz the calls that read a file. Exits with 1 if anything was found."""
 
 import argparse
 import os

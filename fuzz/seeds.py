@@ -22,13 +22,15 @@ import zoneinfo
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._arrays.jax_internals import typed_literal
 
-TRUST = [__name__]
+TRUST = [__name__, msgspec.Raw]
+RATE = 3
 
 
 class Point(typing.NamedTuple):
@@ -75,6 +77,13 @@ class Plain:
         vars(self).update(attributes)
 
 
+class Net:
+    DEFAULT = Plain(depth=4)
+
+    def act(self, x):
+        return x
+
+
 class Table(dict):
     pass
 
@@ -118,6 +127,29 @@ def scaler(factor):
     return scale
 
 
+def counter():
+    count = 0
+
+    def advance():
+        nonlocal count
+        count += RATE
+
+    return advance, lambda: count
+
+
+@jax.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+
+
+def branching(x):
+    count = jax.lax.while_loop(lambda n: n < 3, lambda n: n + 1, 0)
+    return jax.lax.cond(count > 1, clipped, jax.checkpoint(jnp.cos), x)
+
+
 def core_trees():
     """Trees that need nothing but JAX and NumPy."""
     w = jnp.arange(6.0).reshape(2, 3)
@@ -126,6 +158,8 @@ def core_trees():
     owner = Plain(w=w)
     owner.me, owner.call = owner, functools.partial(jnp.add, owner)
     holder = Plain(layer=Layer(w))
+    overriding = Net()
+    overriding.act = abs
     mesh = Mesh(np.array(jax.devices()[:1]), ("x",))
     spread = NamedSharding(mesh, PartitionSpec("x", None))
     record = np.dtype([("a", "<i2"), ("b", "<f4", (2,))])
@@ -169,8 +203,11 @@ def core_trees():
         [owner, weakref.ref(owner), weakref.WeakValueDictionary({"a": owner})],
         [np.zeros(2, jax.dtypes.float0), np.ma.array([1, 2], mask=[0, 1]), n.view(Tagged)],
         [Buffer([w, 1]), Sized[2], Sized[3]()],
+        [Net.DEFAULT, overriding, counter(), msgspec.Raw(b"[1]")],
         jax.make_jaxpr(lambda x: jax.lax.scan(lambda c, y: (c + y, c), x, w.T[:, 0])[0])(1.0),
         [jax.make_jaxpr(lambda x: jax.nn.relu(x[n]))(w), jax.vjp(jnp.sin, w)[1]],
+        jax.make_jaxpr(branching)(1.0),
+        jax.make_jaxpr(lambda key: jax.random.bits(key, (2,)) @ n)(jax.random.key(0)),
     ]
 
 
@@ -207,11 +244,22 @@ def library_trees():
 
 
 def program_files():
-    """Their modules are only bytes to the calls that are fuzzed, which must never parse one."""
+    """Their modules are code, so the fuzzer lets JAX parse one only while it is unchanged."""
     tree = {"w": jnp.ones(2), "key": jax.random.key(0)}
     spec = ckpt.program(lambda tree, x: Point(tree["w"] * x, tree["key"]), 1.0, platforms=["cpu"])
+    batched = ckpt.program(
+        lambda layer, x: {"y": [layer.apply(x["a"]), "text"]},
+        {"a": jnp.ones((1, 2))},
+        shapes=["batch, _"],
+        platforms=["cpu"],
+        gradient=True,
+    )
     exported = jax.export.export(jax.jit(jnp.sin))(1.0)
-    return [ckpt.dumps(tree, programs={"run": spec}), ckpt.dumps(exported)]
+    return [
+        ckpt.dumps(tree, programs={"run": spec}),
+        ckpt.dumps(Layer(tree["w"]), programs={"run": batched}),
+        ckpt.dumps(exported),
+    ]
 
 
 def files(trees):

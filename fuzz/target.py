@@ -6,6 +6,7 @@ import warnings
 
 import pyjaxckpt as ckpt
 
+from .mutate import unseal
 from .seeds import TRUST
 
 _STEPS = [
@@ -29,7 +30,29 @@ def _show(data):
     return repr(summary), summary._repr_html_(), summary.arrays, summary.names, summary.metadata
 
 
-def exercise(data):
+def _read_lazily(data):
+    with ckpt.Reader(io.BytesIO(data)) as reader:
+        reader.load(arrays="lazy", trust=TRUST)
+        return [array[...] for array in reader.values()]
+
+
+def _fill_its_own_tree(data):
+    like = ckpt.loads(data, trust=TRUST, arrays="abstract")
+    return ckpt.load_into(io.BytesIO(data), like, trust=TRUST)
+
+
+def modules_of(data):
+    """The StableHLO in a valid file."""
+    programs = unseal(data)[1].get("graph", {}).get("programs", [])
+    return {program.get(member, "") for program in programs for member in ("module", "gradient")}
+
+
+def _load_program(data, sound_modules):
+    if ckpt.info(io.BytesIO(data)).programs and modules_of(data) <= sound_modules:
+        repr(ckpt.load_program(io.BytesIO(data), trust=TRUST))
+
+
+def exercise(data, sound_modules=frozenset()):
     """Returns whether the file loaded, and the errors that should not have come out."""
     rng = random.Random(data)
     select = ".".join(rng.choices(_STEPS, k=rng.choice([1, 1, 2]))).replace(".[", "[")
@@ -40,6 +63,7 @@ def exercise(data):
             {"replace": {select: None}},
             {"dtype": "bfloat16"},
             {"trust": ()},
+            {"trust": (), "stand_ins": True},
         ]
     )
     calls = [
@@ -48,6 +72,8 @@ def exercise(data):
         lambda: ckpt.load_arrays(io.BytesIO(data), select=rng.choice([None, select])),
         lambda: ckpt.verify(io.BytesIO(data)),
         lambda: _show(data),
+        lambda: rng.choice([_read_lazily, _fill_its_own_tree])(data),
+        lambda: _load_program(data, sound_modules),
     ]
     worked, escaped = [], []
     for call in calls:

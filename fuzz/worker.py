@@ -11,15 +11,14 @@ import traceback
 from pathlib import Path
 
 HANG_SECONDS = 60
+READING_LAYERS = ("_format", "_io", "_weights", "_arrays", "_objects", "_programs")
 
 
 def _import_readers():
     import pyjaxckpt
 
     for module in pkgutil.walk_packages(pyjaxckpt.__path__, "pyjaxckpt."):
-        if module.name.startswith(
-            ("pyjaxckpt._format", "pyjaxckpt._io", "pyjaxckpt._objects", "pyjaxckpt._arrays")
-        ):
+        if module.name.split(".")[1] in READING_LAYERS:
             importlib.import_module(module.name)
     return pyjaxckpt.load, pyjaxckpt.load_arrays, pyjaxckpt.info, pyjaxckpt.verify
 
@@ -43,13 +42,14 @@ def main(folder, seconds, guided):
 
     files = seeds.files(seeds.core_trees() + seeds.library_trees()) + seeds.program_files()
     mutator, loadable = mutate.Mutator(files), list(files)
+    sound_modules = set().union(*map(target.modules_of, files))
     deadline = time.monotonic() + seconds
     tally = open(folder / "tally", "ab", buffering=0)  # noqa: SIM115
 
     def test(data):
         (folder / "current").write_bytes(data)
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        loaded, escaped = target.exercise(data)
+        loaded, escaped = target.exercise(data, sound_modules)
         faulthandler.cancel_dump_traceback_later()
         for error in escaped:
             _record(folder, data, error)

@@ -104,7 +104,7 @@ def test_the_seeds_of_the_fuzzer_load(seed_files):
     nodes = [node for data in seed_files for node in mutate.unseal(data)[1]["graph"]["nodes"]]
     codecs = {node["codec"] for node in nodes if node["kind"] == "codec"}
     of_libraries = {codec.name for codec in libraries.CODECS}
-    assert set(leaf_codecs.FIELDS) - codecs == {*of_libraries, "recipe", "exported"}
+    assert set(leaf_codecs.FIELDS) - codecs == {*of_libraries, "exported"}
 
 
 def test_a_short_fuzz(seed_files):
