@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from support import frozen_values
+from support import frozen_files, frozen_values
 
 import pyjaxckpt as ckpt
 
 pytestmark = pytest.mark.core
 
-FROZEN = Path(__file__).parents[1] / "frozen" / "format-1"
+FROZEN = frozen_files.ROOT / "format-1"
 RECORD = json.loads((FROZEN / "arrays.json").read_text())
 
 
@@ -27,12 +26,8 @@ def digest(arrays):
 
 
 def test_the_files_are_as_they_were_released():
-    files = sorted(p.relative_to(FROZEN).as_posix() for p in FROZEN.rglob("*") if p.is_file())
-    whole = b"".join(name.encode() + (FROZEN / name).read_bytes() for name in files)
-    assert (
-        hashlib.sha256(whole).hexdigest()
-        == "84f8a6a190eebd362a4f080510a7771ec015e94c8cb434bc1aa5d987d9fc458b"
-    )
+    expected = "84f8a6a190eebd362a4f080510a7771ec015e94c8cb434bc1aa5d987d9fc458b"
+    assert frozen_files.digest_of(FROZEN) == expected
 
 
 @pytest.mark.parametrize("name", RECORD)

@@ -1,18 +1,17 @@
 """Files that use `extended_objects` and `extended_codecs`. They are never regenerated."""
 
-import hashlib
 import logging
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from support import frozen_extended_values as values
+from support import frozen_files
 
 import pyjaxckpt as ckpt
 
-FROZEN = Path(__file__).parents[1] / "frozen" / "format-1-extended"
+FROZEN = frozen_files.ROOT / "format-1-extended"
 FILES = sorted(FROZEN.iterdir())
 
 
@@ -22,11 +21,8 @@ def load(name):
 
 @pytest.mark.core
 def test_the_files_are_as_they_were_released():
-    whole = b"".join(path.name.encode() + path.read_bytes() for path in FILES)
-    assert (
-        hashlib.sha256(whole).hexdigest()
-        == "eba9e7f201f5752851a5e07aaa35e88bcfd05c76cfb854131ad26b5d841a58c9"
-    )
+    expected = "eba9e7f201f5752851a5e07aaa35e88bcfd05c76cfb854131ad26b5d841a58c9"
+    assert frozen_files.digest_of(FROZEN) == expected
 
 
 @pytest.mark.core

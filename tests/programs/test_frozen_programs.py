@@ -3,21 +3,18 @@
 CI also runs these on the newest JAX, which shows that it still runs what the oldest exported.
 """
 
-import hashlib
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
 from jax.extend.core import jaxpr_as_fun
-from support import jaxprs
+from support import frozen_files, jaxprs
 from support.programs import PARAMS, X, mlp
 
 import pyjaxckpt as ckpt
 
 pytestmark = pytest.mark.core
 
-FROZEN = Path(__file__).parents[1] / "frozen" / "format-1-programs"
+FROZEN = frozen_files.ROOT / "format-1-programs"
 FILES = sorted(FROZEN.iterdir())
 
 
@@ -30,11 +27,8 @@ def close(found, expected):
 
 
 def test_the_files_are_as_they_were_released():
-    whole = b"".join(path.name.encode() + path.read_bytes() for path in FILES)
-    assert (
-        hashlib.sha256(whole).hexdigest()
-        == "9d7828b44c6dfa31cf591ef718feed1b41e638574c5dc36b8a4c20fde76478f9"
-    )
+    expected = "9d7828b44c6dfa31cf591ef718feed1b41e638574c5dc36b8a4c20fde76478f9"
+    assert frozen_files.digest_of(FROZEN) == expected
     for path in FILES:
         ckpt.verify(path)
         assert ckpt.info(path).libraries["jax"] == "0.10.2"
