@@ -9,6 +9,7 @@ from msgspec import UNSET, UnsetType
 
 from .._errors import UnsupportedError
 from .._format import boxes
+from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Array, Box
 from .table import ArrayTable
 
@@ -21,6 +22,11 @@ class LiveShard(msgspec.Struct, gc=False):
     box: Box | UnsetType  # UNSET for the whole array
     values: Any  # on the host, or a jax.Array on one device
     is_cast: bool = False  # the values have another dtype than `array` says
+
+    @property
+    def nbytes(self) -> int:
+        """Its size after any cast, and before compression."""
+        return int(self.values.size) * ITEM_BYTES[self.array.dtype]
 
 
 class _Cell(NamedTuple):

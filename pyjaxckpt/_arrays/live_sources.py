@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .._errors import UnsupportedError
-from .._format import boxes
+from .._format import boxes, layout
 from .._format.graph import paths
 from .._format.manifest import Array, Box
 from .._io.array_source import ArraySource, chunks_of
@@ -16,7 +16,7 @@ from . import jax_internals, slabs, transfers
 
 
 def source_of(header: Array, values: Any) -> ArraySource:
-    whole = Box((0,) * len(header.shape), header.shape)
+    whole = layout.whole(header)
     if isinstance(values, LazyArray):
         return ArraySource(
             header,

@@ -23,7 +23,7 @@ def read_manifest(source: Source) -> tuple[bytes, int]:
     tail_bytes = source.tuning.tail_bytes
     is_cheap = source.size <= tail_bytes or source.tuning is NEARBY
     if source.size <= tail_bytes:
-        tail = bytes(source.read(0, source.size))
+        tail = source.read_all()
         check_preamble(tail)
     else:
         if is_cheap:

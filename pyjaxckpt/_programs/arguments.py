@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import jax_internals
+from .._arrays.dtype_kinds import is_key
 from .._errors import MismatchError, UnsupportedError
 from .._format import dtypes
 from .._format.graph import paths
@@ -32,13 +33,9 @@ def _step(key: Any) -> str:
     return paths.key_step(held) or f"[{held}]"
 
 
-def is_key(value: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
-
-
 def as_data(value: Any) -> Any:
     """Modules take and give keys as the integers behind them, which any runtime can hold."""
-    return jax.random.key_data(value) if is_key(value) else value
+    return jax.random.key_data(value) if is_key(value.dtype) else value
 
 
 def from_data(value: Any, prng: str) -> Any:
@@ -47,14 +44,14 @@ def from_data(value: Any, prng: str) -> Any:
 
 def data_type(array: Any) -> jax.ShapeDtypeStruct:
     """The type of what `as_data` gives."""
-    if is_key(array):
+    if is_key(array.dtype):
         words = jax_internals.key_data_shape(array.dtype)
         return jax.ShapeDtypeStruct((*array.shape, *words), np.uint32)
     return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
 
 
 def prng_of(array: Any) -> str:
-    return (jax_internals.prng_name(array.dtype) or "") if is_key(array) else ""
+    return (jax_internals.prng_name(array.dtype) or "") if is_key(array.dtype) else ""
 
 
 def slot_of(name: str, array: Any) -> Slot:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
 import numpy as np
 
@@ -49,11 +50,8 @@ def _inputs(sources: Sequence[tuple[str | None, Place]], names: list[str]) -> di
 
 
 def _read(place: Place) -> list[tuple[str, np.ndarray]]:
-    source = place.open()
-    try:
-        stream = io.BytesIO(source.read(0, source.size))
-    finally:
-        source.close()
+    with closing(place.open()) as source:
+        stream = io.BytesIO(source.read_all())
     try:
         loaded = np.load(stream, allow_pickle=False)
         return [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 from jax.custom_batching import sequential_vmap
 
+from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError
-from .exporting import is_inexact
 from .modules import Modules
 
 
@@ -22,8 +22,9 @@ def as_function(name: str, modules: Modules) -> Callable[..., list[Any]]:
 
     def backward(data: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
         pairs = zip(cotangents, modules.forward.out_avals)
-        found = iter(pullback(*data, *(value for value, output in pairs if is_inexact(output))))
-        return tuple(_placed_like(x, next(found)) if is_inexact(x) else None for x in data)
+        given = [cotangent for cotangent, output in pairs if is_inexact(output.dtype)]
+        found = iter(pullback(*data, *given))
+        return tuple(_placed_like(x, next(found)) if is_inexact(x.dtype) else None for x in data)
 
     call.defvjp(lambda *data: (call(*data), data), backward)
     return call

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
+from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError, warn
 from .._format.graph import nodes, paths
 from .._format.graph.slots import Slot
@@ -103,21 +104,21 @@ def _warn_of_copies(name: str, closed: Any, live: LiveTree) -> None:
 def _pullback(traced: _Traced) -> tuple[Callable[..., Any], list[jax.ShapeDtypeStruct]]:
     """From the data and the cotangents of the inexact outputs, those of the inexact data."""
     count = len(traced.types)
-    varied = [position for position, data in enumerate(traced.types) if is_inexact(data)]
+    varied = [position for position, data in enumerate(traced.types) if is_inexact(data.dtype)]
 
     def pullback(*values: Any) -> Any:
         def of_varied(*changed: Any) -> list[Any]:
             by_position = dict(enumerate(values[:count])) | dict(zip(varied, changed))
-            return list(filter(is_inexact, traced.call(*by_position.values())))
+            return _inexact_among(traced.call(*by_position.values()))
 
         return list(jax.vjp(of_varied, *(values[i] for i in varied))[1](list(values[count:])))
 
-    outputs = filter(is_inexact, jax.eval_shape(traced.call, *traced.types))
+    outputs = _inexact_among(jax.eval_shape(traced.call, *traced.types))
     return pullback, [*traced.types, *(jax.ShapeDtypeStruct(o.shape, o.dtype) for o in outputs)]
 
 
-def is_inexact(array: Any) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+def _inexact_among(arrays: Sequence[Any]) -> list[Any]:
+    return [array for array in arrays if is_inexact(array.dtype)]
 
 
 def _export(

@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError
+from .._objects.kinds.codecs.traced.jax_internals import mlir_module_of
 
 _EQUINOX_CHECKS = "equinox._errors"
 
@@ -94,7 +96,7 @@ def _lower_callback(context: Any, *operands: Any, callback: Any = None, **parame
 
 def _poison(shape: Any, dtype: Any) -> Any:
     """What Equinox itself gives with EQX_ON_ERROR=nan."""
-    if jnp.issubdtype(dtype, jnp.inexact):
+    if is_inexact(dtype):
         return jnp.full(shape, jnp.nan, dtype)
     if jnp.issubdtype(dtype, jnp.integer):
         return jnp.full(shape, jnp.iinfo(dtype).max, dtype)
@@ -103,8 +105,6 @@ def _poison(shape: Any, dtype: Any) -> Any:
 
 def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
     """The name of each operation in a module, with its target if it is a custom call."""
-    from jax._src.interpreters import mlir
-    from jax._src.lib import _jax
     from jax._src.lib.mlir import ir
 
     found = set()
@@ -115,8 +115,7 @@ def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
         found.add((operation.name, attributes["call_target_name"].value if is_call else None))
         return ir.WalkResult.ADVANCE
 
-    with mlir.make_ir_context():
-        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+    with mlir_module_of(exported) as module:
         module.operation.walk(note)
     return iter(found)
 
@@ -124,10 +123,8 @@ def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
 def static_text(exported: Any) -> str:
     """The text of a module whose arguments have fixed shapes, with every shape inside it fixed."""
     from jax._src.interpreters import mlir
-    from jax._src.lib import _jax
 
-    with mlir.make_ir_context():
-        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+    with mlir_module_of(exported) as module:
         refined = mlir.refine_polymorphic_shapes(module)
         return str(refined.operation.get_asm(enable_debug_info=False))
 

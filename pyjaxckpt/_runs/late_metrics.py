@@ -6,7 +6,7 @@ manifest, so it says nothing about another save of that step.
 
 import re
 import secrets
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import msgspec
 
@@ -44,8 +44,7 @@ def all_metrics(run: Place, number: int, record: Record) -> dict[str, str]:
     for _, name in _files(folder, record):
         file = folder.child(name)
         with checkpoint.prefix_errors_with(file):
-            with closing(file.open_whole(limits.MANIFEST_BYTES)) as source:
-                text = bytes(source.read(0, source.size))
+            text = file.read_bytes(limits.MANIFEST_BYTES)
             metrics |= strict_json.decode(text, dict[str, FloatText], "a file of metrics")
     return metrics
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .._format import container
 from .._format.manifest import Step
 from .._io import steps
-from .._saving.directories import warn_without_failing
+from .._runtime.notices import warn_without_failing
 from . import late_metrics
 from .records import Record, own_record
 from .retention import Retention

@@ -13,6 +13,11 @@ Advance: TypeAlias = Callable[[int], None]  # takes the number of bytes just don
 BAR_DELAY_SECONDS = 2.0
 
 
+def check_progress(progress: Progress) -> None:
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
+
+
 def is_reported(progress: Progress) -> bool:
     return _is_watched() if progress is None else progress is not False
 

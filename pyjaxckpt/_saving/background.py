@@ -8,7 +8,6 @@ import _thread
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be registered first, to run last)
 import os
 import signal
-import sys
 import threading
 import traceback
 import weakref
@@ -18,7 +17,7 @@ from concurrent.futures import Future
 
 from .._errors import CheckpointError
 from .._runtime.cpython.objects import call_before_threads_stop
-from .._runtime.display import printable
+from .._runtime.notices import print_notice
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 
@@ -121,11 +120,9 @@ def _attempt(job: Callable[[], None]) -> BaseException | None:
 
 
 def _report(name: str, trace: str) -> None:
-    _say(f"the background save to {name} failed, and nothing read its result:\n{trace.rstrip()}")
-
-
-def _say(text: str) -> None:
-    print(printable(f"pyjaxckpt: {text}"), file=sys.stderr, flush=True)
+    print_notice(
+        f"the background save to {name} failed, and nothing read its result:\n{trace.rstrip()}"
+    )
 
 
 def target_of(place: Place) -> str:
@@ -219,10 +216,10 @@ class _Queue:
             except (KeyboardInterrupt, SystemExit):
                 targets = ", ".join(save.target for save in self.unfinished())
                 if targets and was_interrupted:
-                    _say(f"gave up the save to {targets}.")
+                    print_notice(f"gave up the save to {targets}.")
                     os._exit(128 + signal.SIGINT)
                 if targets:
-                    _say(f"still saving {targets}. Interrupt again to give that up.")
+                    print_notice(f"still saving {targets}. Interrupt again to give that up.")
                 was_interrupted = True
 
 

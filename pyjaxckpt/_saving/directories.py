@@ -5,19 +5,18 @@ Every file of a save begins with that save's id, so the manifest commits the ext
 
 import re
 import secrets
-import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from msgspec import UNSET
 
-from .._errors import CheckpointError, FormatError, warn
+from .._errors import CheckpointError, FormatError
 from .._format import container, layout
 from .._format.manifest import Manifest
 from .._io import writer
 from .._io.checkpoint import Checkpoint
-from .._runtime.display import printable
 from .._runtime.gc_pause import deferred_collection
+from .._runtime.notices import warn_without_failing
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
 
@@ -104,14 +103,6 @@ def commit(directory: Place, manifest: Manifest) -> None:
         warn_without_failing(
             f"{directory.name} is saved, but the parts of its old version remain: {error}"
         )
-
-
-def warn_without_failing(message: str) -> None:
-    """Warn, even where warnings are errors, without making a good save look failed."""
-    try:
-        warn(message)
-    except Warning:
-        print(printable(f"pyjaxckpt: {message}"), file=sys.stderr, flush=True)
 
 
 def discard(directory: Place, names: Sequence[str]) -> None:

@@ -9,21 +9,20 @@ import re
 from collections.abc import Sequence
 
 from .._arrays.assignment import LiveShard
-from .._format.dtypes import ITEM_BYTES
 
 _SMALLEST_BYTES = 4096
 _LARGEST_BYTES = 2 << 30
 
 
-def size_of(shard: LiveShard) -> int:
-    return int(shard.values.size) * ITEM_BYTES[shard.array.dtype]
+def total_size(shards: Sequence[LiveShard]) -> int:
+    return sum(shard.nbytes for shard in shards)
 
 
 def _likeness(shard: LiveShard) -> tuple[str, str, int, str]:
     """The same weight of different layers is alike, and an optimiser's copy of it is not."""
     array = shard.array
     branch = re.split(r"[.\[]", array.path, maxsplit=1)
-    return array.kind, branch[0] if len(branch) > 1 else "", size_of(shard), array.dtype
+    return array.kind, branch[0] if len(branch) > 1 else "", shard.nbytes, array.dtype
 
 
 def into_parts(shards: Sequence[LiveShard], total_bytes: int) -> list[list[LiveShard]]:
@@ -34,11 +33,11 @@ def into_parts(shards: Sequence[LiveShard], total_bytes: int) -> list[list[LiveS
     oddments: list[LiveShard] = []
     for _, group in itertools.groupby(sorted(shards, key=_likeness), _likeness):
         alike = list(group)
-        if sum(map(size_of, alike)) >= worth_a_file:
+        if total_size(alike) >= worth_a_file:
             parts += _cut(alike, full)
         else:
             oddments += alike
-    return parts + _cut(sorted(oddments, key=size_of, reverse=True), full)
+    return parts + _cut(sorted(oddments, key=lambda shard: shard.nbytes, reverse=True), full)
 
 
 def _cut(shards: list[LiveShard], full: int) -> list[list[LiveShard]]:
@@ -49,5 +48,5 @@ def _cut(shards: list[LiveShard], full: int) -> list[list[LiveShard]]:
             parts.append([])
             filled = 0
         parts[-1].append(shard)
-        filled += size_of(shard)
+        filled += shard.nbytes
     return parts

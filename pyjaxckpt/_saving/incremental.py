@@ -13,6 +13,7 @@ from .._arrays import host_values, transfers
 from .._arrays.assignment import LiveShard
 from .._format import container
 from .._io import writer
+from .._runtime.notices import warn_without_failing
 from .._runtime.progress import Advance, Progress, tracking
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
@@ -69,7 +70,7 @@ class Increment:
         """On the caller's thread: leave out the parts that are quicker to compare than to copy."""
         live = {key_of(shard): shard for shard in shards}
         for key, shard in live.items():
-            self._indices[key], self._sizes[key] = shard.index, grouping.size_of(shard)
+            self._indices[key], self._sizes[key] = shard.index, shard.nbytes
             if isinstance(shard.values, jax.Array):
                 self._arrays[key] = weakref.ref(shard.values)
         self._total_bytes = sum(self._sizes.values())
@@ -138,7 +139,7 @@ class Increment:
         # What has changed once is likely to change again, so all of that goes into one part.
         changed = [shard for key, shard in live.items() if self._is_same.get(key) is False]
         others = [shard for key, shard in live.items() if self._is_same.get(key) is not False]
-        if not self._is_worth_a_part(sum(map(grouping.size_of, others))):
+        if not self._is_worth_a_part(grouping.total_size(others)):
             changed, others = changed + others, []
         groups = grouping.into_parts(others, self._total_bytes)
         plan += [PlannedPart(None, group) for group in groups]
@@ -151,7 +152,7 @@ class Increment:
                 return True
         except OSError:
             return False
-        directories.warn_without_failing(
+        warn_without_failing(
             f"the part {part.name} of {self._base.step.name} is damaged, and earlier steps may"
             " share it. The new step gets a fresh copy. Check the others with verify."
         )
@@ -204,7 +205,7 @@ class Increment:
     def _write_part(
         self, shards: list[LiveShard], place: Place, advance: Advance | None
     ) -> StoredPart:
-        blobs, size = host_values.blobs(shards), sum(map(grouping.size_of, shards))
+        blobs, size = host_values.blobs(shards), grouping.total_size(shards)
         written, digests = writer.write_reusable_part(
             place, blobs, self._level, advance, part=0, size_hint=size
         )

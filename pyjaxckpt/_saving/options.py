@@ -13,7 +13,7 @@ from .._errors import FormatError, UnsupportedError
 from .._format import encodings, limits, strict_json
 from .._format.graph.paths import TreePath
 from .._objects.encoding.encode import Encoded
-from .._runtime.progress import Progress
+from .._runtime.progress import Progress, check_progress
 from .._storage.locate import StorageOptions
 
 
@@ -67,10 +67,8 @@ class SaveOptions:
         return copied
 
     def checked_progress(self) -> Progress:
-        progress = self.progress
-        if not (progress is None or isinstance(progress, bool) or callable(progress)):
-            raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
-        return progress
+        check_progress(self.progress)
+        return self.progress
 
 
 def check_timeout(timeout: float) -> None:

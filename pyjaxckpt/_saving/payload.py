@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from .._arrays import host_values
 from .._arrays.assignment import LiveShard
-from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Manifest, total_bytes
 from .._io import writer
 from .._runtime.progress import Progress, is_reported, tracking
 from .._storage.base import Place
+from .grouping import total_size
 from .incremental import Increment
 
 
@@ -42,7 +42,7 @@ class Payload(NamedTuple):
 
     def write_part(self, place: Place, number: int, count: int) -> writer.WrittenBlobs:
         """Write this process's shards as one of `count` parts."""
-        total = sum(shard.values.size * ITEM_BYTES[shard.array.dtype] for shard in self.shards)
+        total = total_size(self.shards)
         with tracking(self.progress, total, "Saving") as advance:
             blobs = host_values.blobs(self.shards)
             return writer.write_part(

@@ -62,8 +62,7 @@ def read_record(step: Place, process: int) -> StoredParts | None:
             match = directories.DIGESTS_NAME.fullmatch(name)
             if not match or int(match[1]) != process:
                 continue
-            with closing(step.child(name).open_whole(limits.MANIFEST_BYTES)) as source:
-                checksum, _, text = bytes(source.read(0, source.size)).partition(b"\n")
+            checksum, _, text = step.child(name).read_bytes(limits.MANIFEST_BYTES).partition(b"\n")
             if checksum == xxhash.xxh3_64_hexdigest(text).encode():
                 return msgspec.json.decode(text, type=StoredParts)
     return None

@@ -49,7 +49,7 @@ class AzurePlace(RemotePlace):
             if status != "success":
                 raise OSError(errno.EIO, f"the copy has {status}")
 
-        asyncio.run_coroutine_threadsafe(copy(), self._fs.loop).result()
+        self._await(copy())
         self._forget()
 
     def _writing(self, size_hint: int) -> AbstractContextManager[Write]:

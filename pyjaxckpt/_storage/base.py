@@ -4,7 +4,7 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any, Literal, NamedTuple
 
 from .._errors import FormatError
@@ -37,6 +37,9 @@ class Source(ABC):
     @abstractmethod
     def read(self, offset: int, size: int) -> Buffer:
         """Exactly `size` bytes."""
+
+    def read_all(self) -> bytes:
+        return bytes(self.read(0, self.size))
 
     def read_into(self, offset: int, buffers: Sequence[Buffer]) -> None:
         data = memoryview(self.read(offset, sum(map(len, buffers))))
@@ -77,6 +80,11 @@ class Place(ABC):
     def open_whole(self, limit: int) -> Source:
         """Like `open`, for a file of at most `limit` bytes that will be read in full."""
         return self.open()
+
+    def read_bytes(self, limit: int) -> bytes:
+        """The whole of a file that has at most `limit` bytes."""
+        with closing(self.open_whole(limit)) as source:
+            return source.read_all()
 
     @abstractmethod
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:

@@ -1,6 +1,5 @@
 """Google Cloud Storage, through gcsfs."""
 
-import asyncio
 import errno
 import json
 from contextlib import AbstractContextManager, suppress
@@ -81,7 +80,7 @@ class GcsPlace(RemotePlace):
             if hasattr(self._fs, name):
                 with os_errors(self.name):
                     question = getattr(self._fs, name)(bucket)
-                    return asyncio.run_coroutine_threadsafe(question, self._fs.loop).result()
+                    return self._await(question)
         return False
 
 

@@ -1,8 +1,9 @@
 """A place in any fsspec store. The stores that can do better have subclasses of their own."""
 
+import asyncio
 import errno
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
@@ -157,6 +158,10 @@ class RemotePlace(Place):
 
     def _ask(self, request: Callable[[], T]) -> T:
         return with_retries(self.name, request)
+
+    def _await(self, request: Coroutine[Any, Any, T]) -> T:
+        """Run a request on the driver's own event loop."""
+        return asyncio.run_coroutine_threadsafe(request, self._fs.loop).result()
 
     def _forget(self) -> None:
         """fsspec caches listings, and would miss what other clients write."""

@@ -1,6 +1,5 @@
 """Amazon S3 and the stores that imitate it, through s3fs."""
 
-import asyncio
 import errno
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -44,7 +43,7 @@ class S3Place(RemotePlace):
             size = int(reply.get("ContentRange", f"/{len(tail)}").rpartition("/")[2])
             return Entry("file", size, reply.get("ETag", "")), tail
 
-        return asyncio.run_coroutine_threadsafe(fetch(), self._fs.loop).result()
+        return self._await(fetch())
 
     def _has_children(self) -> bool:
         bucket, key, _ = self._fs.split_path(self._path)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from ....._arrays.dtype_kinds import is_inexact
 from ....._errors import UnsupportedError
 from ....leaf_codec import expect_each
 
@@ -21,8 +22,8 @@ def _not_kept() -> UnsupportedError:
     )
 
 
-def _is_inexact(value: Any) -> bool:
-    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact))
+def _has_tangent(value: Any) -> bool:
+    return is_inexact(jax.typeof(value).dtype)
 
 
 def with_jvps(function: Flat, rules: Sequence[tuple[Any, Flat]]) -> Any:
@@ -31,7 +32,7 @@ def with_jvps(function: Flat, rules: Sequence[tuple[Any, Flat]]) -> Any:
 
     def jvp(operands: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         zero = {i for i, tangent in enumerate(tangents) if type(tangent) is SymbolicZero}
-        moved = {i for i, operand in enumerate(operands) if _is_inexact(operand)} - zero
+        moved = {i for i, operand in enumerate(operands) if _has_tangent(operand)} - zero
         needed = [(varied, rule) for varied, rule in rules if moved.intersection(varied)]
         if moved.difference(*(varied for varied, _ in needed)):
             raise _not_kept()
@@ -44,7 +45,7 @@ def with_jvps(function: Flat, rules: Sequence[tuple[Any, Flat]]) -> Any:
             terms.append(results[count:])
         assert outputs is not None
         sums = (sum(rest, first) for first, *rest in zip(*terms))
-        return outputs, [next(sums) if terms and _is_inexact(x) else _zero(x) for x in outputs]
+        return outputs, [next(sums) if terms and _has_tangent(x) else _zero(x) for x in outputs]
 
     wrapped = jax.custom_jvp(function)
     wrapped.defjvp(jvp, symbolic_zeros=True)
@@ -52,7 +53,7 @@ def with_jvps(function: Flat, rules: Sequence[tuple[Any, Flat]]) -> Any:
 
 
 def _zero(value: Any) -> Any:
-    if _is_inexact(value):
+    if _has_tangent(value):
         return jnp.zeros_like(value)
     return np.zeros(np.shape(value), jax.dtypes.float0)
 
@@ -68,9 +69,9 @@ def with_vjp(function: Flat, rule: Sequence[Flat] | None) -> Any:
     def backward(operands: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
         assert rule
         outputs = jax.eval_shape(function, *operands)
-        given = [c for c, x in zip(cotangents, outputs) if jnp.issubdtype(x.dtype, jnp.inexact)]
+        given = [c for c, x in zip(cotangents, outputs) if is_inexact(x.dtype)]
         found = iter(rule[1](*operands, *given))
-        return tuple(next(found) if _is_inexact(operand) else None for operand in operands)
+        return tuple(next(found) if _has_tangent(operand) else None for operand in operands)
 
     wrapped = jax.custom_vjp(function)
     wrapped.defvjp(forward, backward)

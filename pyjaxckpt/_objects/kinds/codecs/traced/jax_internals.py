@@ -1,10 +1,11 @@
 """The private parts of JAX that jaxprs and exported modules need. Each is imported when used."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -125,15 +126,22 @@ def _tangent_type(abstract: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tangent.shape, tangent.dtype, weak_type=tangent.weak_type)
 
 
+@contextlib.contextmanager
+def mlir_module_of(exported: Any) -> Iterator[Any]:
+    """A copy of an Exported's module, which can be used only inside the block."""
+    from jax._src.interpreters import mlir
+    from jax._src.lib import _jax
+
+    with mlir.make_ir_context():
+        yield _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+
+
 def without_locations(exported: Any) -> Any:
     """An Exported whose modules do not say where their source files were."""
     from jax._src.export._export import _module_to_bytecode
-    from jax._src.interpreters import mlir
-    from jax._src.lib import _jax
     from jax._src.lib.mlir import passmanager
 
-    with mlir.make_ir_context():
-        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+    with mlir_module_of(exported) as module:
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
         data = _module_to_bytecode(module)
     pullback = (lambda _: without_locations(exported.vjp())) if exported.has_vjp() else None

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from ....._arrays.dtype_kinds import is_inexact
 from ....._errors import UnsupportedError
 from ....._format import limits
 from . import jax_internals, primitives, values
@@ -148,6 +148,4 @@ _type = jax_internals.type_of_atom
 
 
 def _inexact(atoms: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(
-        i for i, atom in enumerate(atoms) if jnp.issubdtype(_type(atom).dtype, jnp.inexact)
-    )
+    return tuple(i for i, atom in enumerate(atoms) if is_inexact(_type(atom).dtype))

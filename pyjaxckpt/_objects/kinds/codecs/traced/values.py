@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 
+from ....._arrays.dtype_kinds import is_key
 from ....._arrays.jax_internals import is_jaxpr_class, key_dtype, prng_name, typed_literal
 from ....._errors import UnsupportedError
 from ....._format import dtypes
@@ -25,8 +26,7 @@ def record_dtype(dtype: Any) -> str:
     if isinstance(dtype, np.dtype):
         name = dtypes.name_of(dtype)
     else:
-        is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-        name = _KEY + (prng_name(dtype) or "") if is_key else None
+        name = _KEY + (prng_name(dtype) or "") if is_key(dtype) else None
     if name in (None, _KEY):
         raise UnsupportedError(f"a jaxpr with values of the dtype {dtype}.")
     return str(name)
