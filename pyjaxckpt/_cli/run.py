@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"-o takes a .npy or a .npz file, not {args.output}.")
     sources, target = list(map(_source, inputs)), place_of(args.output)
     program = load_program(one_checkpoint(args.path), name, trust=args.trust)
-    output.write([(line, "")] for line in array_files.run(program, sources, target))
+    output.write([(line, "")] for line in array_files.run_on_files(program, sources, target))
     return output.FINE
 
 

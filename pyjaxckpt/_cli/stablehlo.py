@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     def write(opened: checkpoint.Checkpoint) -> list[dict[str, object]]:
         document, sizes = document_of(opened), dict(args.size)
         return list(
-            unbundling.write(document, args.name, args.platform, sizes, folder)["arguments"]
+            unbundling.write_folder(document, args.name, args.platform, sizes, folder)["arguments"]
         )
 
     rows = [

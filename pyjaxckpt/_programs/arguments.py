@@ -63,7 +63,9 @@ def slot_of(name: str, array: Any) -> Slot:
     return Slot(name, dtype, shape, prng_of(array))
 
 
-def checked(program: str, what: str, slots: Sequence[Slot], given: Mapping[str, Any]) -> list[Any]:
+def checked_data(
+    program: str, what: str, slots: Sequence[Slot], given: Mapping[str, Any]
+) -> list[Any]:
     """The data for each slot, or one MismatchError that names all that do not fit."""
     known = {slot.name for slot in slots}
     problems = [f"{name} is not one of its {what}" for name in given if name not in known]

@@ -11,14 +11,16 @@ from .._errors import MismatchError, warn
 from .._format import dtypes
 from .._format.graph.slots import Slot
 from .._storage.base import Place
-from .running import Program, run_on_arrays, stored_form
+from .running import Program, record_and_slots, run_on_arrays
 
 _UNNAMED = "result"  # for a result that is one array, whose path is empty
 
 
-def run(program: Program, sources: Sequence[tuple[str | None, Place]], target: Place) -> list[str]:
+def run_on_files(
+    program: Program, sources: Sequence[tuple[str | None, Place]], target: Place
+) -> list[str]:
     """Run it on files, each with the name of its input or None. Returns a line for each output."""
-    record = stored_form(program)[0]
+    record = record_and_slots(program)[0]
     is_single = target.name.endswith(".npy")
     if is_single and len(record.outputs) != 1:
         problem = f"the program has {len(record.outputs)} outputs, so give -o a .npz file."

@@ -68,7 +68,7 @@ def _trace(name: str, spec: ProgramSpec, live: LiveTree) -> _Traced:
         values = [arguments.from_data(x, arguments.prng_of(t)) for x, t in zip(data, types)]
         tree = live.with_arrays(dict(zip(weight_types, values)))
         args = jax.tree.unflatten(treedef, values[count:])
-        result, outputs = results.split(spec.fn(tree, *args))
+        result, outputs = results.split_result(spec.fn(tree, *args))
         outputs = {path: jnp.asarray(output) for path, output in outputs.items()}
         found[:] = [arguments.slot_of(*output) for output in outputs.items()], result
         return list(map(arguments.as_data, outputs.values()))

@@ -21,7 +21,7 @@ from . import calls, jax_internals, modules, results
 from .running import Program
 
 
-def choose(document: Document, name: str | None) -> nodes.Program:
+def choose_program(document: Document, name: str | None) -> nodes.Program:
     programs = {program.name: program for program in document.graph.programs}
     if name in programs or (name is None and len(programs) == 1):
         return programs[name] if name is not None else document.graph.programs[0]
@@ -38,14 +38,14 @@ def load(
 ) -> Program:
     rule = sharding_trees.as_function(sharding, document, document.graph.root)
     options = ArrayOptions("jax", sharding=rule)
-    record, entries = choose(document, name), standing.entries_of(trust)
-    parsed = modules.parse(record)
+    record, entries = choose_program(document, name), standing.entries_of(trust)
+    parsed = modules.parse_modules(record)
     modules.require_trust(record, parsed, [*entries, *standing.granted()])
     slots = modules.weight_slots(record, parsed.forward, [a.header for a in document.arrays])
     _check_machine(record, parsed.forward, slots)
     # The file chose the names of its custom calls, so they must not count as trusted modules.
     policy = Policy([e for e in entries if not (type(e) is str and e in parsed.unlisted)])
-    assembler = results.assembler(record, policy, document.contents.libraries)
+    assembler = results.result_assembler(record, policy, document.contents.libraries)
     chooser = TargetChooser(document.contents.shardings, options)
     targets = [
         structs.replace(

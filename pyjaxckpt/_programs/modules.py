@@ -26,7 +26,7 @@ class Modules(NamedTuple):
     unlisted: list[str]  # the custom calls that need trust
 
 
-def parse(program: nodes.Program) -> Modules:
+def parse_modules(program: nodes.Program) -> Modules:
     try:
         forward, *gradient = [_parse(text) for text in (program.module, program.gradient) if text]
         unlisted = custom_calls.unlisted([forward, *gradient])

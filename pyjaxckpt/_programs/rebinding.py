@@ -7,12 +7,12 @@ from .._format.graph import nodes, paths, traversal
 from .._runtime.display import bullets
 from . import modules
 from .live_tree import LiveTree
-from .running import Program, stored_form
+from .running import Program, record_and_slots
 
 
 def rebind(name: str, program: Program, live: LiveTree) -> nodes.Program:
     """The tree has each weight at its path, or is a dictionary like `Program.weights`."""
-    record, slots = stored_form(program)
+    record, slots = record_and_slots(program)
     index = traversal.Index(live.graph)
     found = {slot.name: _array_at(index, slot.name) for slot in slots}
     weights = [(path, array) for path, array in found.items() if array is not None]

@@ -17,7 +17,7 @@ from .._objects.encoding.encode import encode
 from .._objects.trust.policy import Policy
 
 
-def split(result: Any) -> tuple[nodes.Result, dict[str, Any]]:
+def split_result(result: Any) -> tuple[nodes.Result, dict[str, Any]]:
     """The tree of a traced result, and its arrays by path."""
     traced: dict[int, Any] = {}
 
@@ -48,7 +48,9 @@ class Assembler(NamedTuple):
     is_all_arrays: bool  # so that `jax.jit` can return the result, which is the quickest way
 
 
-def assembler(program: nodes.Program, policy: Policy, libraries: dict[str, str]) -> Assembler:
+def result_assembler(
+    program: nodes.Program, policy: Policy, libraries: dict[str, str]
+) -> Assembler:
     """A function from the outputs to the result, with a stand-in for each class that is lacking."""
     renames = Renames(None).for_file(libraries, prefers_main=policy.mentions_main)
     renamed = rename_fields(program.result_graph, renames, runs_upgrades=True)

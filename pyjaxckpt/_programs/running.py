@@ -80,8 +80,8 @@ class Program:
         return f"<Program {self.name}{signature} for {', '.join(self.platforms)}>"
 
 
-def stored_form(program: Program) -> tuple[nodes.Program, Sequence[Slot]]:
-    """Its record, and the types of its weights."""
+def record_and_slots(program: Program) -> tuple[nodes.Program, Sequence[Slot]]:
+    """A program's record, and the types of its weights."""
     return program._record, program._slots
 
 
@@ -136,8 +136,8 @@ def _run_named(
             f"apply takes a dictionary like `weights` first, not a {type(weights).__name__}.",
             "argument",
         )
-    data = arguments.checked(record.name, "weights", slots, weights)
-    data += arguments.checked(record.name, "arguments", record.inputs, inputs)
+    data = arguments.checked_data(record.name, "weights", slots, weights)
+    data += arguments.checked_data(record.name, "arguments", record.inputs, inputs)
     try:
         outputs = call(*data)
     except ValueError as error:  # a constraint between symbolic extents, such as `2*n`

@@ -23,15 +23,15 @@ MODULE_NAME, LISTING_NAME = "module.mlir", "arguments.json"
 _SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")
 
 
-def write(
+def write_folder(
     document: Document, name: str | None, platform: str, sizes: Mapping[str, int], folder: Path
 ) -> dict[str, Any]:
     """Write the folder, and return the listing that is in it. Nothing is compiled or run."""
-    record = loading.choose(document, name)
+    record = loading.choose_program(document, name)
     if platform not in record.platforms:
         known = ", ".join(record.platforms)
         raise MismatchError(f"the program is for {known}, and not for {platform}.", "usage")
-    parsed = modules.parse(record)
+    parsed = modules.parse_modules(record)
     if parsed.unlisted:
         warn(f"the program calls native code outside JAX: {', '.join(parsed.unlisted)}.")
     weights = modules.weight_slots(record, parsed.forward, [a.header for a in document.arrays])

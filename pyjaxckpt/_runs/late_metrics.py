@@ -15,7 +15,7 @@ from .._format.records import FloatText
 from .._io import checkpoint, steps
 from .._saving import directories
 from .._storage.base import Place
-from .records import Record
+from .records import StepRecord
 
 _FILE = re.compile(r"([0-9a-f]{16})-([0-9]+)-[0-9a-f]{16}\.json")
 
@@ -30,14 +30,14 @@ def number_of(name: str) -> int | None:
     return None if stem == name else steps.number_of(f"{stem}.jaxckpt")
 
 
-def add(run: Place, number: int, record: Record, metrics: dict[str, str]) -> None:
+def add(run: Place, number: int, record: StepRecord, metrics: dict[str, str]) -> None:
     folder = run.child(folder_name(number))
     order = 1 + max((order for order, _ in _files(folder, record)), default=0)
     with folder.child(f"{record.checksum}-{order}-{secrets.token_hex(8)}.json").create() as write:
         write([msgspec.json.encode(metrics)])
 
 
-def all_metrics(run: Place, number: int, record: Record) -> dict[str, str]:
+def all_metrics(run: Place, number: int, record: StepRecord) -> dict[str, str]:
     """Those of the manifest and those added since. The last value of a name wins."""
     metrics = dict(record.step.metrics) if record.step else {}
     folder = run.child(folder_name(number))
@@ -49,7 +49,7 @@ def all_metrics(run: Place, number: int, record: Record) -> dict[str, str]:
     return metrics
 
 
-def _files(folder: Place, record: Record) -> list[tuple[int, str]]:
+def _files(folder: Place, record: StepRecord) -> list[tuple[int, str]]:
     matches = filter(None, map(_FILE.fullmatch, folder.list()))
     return sorted((int(match[2]), match[0]) for match in matches if match[1] == record.checksum)
 

@@ -13,7 +13,7 @@ from .._saving.payload import Payload
 from .._storage.base import Place
 
 
-def prepare(entry: Place, local: Any, foresee_load: Callable[[Encoded], None]) -> Payload:
+def prepare_payload(entry: Place, local: Any, foresee_load: Callable[[Encoded], None]) -> Payload:
     options = SaveOptions(collective=False, progress=False)
     try:
         return prepare_save(entry, local, options, foresee_load=foresee_load).payload

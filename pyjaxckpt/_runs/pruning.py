@@ -7,7 +7,7 @@ from .._format.manifest import Step
 from .._io import steps
 from .._runtime.notices import warn_without_failing
 from . import late_metrics
-from .records import Record, own_record
+from .records import StepRecord, own_record
 from .retention import Retention
 from .run import Run
 
@@ -18,7 +18,7 @@ _STEPS_PER_SAVE = 16
 
 class _Known(NamedTuple):
     step: Step  # with its late metrics
-    record: Record
+    record: StepRecord
     version: object  # of the file that holds its manifest
     modified: float | None
 
@@ -30,7 +30,7 @@ class Pruner:
         self._run, self._retention = run, retention
         self._known: dict[int, _Known] = {}
         self._in_play: set[int] = set()  # all but those that only keep_every is keeping
-        self._half_deleted: dict[int, Record] = {}
+        self._half_deleted: dict[int, StepRecord] = {}
         self._saves_until_listing = 0
 
     def note_deletion(self) -> None:

@@ -19,7 +19,7 @@ from .._storage.base import Place
 Metrics: TypeAlias = Mapping[str, "SupportsFloat | Metrics"]
 
 
-class Record(NamedTuple):
+class StepRecord(NamedTuple):
     """What the manifest of a step says, as far as a manager cares."""
 
     step: Step | None  # None if no manager saved it
@@ -40,16 +40,16 @@ def step_number(step: SupportsIndex) -> int:
     return number
 
 
-def read_record(entry: Place) -> Record:
-    def read(opened: checkpoint.Checkpoint) -> Record:
+def read_record(entry: Place) -> StepRecord:
+    def read(opened: checkpoint.Checkpoint) -> StepRecord:
         manifest, checksum = opened.manifest, xxhash.xxh3_64_hexdigest(opened.manifest_bytes)
         step = None if manifest.step is UNSET else manifest.step
-        return Record(step, directories.save_id_of(manifest), checksum)
+        return StepRecord(step, directories.save_id_of(manifest), checksum)
 
     return checkpoint.read(entry, read)
 
 
-def own_record(number: int, entry: Place) -> Record | None:
+def own_record(number: int, entry: Place) -> StepRecord | None:
     """The entry's record, or None if it cannot be read or no manager saved it as this step."""
     with suppress(FormatError, FileNotFoundError):
         record = read_record(entry)

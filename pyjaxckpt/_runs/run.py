@@ -12,7 +12,7 @@ from .._saving import directories
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import late_metrics
-from .records import Record, own_record, read_record
+from .records import StepRecord, own_record, read_record
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ class Run:
             return Step(number, late_metrics.all_metrics(self.place, number, record))
         return None
 
-    def delete(self, number: int, record: Record | None = None) -> None:
+    def delete(self, number: int, record: StepRecord | None = None) -> None:
         """Delete a step, even a damaged one. Files that no save wrote stay."""
         entry = self.entry(number)
         if self.is_a_link(number) or entry.kind() != "directory":

@@ -15,7 +15,7 @@ from .._errors import StepExistsError
 from .._format.manifest import Step
 from .._saving import background, collective
 from .._saving.drafting import Drafter
-from .._saving.incremental import History, Increment
+from .._saving.incremental import Increment, IncrementalHistory
 from .._saving.job import SaveJob, prepare_save
 from .._saving.options import SaveOptions
 from .._saving.peers import Turn
@@ -33,7 +33,7 @@ class Saver:
     def __init__(self, run: Run, retention: Retention, resuming: Resuming, incremental: bool):
         self._run, self._retention, self._resuming = run, retention, resuming
         self._pruner, self._drafter = Pruner(run, retention), Drafter(is_reused=True)
-        self._history = History() if incremental else None
+        self._history = IncrementalHistory() if incremental else None
         self.start_afresh()
         _savers.add(self)
 
@@ -86,7 +86,7 @@ class Saver:
         """The job with all that a step has and a plain save lacks."""
         payload = job.payload
         if local is not None or job.turn.involves_others:
-            own = local_state.prepare(job.place, local, self._resuming.foresee)
+            own = local_state.prepare_payload(job.place, local, self._resuming.foresee)
             payload = payload._replace(local=own, has_local=local is not None)
         if self._history and is_incremental:
             process = jax.process_index() if job.turn.involves_others else 0

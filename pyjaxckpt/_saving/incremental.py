@@ -24,7 +24,7 @@ CHECK_EVERY = 16  # steps, after which a part that is passed on is read back
 _MOST_PARTS = 1024  # a part with a smaller share of the bytes is not worth keeping apart
 
 
-class Base(NamedTuple):
+class BaseStep(NamedTuple):
     """A committed step whose parts can be taken over."""
 
     step: Place
@@ -32,16 +32,16 @@ class Base(NamedTuple):
     arrays: dict[ShardKey, "weakref.ref[Any]"]  # the immutable ones that it was saved from
 
 
-class History:
+class IncrementalHistory:
     """The step that one process's next incremental save builds on."""
 
     def __init__(self) -> None:
-        self.base: Base | None = None
+        self.base: BaseStep | None = None
 
     def adopt(self, step: Place, process: int) -> None:
         """Build on a step that is on disk, as after a restart."""
-        record = stored_parts.read_record(step, process)
-        self.base = Base(step, record, {}) if record else None
+        record = stored_parts.read_digests(step, process)
+        self.base = BaseStep(step, record, {}) if record else None
 
 
 class PlannedPart(NamedTuple):
@@ -52,7 +52,7 @@ class PlannedPart(NamedTuple):
 class Increment:
     """One process's share of one incremental save."""
 
-    def __init__(self, history: History, process: int, level: int | None) -> None:
+    def __init__(self, history: IncrementalHistory, process: int, level: int | None) -> None:
         self._history, self._process, self._level = history, process, level
         base = history.base
         self._base = base if base and base.record.level == level else None
@@ -64,7 +64,7 @@ class Increment:
         self._usable: list[StoredPart] = []
         self._to_check: set[str] = set()
         self._not_held: set[str] = set()
-        self._written: Base | None = None
+        self._written: BaseStep | None = None
 
     def shards_to_hold(self, shards: Sequence[LiveShard]) -> list[LiveShard]:
         """On the caller's thread: leave out the parts that are quicker to compare than to copy."""
@@ -92,7 +92,7 @@ class Increment:
                     del live[key]
         return list(live.values())
 
-    def _find_usable_parts(self, base: Base) -> None:
+    def _find_usable_parts(self, base: BaseStep) -> None:
         with suppress(OSError):  # then the parts are written
             sizes = base.step.list()
             for part in base.record.parts:
@@ -179,8 +179,8 @@ class Increment:
                 parts.append(part)
         record = StoredParts(self._level, parts)
         name = directories.digests_name(save_id, self._process)
-        stored_parts.write_record(step.child(name), record)
-        self._written = Base(step, record, self._arrays)
+        stored_parts.write_digests(step.child(name), record)
+        self._written = BaseStep(step, record, self._arrays)
         return [self._report(part, first + offset) for offset, part in enumerate(parts)]
 
     def _link(self, task: tuple[PlannedPart, Place]) -> bool:
@@ -195,7 +195,7 @@ class Increment:
         assert self._base is not None
         if not is_linked:
             self._history.base = None  # if the copy fails, the next save must not try it again
-            stored_parts.copy(self._base.step, part, place)
+            stored_parts.copy_part(self._base.step, part, place)
         if advance:
             advance(sum(self._sizes[shard.key] for shard in part.shards))
         was_checked = part.name in self._to_check

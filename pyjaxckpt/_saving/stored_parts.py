@@ -49,13 +49,13 @@ def modified_time(part: Place) -> float | None:
     return part.modified() if isinstance(part, LocalPlace) else None
 
 
-def write_record(place: Place, record: StoredParts) -> None:
+def write_digests(place: Place, record: StoredParts) -> None:
     text = msgspec.json.encode(record)
     with place.create() as write:
         write([xxhash.xxh3_64_hexdigest(text).encode(), b"\n", text])
 
 
-def read_record(step: Place, process: int) -> StoredParts | None:
+def read_digests(step: Place, process: int) -> StoredParts | None:
     """None if the step has none that is intact, and then nothing of it is taken over."""
     with suppress(OSError, FormatError, msgspec.DecodeError):
         for name in step.list():
@@ -77,7 +77,7 @@ def is_intact(step: Place, part: StoredPart) -> bool:
     return True
 
 
-def copy(step: Place, part: StoredPart, destination: Place) -> None:
+def copy_part(step: Place, part: StoredPart, destination: Place) -> None:
     with destination.create(part.size) as write:
         for data in _checked_bytes(step, part):
             write([data])

@@ -56,7 +56,7 @@ class AzurePlace(RemotePlace):
         return uploads.upload(_Blocks(self._blob()), self._fs.loop, self.name, size_hint)
 
 
-class _Blocks(uploads.Protocol):
+class _Blocks(uploads.UploadProtocol):
     """Staged blocks stay out of sight until their list is committed, or expire after a week."""
 
     def __init__(self, blob: Any) -> None:

@@ -92,7 +92,7 @@ def _entry_of(found: dict[str, Any]) -> Entry:
     return Entry("file", size, str(found.get("generation") or written or ""), modified)
 
 
-class _Resumable(uploads.Protocol):
+class _Resumable(uploads.UploadProtocol):
     in_flight = 1  # the pieces must arrive in order
     commit_takes_last_piece = True
 

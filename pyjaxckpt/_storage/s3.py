@@ -78,7 +78,7 @@ class S3Place(RemotePlace):
         return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
 
 
-class _Multipart(uploads.Protocol):
+class _Multipart(uploads.UploadProtocol):
     def __init__(self, filesystem: Any, path: str, name: str) -> None:
         bucket, key, _ = filesystem.split_path(path)
         self._fs, self._name, self._target = filesystem, name, {"Bucket": bucket, "Key": key}

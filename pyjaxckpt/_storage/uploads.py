@@ -15,7 +15,7 @@ _MAX_PIECES = 9000  # S3 allows 10,000
 _SETTLE_SECONDS = 30
 
 
-class Protocol(ABC):
+class UploadProtocol(ABC):
     """The requests of one store's uploads. Only `put` and `commit` change what a reader sees."""
 
     in_flight = 4
@@ -40,7 +40,7 @@ class Protocol(ABC):
 
 
 @contextmanager
-def upload(protocol: Protocol, loop: Any, name: str, size_hint: int) -> Iterator[Write]:
+def upload(protocol: UploadProtocol, loop: Any, name: str, size_hint: int) -> Iterator[Write]:
     """Runs the requests on the driver's event loop, while the caller makes the next piece."""
     piece_bytes = max(PIECE_BYTES, size_hint // _MAX_PIECES)
     pending = _Upload(protocol, loop, name, piece_bytes + -piece_bytes % (1 << 20))
@@ -54,7 +54,7 @@ def upload(protocol: Protocol, loop: Any, name: str, size_hint: int) -> Iterator
 
 
 class _Upload:
-    def __init__(self, protocol: Protocol, loop: Any, name: str, piece_bytes: int) -> None:
+    def __init__(self, protocol: UploadProtocol, loop: Any, name: str, piece_bytes: int) -> None:
         self._protocol, self._loop, self._name = protocol, loop, name
         self._piece_bytes, self._buffer = piece_bytes, bytearray()
         self._begun: Future[None] | None = None
