@@ -7,20 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._convert.opening import read_any
-from .._errors import CheckpointError
-from .._inspect.info import Info, heading, info_of, metrics_text, outline_of
-from .._inspect.outline import labels, lines, text
+from .._inspect.info import Info, heading, info_of, outline_of
+from .._inspect.outline import lines, text
 from .._inspect.outline.text import StyledText
-from .._io.checkpoint import read
 from .._io.opened import Opened
-from .._io.steps import entry_name
 from .._objects.trust import forecast
 from .._runtime.display import one_line
-from .._runtime.threads import ordered_map
-from .._storage.base import Place
 from . import output
 from .output import UsageError
 from .places import add_json_option, add_select_option, one_checkpoint, place_of, steps_in
+from .show_steps import show_steps, summary_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     place = one_checkpoint(args.path) if args.select else place_of(args.path)
     steps = {} if args.select else steps_in(place)
     if steps:
-        return _show_steps(place, steps, args.json)
+        return show_steps(place, steps, args.json)
     return read_any(place, lambda checkpoint: _show(checkpoint, args))
 
 
@@ -90,22 +86,11 @@ def _verdicts(checkpoint: Opened) -> dict[str, forecast.Verdict]:
 
 def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
     return {
-        **_summary(found),
+        **summary_of(found),
         "features": found.features,
         "libraries": found.libraries,
         "arrays": {path: dataclasses.asdict(found.arrays[path]) for path in arrays},
         "programs": {name: dataclasses.asdict(one) for name, one in found.programs.items()},
-    }
-
-
-def _summary(found: Info) -> dict[str, Any]:
-    return {
-        "path": found.path,
-        "step": found.step,
-        "metrics": {name: output.json_number(value) for name, value in found.metrics.items()},
-        "metadata": found.metadata,
-        "nbytes": found.nbytes,
-        "stored_bytes": found.stored_bytes,
     }
 
 
@@ -121,39 +106,6 @@ def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterato
         yield [(f"Names that {advice}:", "label")]
         # Never cut short: a name that is left out is one that nobody looks at.
         yield from ([(f"  {name}", "function")] for name in group)
-
-
-def _show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
-    def look(number: int) -> dict[str, Any]:
-        try:
-            found = read(steps[number], info_of)
-        except (CheckpointError, OSError) as error:
-            gone = isinstance(error, FileNotFoundError)  # a running manager deleted it
-            failure = {
-                "path": steps[number].name,
-                "step": number,
-                "error": output.error_text(error),
-            }
-            return {} if gone else failure
-        return _summary(found) | {"step": number, "error": None}
-
-    workers = place.tuning.workers
-    entries = [entry for entry in ordered_map(look, list(steps), workers, workers) if entry]
-    if as_json:
-        output.write_json({"path": place.name, "steps": entries})
-    else:
-        title = f"{one_line(place.name)}: {labels.counted(len(entries), 'step')}"
-        header = [(name, "note") for name in ("step", "file", "size", "metrics")]
-        output.write([[(title, "label")], *output.table([header, *map(_step_row, entries)])])
-    return output.FAILED if any(entry["error"] for entry in entries) else output.FINE
-
-
-def _step_row(entry: dict[str, Any]) -> list[StyledText]:
-    start = [(str(entry["step"]), "label"), (entry_name(entry["step"]), "")]
-    if entry["error"]:
-        return [*start, ("damaged", "bad"), (entry["error"].removeprefix(f"{entry['path']}: "), "")]
-    metrics = metrics_text({name: float(value) for name, value in entry["metrics"].items()})
-    return [*start, (labels.size(entry["stored_bytes"]), ""), (one_line(metrics, 400), "")]
 
 
 def _write_page(args: argparse.Namespace) -> int:

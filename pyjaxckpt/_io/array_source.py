@@ -18,6 +18,7 @@ from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from . import reader
 from .blocks import BlockFile
+from .indexing import bounding_box
 from .opened import ForeignFile, Opened, one_version
 
 CHUNK_BYTES = 16 << 20
@@ -61,7 +62,7 @@ class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
             yield from next(streams)
 
     def __getitem__(self, index: Any) -> Any:
-        box, index_in_box = _bounding_box(index, self.shape)
+        box, index_in_box = bounding_box(index, self.shape)
         return self.read(box)[index_in_box]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -184,35 +185,3 @@ def _from_stream(request: Request) -> list[np.ndarray]:
         first = stop
     assert first == math.prod(array.shape)
     return [values for _, values in targets]
-
-
-def _bounding_box(index: Any, shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:
-    """The smallest box that holds what a NumPy index picks, and the same index within that box."""
-    items = index if isinstance(index, tuple) else (index,)
-    if not all(map(_is_basic, items)):
-        raise TypeError(
-            f"a lazy array takes integers, slices, None and ... as indices, not {index!r:.80}."
-            " Read a slice that holds what you need, and index that."
-        )
-    np.broadcast_to(False, shape)[index]  # raises NumPy's own error for an index that is wrong
-    spanned = len(shape) - sum(item is not None and item is not ... for item in items)
-    axes = iter(shape)
-    spans: list[range] = []
-    inner: list[Any] = []
-    for item in items:
-        if item is None or item is ...:
-            spans += [range(next(axes)) for _ in range(spanned if item is ... else 0)]
-            inner.append(item)
-            continue
-        picked = range(next(axes))[item]
-        spans.append(picked if isinstance(picked, range) else range(picked, picked + 1))
-        inner.append(slice(None, None, picked.step) if isinstance(picked, range) else 0)
-    spans += map(range, axes)
-    starts = tuple(min(span[0], span[-1]) if span else 0 for span in spans)
-    lengths = tuple(abs(span[-1] - span[0]) + 1 if span else 0 for span in spans)
-    return Box(starts, lengths), tuple(inner)
-
-
-def _is_basic(item: Any) -> bool:
-    is_integer = isinstance(item, (int, np.integer)) and not isinstance(item, bool)
-    return is_integer or item is None or item is ... or isinstance(item, slice)

@@ -18,66 +18,18 @@ from typing import Any
 import jax
 import msgspec
 
-from .. import _errors
 from .._arrays import jax_internals
 from .._errors import CheckpointError, PeerTimeoutError
 from . import background
 from .jax_internals import process_count
+from .verdicts import FAILED, OK, Failure, as_unicode
 
 _POLL_SECONDS = 0.5  # a wait inside the client hears neither Ctrl-C nor another key
-_OK, _FAILED = b"+", b"-"
-_SHARED_ERRORS = {
-    kind.__name__: kind
-    for kind in (
-        _errors.MismatchError,
-        _errors.PeerTimeoutError,
-        _errors.StepExistsError,
-        _errors.StepNotFoundError,
-        _errors.UnsupportedError,
-    )
-}
 
 
 class _Turns:
     taken = 0
     were_passed_over = False
-
-
-class _Failure(msgspec.Struct):
-    """An exception, in a form from which the others can raise one that is caught alike."""
-
-    process: int
-    kind: str
-    message: str
-    code: str
-    errno: int
-    target: str
-    may_be_local: bool  # it may come from a save that this process made alone
-
-    @classmethod
-    def of(cls, error: BaseException, target: str, may_be_local: bool = False) -> "_Failure":
-        code = error.code if isinstance(error, CheckpointError) else "peer"
-        number = error.errno if isinstance(error, OSError) else 0
-        kind, message = type(error).__name__, _as_unicode(str(error)[:4000])
-        return cls(jax.process_index(), kind, message, code, number or 0, target, may_be_local)
-
-    @classmethod
-    def in_verdict(cls, verdict: bytes) -> "_Failure | None":
-        return msgspec.json.decode(verdict[1:], type=cls) if verdict.startswith(_FAILED) else None
-
-    def as_verdict(self) -> bytes:
-        return _FAILED + msgspec.json.encode(self)
-
-    def error(self) -> Exception:
-        where = f"the save failed on process {self.process}"
-        if self.kind in _SHARED_ERRORS:
-            return _SHARED_ERRORS[self.kind](f"{where}: {self.message}", self.code)
-        text = f"{where}: {self.kind}: {self.message}"
-        return OSError(self.errno, text) if self.errno else CheckpointError(text, self.code)
-
-
-def _as_unicode(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 class _NotOurTurn(Exception):
@@ -110,11 +62,11 @@ class Turn:
         except BaseException as error:
             may_be_awaited = self.is_collective is not False and jax.distributed.is_initialized()
             if may_be_awaited and not self._is_taken and process_count() > 1:
-                failure = _Failure.of(error, _as_unicode(self.target), self.is_collective is None)
+                failure = Failure.of(error, as_unicode(self.target), self.is_collective is None)
                 background.submit(self.target, functools.partial(self._refuse, failure))
             raise
 
-    def _refuse(self, failure: _Failure) -> None:
+    def _refuse(self, failure: Failure) -> None:
         if not self._is_taken:
             self._is_taken = True
             Peers(self.target, self.timeout, True).refuse(failure)
@@ -125,7 +77,7 @@ class Peers:
 
     def __init__(self, target: str, timeout: float, involves_others: bool) -> None:
         self.index, self.count, self.round = 0, 1, 0
-        self._target, self._timeout = _as_unicode(target), timeout
+        self._target, self._timeout = as_unicode(target), timeout
         self._client: Any = None
         if not involves_others:
             return
@@ -178,9 +130,9 @@ class Peers:
         if self.index == 0:
             others = [self._receive(f"from/{i}", deadline) for i in range(1, self.count)]
             self._client.key_value_delete(self._key("from/"))
-            answer = self._read(self._settle(_OK + decide([message, *others])))
+            answer = self._read(self._settle(OK + decide([message, *others])))
         else:
-            self._client.key_value_set_bytes(self._key(f"from/{self.index}"), _OK + message)
+            self._client.key_value_set_bytes(self._key(f"from/{self.index}"), OK + message)
             answer = self._receive("verdict", deadline)
         self.round += 1
         return answer
@@ -190,7 +142,7 @@ class Peers:
         if self.index == 0:
             action()
             if self._client is not None:
-                self._read(self._settle(_OK))
+                self._read(self._settle(OK))
             return
         verdict = self._wait("verdict", time.monotonic() + self._timeout)
         if verdict is not None:
@@ -204,14 +156,14 @@ class Peers:
     def abandon(self, error: BaseException) -> None:
         """Make the others raise too."""
         if self._client is not None:
-            self.refuse(_Failure.of(error, self._target))
+            self.refuse(Failure.of(error, self._target))
 
-    def refuse(self, failure: _Failure) -> None:
+    def refuse(self, failure: Failure) -> None:
         with suppress(RuntimeError):  # the coordinator is gone, and JAX will end the others
-            first = _Failure.in_verdict(self._settle(failure.as_verdict()))
+            first = Failure.in_verdict(self._settle(failure.as_verdict()))
             while first is not None and self._is_of_another_save(first):
                 self._pass_over_turn()
-                first = _Failure.in_verdict(self._settle(failure.as_verdict()))
+                first = Failure.in_verdict(self._settle(failure.as_verdict()))
             if first is None:  # this round has passed, so the next one fails
                 self.round += 1
                 self._settle(failure.as_verdict())
@@ -224,14 +176,14 @@ class Peers:
             return False
         with suppress(RuntimeError):
             key = f"{self._prefix}/{round_number}/verdict"
-            return not self._client.key_value_try_get_bytes(key).startswith(_FAILED)
+            return not self._client.key_value_try_get_bytes(key).startswith(FAILED)
         return True
 
-    def _is_of_another_save(self, failure: _Failure) -> bool:
+    def _is_of_another_save(self, failure: Failure) -> bool:
         return failure.may_be_local and failure.target != self._target
 
     def _read(self, value: bytes) -> bytes:
-        failure = _Failure.in_verdict(value)
+        failure = Failure.in_verdict(value)
         if failure is None:
             return value[1:]
         raise _NotOurTurn if self._is_of_another_save(failure) else failure.error()
@@ -285,7 +237,7 @@ class Peers:
     def _time_out(self, message: str) -> bytes:
         """Make every process raise a timeout, unless the answer comes at the last moment."""
         error = PeerTimeoutError(message)
-        failure = _Failure.of(error, self._target).as_verdict()
+        failure = Failure.of(error, self._target).as_verdict()
         verdict = self._settle(failure)
         if verdict is failure:
             raise error
