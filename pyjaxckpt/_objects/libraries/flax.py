@@ -64,10 +64,12 @@ def _finish_nnx(node: Any) -> None:
     attributes, library = vars(node), sys.modules["flax.nnx.pytreelib"]
     if "_pytree__state" not in attributes:
         attributes["_pytree__state"] = library.PytreeState()
+    expect(attributes["_pytree__state"], library.PytreeState)
     if "_pytree__nodes" in attributes:
         is_data = attributes["_pytree__nodes"]
         if type(is_data) is not dict:
             raise TypeError("its _pytree__nodes is not a dict")
+        expect_each(list(is_data), str)
         is_data = is_data.copy()
         if type(node)._pytree__is_pytree:  # attributes that `rename` or `replace` brought
             is_data |= {k: library.is_data(v) for k, v in attributes.items() if k not in is_data}

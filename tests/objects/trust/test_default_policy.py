@@ -182,6 +182,13 @@ def test_an_adapter_calls_no_stored_function():
     assert EVENTS == []
 
 
+def test_an_nnx_module_with_malformed_bookkeeping_is_refused():
+    mixed = nodes.Dict([("kernel", True), (0, True)])
+    for bookkeeping in ({"_pytree__nodes": mixed}, {"_pytree__state": 1}):
+        with pytest.raises(ckpt.MismatchError, match="cannot rebuild.*found int"):
+            ckpt.loads(craft(instance("flax.nnx:Module", **bookkeeping)))
+
+
 def test_a_library_s_hook_meets_no_stored_function():
     EVENTS.clear()
     mapping = instance("flax.typing:HashableMapping", _mapping=DUCK)
