@@ -97,6 +97,17 @@ def test_a_loaded_jaxpr_saves_as_the_same_bytes():
     assert ckpt.dumps(ckpt.loads(data)) == data
 
 
+@pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"arrays": "numpy"}], ids=str)
+def test_a_pullback_works_after_a_load_that_changes_its_residuals(options):
+    @jax.checkpoint  # so that the key is a residual
+    def function(x, key):
+        return x * x * jax.random.bernoulli(key, 0.9, (3,))
+
+    pullback = jax.vjp(lambda x: function(x, jax.random.key(0)), X)[1]
+    assert pullback(X)[0].any()
+    close(trip(pullback, **options)(X), pullback(X))
+
+
 def test_a_cast_leaves_a_jaxpr_working():
     jaxpr = jax.make_jaxpr(lambda x: x * X)(X)
     close(as_function(ckpt.loads(ckpt.dumps(jaxpr, dtype="bfloat16")))(X), X * X)

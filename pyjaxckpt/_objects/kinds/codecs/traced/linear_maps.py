@@ -26,10 +26,13 @@ class _LinearMap:
     out_tree: Any
 
     def __call__(self, residuals: tuple[Any, ...], *args: Any) -> Any:
+        from .values import as_traced
+
         leaves, in_tree = jax.tree.flatten(args)
         if in_tree != self.in_tree:
             raise TypeError(f"expected arguments like {self.in_tree}, and got {in_tree}")
-        values = [*residuals, *leaves]
+        dtypes = (wanted.dtype for wanted in self.jaxpr.in_avals)
+        values = [*map(as_traced, residuals, dtypes), *leaves]
         for wanted, found in zip(self.jaxpr.in_avals, map(jax.typeof, values), strict=True):
             if (wanted.shape, wanted.dtype) != (found.shape, found.dtype):
                 raise ValueError(f"expected {wanted.str_short()}, and got {found.str_short()}")

@@ -8,8 +8,6 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from ....._arrays.dtype_kinds import is_key
-from ....._arrays.jax_internals import prng_name
 from ....._format import limits
 from ....leaf_codec import expect
 from . import derivatives, jax_internals, primitives, values
@@ -30,18 +28,12 @@ def replay(body: Any, constants: int, consts: Any) -> Any:
 
 
 def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
-    """A load may have changed its dtype, or read keys as their integers."""
     if not isinstance(value, (jax.Array, np.ndarray, np.generic, int, float, complex)):
         return value if hasattr(value, "shape") else expect(value, np.ndarray)  # abstract, or lazy
-    if is_key(wanted.dtype) and type(value) is np.ndarray:
-        value = jax.random.wrap_key_data(jax.numpy.asarray(value), impl=prng_name(wanted.dtype))
+    value = values.as_traced(value, wanted.dtype)
     if np.shape(value) != wanted.shape:
         raise ValueError("a constant has the wrong shape")
-    return (
-        value
-        if getattr(value, "dtype", wanted.dtype) == wanted.dtype
-        else value.astype(wanted.dtype)
-    )
+    return value
 
 
 class _Replayer:

@@ -56,6 +56,13 @@ def type_of(stored: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(expect_shape(shape), dtype, weak_type=is_weak)
 
 
+def as_traced(value: Any, dtype: Any) -> Any:
+    """Undo what a load may have done to an array: a cast, or reading keys as their integers."""
+    if is_key(dtype) and type(value) is np.ndarray:
+        return jax.random.wrap_key_data(jax.numpy.asarray(value), impl=prng_name(dtype))
+    return value if getattr(value, "dtype", dtype) == dtype else value.astype(dtype)
+
+
 def record_literal(value: Any, abstract: Any) -> tuple[Any, bytes]:
     if isinstance(value, jax.core.Tracer):
         raise UnsupportedError("a jaxpr that holds a tracer.")
