@@ -1,12 +1,16 @@
 """`pyjaxckpt show` for a manager's directory: a line for each step."""
 
+import dataclasses
+import functools
 from typing import Any
 
 from .._errors import CheckpointError
+from .._format.scalars import parse_float
 from .._inspect.info import Info, info_of, metrics_text
 from .._inspect.outline import labels
 from .._inspect.outline.text import StyledText
-from .._io.checkpoint import read
+from .._io import metric_files
+from .._io.checkpoint import Checkpoint, read
 from .._io.steps import entry_name
 from .._runtime.display import one_line
 from .._runtime.threads import ordered_map
@@ -15,9 +19,20 @@ from . import output
 
 
 def show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
+    rescored = set(map(metric_files.step_of_folder, place.list()))
+
+    def with_late_metrics(number: int, opened: Checkpoint) -> Info:
+        found = info_of(opened)
+        if number not in rescored:
+            return found
+        folder, checksum = metric_files.folder_of(place, number), metric_files.checksum_of(opened)
+        late = metric_files.read_metrics(folder, checksum).items()
+        metrics = found.metrics | {name: parse_float(text) for name, text in late}
+        return dataclasses.replace(found, metrics=metrics)
+
     def look(number: int) -> dict[str, Any]:
         try:
-            found = read(steps[number], info_of)
+            found = read(steps[number], functools.partial(with_late_metrics, number))
         except (CheckpointError, OSError) as error:
             gone = isinstance(error, FileNotFoundError)  # a running manager deleted it
             failure = {

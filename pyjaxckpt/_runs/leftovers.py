@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from .._errors import FormatError
-from .._io import steps
+from .._io import metric_files, steps
 from .._saving import claims, directories
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -22,7 +22,7 @@ def clean(run: Run, older_than: float) -> list[str]:
         number = steps.number_of(temporary[1] if temporary else name)
         with suppress(FileNotFoundError):  # its writer has moved on
             if size is None and number is None:
-                removed += _clean_metrics(run, place, late_metrics.number_of(name))
+                removed += _clean_metrics(run, place, metric_files.step_of_folder(name))
             elif number is None or (size is None and run.is_a_link(number)):
                 continue
             elif size is None:

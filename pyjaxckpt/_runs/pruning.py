@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._format import container
 from .._format.manifest import Step
-from .._io import steps
+from .._io import metric_files, steps
 from .._runtime.notices import warn_without_failing
 from . import late_metrics
 from .records import StepRecord, own_record
@@ -85,7 +85,9 @@ class Pruner:
     def _list(self) -> None:
         names = self._run.place.list()
         numbers = {number for number in map(steps.number_of, names) if number is not None}
-        rescored = set(map(late_metrics.number_of, names)) if self._retention.keep_best else set()
+        rescored = (
+            set(map(metric_files.step_of_folder, names)) if self._retention.keep_best else set()
+        )
         for number in self._known.keys() - numbers:
             self._forget(number)
         for number in numbers:

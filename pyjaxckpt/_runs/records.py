@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, TypeAlias
 
-import xxhash
 from msgspec import UNSET
 
 from .._arrays import transfers
 from .._errors import FormatError
 from .._format import limits, scalars
 from .._format.manifest import Step
-from .._io import checkpoint
+from .._io import checkpoint, metric_files
 from .._saving import directories
 from .._storage.base import Place
 
@@ -42,7 +41,7 @@ def step_number(step: SupportsIndex) -> int:
 
 def read_record(entry: Place) -> StepRecord:
     def read(opened: checkpoint.Checkpoint) -> StepRecord:
-        manifest, checksum = opened.manifest, xxhash.xxh3_64_hexdigest(opened.manifest_bytes)
+        manifest, checksum = opened.manifest, metric_files.checksum_of(opened)
         step = None if manifest.step is UNSET else manifest.step
         return StepRecord(step, directories.save_id_of(manifest), checksum)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from .._errors import CheckpointError, FormatError, StepNotFoundError, warn
 from .._format.manifest import Step
-from .._io import checkpoint, foreign_runs, steps, verification
+from .._io import checkpoint, foreign_runs, metric_files, steps, verification
 from .._saving import directories
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -129,7 +129,7 @@ class Run:
         """The steps that a manager saved, with all their metrics."""
         for _ in range(_MOST_LISTINGS):
             numbers = self.numbers()
-            rescored = set(map(late_metrics.number_of, self.place.list()))
+            rescored = set(map(metric_files.step_of_folder, self.place.list()))
             scored = {number: self._scored(number, number in rescored) for number in numbers}
             # If the trainer has deleted one, it may have saved a better one.
             if all(step or self.has(number) for number, step in scored.items()):

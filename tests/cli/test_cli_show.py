@@ -141,6 +141,17 @@ def test_a_run_of_steps(cli, tmp_path):
     assert first.endswith("loss=0.5") and "damaged" in second and third.startswith("30 ")
 
 
+def test_a_run_shows_the_metrics_that_were_added_later(cli):
+    with ckpt.Manager("run") as manager:
+        for step in (1, 2):
+            manager.save(step, step, metrics={"loss": 0.5})
+            manager.add_metrics(step, {"loss": 0.25, "accuracy": 0.75})
+        manager.save(2, "another", metrics={"loss": 1.0}, overwrite=True)
+    shown = [step["metrics"] for step in cli("show", "run", "--json").json["steps"]]
+    assert shown == [{"loss": 0.25, "accuracy": 0.75}, {"loss": 1.0}]
+    assert "loss=0.25, accuracy=0.75" in cli("show", "run").out
+
+
 def test_arrays_come_first_and_boxes_and_settings_fold_away(cli):
     from flax import nnx
 
