@@ -24,6 +24,7 @@ from .._objects.encoding.encode import Encoded
 from .._objects.encoding.live_paths import ARRAY_LIKES
 from .._objects.kinds.kind import Given
 from .._objects.kinds.stand_ins import StandIn
+from .._objects.reflect.contents import SCALARS
 from .._objects.trust.policy import Policy
 
 
@@ -147,12 +148,9 @@ def _holds_arrays(obj: Any) -> bool:
         if isinstance(held, ARRAY_LIKES):
             return True
         with contextlib.suppress(UnsupportedError):
-            node = None if type(held) in _SCALARS else describer.describe(held)
+            node = None if type(held) in SCALARS else describer.describe(held)
             for child in node.values() if isinstance(node, nodes.Node) else ():
                 if id(child) not in seen:
                     seen.add(id(child))
                     pending.append(child)
     return False
-
-
-_SCALARS = (int, float, str, bool, type(None))

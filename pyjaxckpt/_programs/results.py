@@ -69,8 +69,12 @@ def result_assembler(
 
     placeholders = [_placeholder() for _ in program.outputs]
     numbers = {id(placeholder): index for index, placeholder in enumerate(placeholders)}
+    example = build(placeholders)
     treedef: Any
-    leaves, treedef = jax.tree.flatten(build(placeholders))
+    try:
+        leaves, treedef = jax.tree.flatten(example)
+    except Exception:  # as for a cycle, or keys that cannot be sorted, which building does not mind
+        return Assembler(build, False)
     sources = [numbers.get(id(leaf)) for leaf in leaves]
     if len(set(sources) - {None}) < len(placeholders):
         return Assembler(build, False)

@@ -14,7 +14,7 @@ import pytest
 from support.programs import PARAMS, X, edited, loaded, mlp, mlp_file
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._format.graph.nodes import Ref
+from pyjaxckpt._format.graph.nodes import Dict, List, Ref, Result
 
 pytestmark = pytest.mark.core
 
@@ -249,6 +249,17 @@ def test_linear_algebra_needs_no_trust():
         return parts, jax.lax.top_k(a, 1), jax.scipy.special.erf(a), jax.scipy.special.gammaln(a)
 
     assert loaded(None, factorise, jnp.eye(2)).platforms == ("cpu", "cuda", "tpu")
+
+
+@pytest.mark.parametrize("shape", ["cycle", "unsortable keys"])
+def test_a_result_that_jax_cannot_flatten_is_still_built(shape):
+    output = Ref(array=0)
+    stored = {
+        "cycle": [List([output, Ref(0)])],
+        "unsortable keys": [Dict([(0, output), ("a", None)])],
+    }[shape]
+    data = edited(mlp_file(), lambda program: {"result": Result(Ref(0), tuple(stored))})
+    close(ckpt.load_program(io.BytesIO(data), "predict")(X)[0], mlp(PARAMS, X))
 
 
 def test_a_result_cannot_name_untrusted_code():
