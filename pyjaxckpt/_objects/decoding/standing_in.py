@@ -54,10 +54,7 @@ def nodes_to_keep(subgraph: Subgraph, loading: Loading) -> set[int]:
             holders[target].append(index)
         if any(type(value) is Ref and value.name in missing for value in values):
             pending.append(index)
-    reached = set(pending)
-    for index in pending:
-        pending += [holder for holder in set(holders[index]) if holder not in reached]
-        reached.update(holders[index])
+    reached = ordering.with_all_holders(pending, holders.__getitem__)
     return kept | {i for i in reached if i not in kept and not _only_holds(stored[i], loading)}
 
 
