@@ -49,14 +49,14 @@ class AzurePlace(RemotePlace):
             if status != "success":
                 raise OSError(errno.EIO, f"the copy has {status}")
 
-        asyncio.run_coroutine_threadsafe(copy(), self._fs.loop).result()
+        self._await(copy())
         self._forget()
 
     def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
         return uploads.upload(_Blocks(self._blob()), self._fs.loop, self.name, size_hint)
 
 
-class _Blocks(uploads.Protocol):
+class _Blocks(uploads.UploadProtocol):
     """Staged blocks stay out of sight until their list is committed, or expire after a week."""
 
     def __init__(self, blob: Any) -> None:

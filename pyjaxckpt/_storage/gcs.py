@@ -1,6 +1,5 @@
 """Google Cloud Storage, through gcsfs."""
 
-import asyncio
 import errno
 import json
 from contextlib import AbstractContextManager, suppress
@@ -81,7 +80,7 @@ class GcsPlace(RemotePlace):
             if hasattr(self._fs, name):
                 with os_errors(self.name):
                     question = getattr(self._fs, name)(bucket)
-                    return asyncio.run_coroutine_threadsafe(question, self._fs.loop).result()
+                    return self._await(question)
         return False
 
 
@@ -93,7 +92,7 @@ def _entry_of(found: dict[str, Any]) -> Entry:
     return Entry("file", size, str(found.get("generation") or written or ""), modified)
 
 
-class _Resumable(uploads.Protocol):
+class _Resumable(uploads.UploadProtocol):
     in_flight = 1  # the pieces must arrive in order
     commit_takes_last_piece = True
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 
+from ....._arrays.dtype_kinds import is_key
 from ....._arrays.jax_internals import is_jaxpr_class, key_dtype, prng_name, typed_literal
 from ....._errors import UnsupportedError
 from ....._format import dtypes
@@ -25,8 +26,7 @@ def record_dtype(dtype: Any) -> str:
     if isinstance(dtype, np.dtype):
         name = dtypes.name_of(dtype)
     else:
-        is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-        name = _KEY + (prng_name(dtype) or "") if is_key else None
+        name = _KEY + (prng_name(dtype) or "") if is_key(dtype) else None
     if name in (None, _KEY):
         raise UnsupportedError(f"a jaxpr with values of the dtype {dtype}.")
     return str(name)
@@ -54,6 +54,13 @@ def type_of(stored: Any) -> jax.ShapeDtypeStruct:
     name, shape, is_weak = expect(stored, tuple)
     dtype, is_weak = dtype_of(name), expect(is_weak, bool)
     return jax.ShapeDtypeStruct(expect_shape(shape), dtype, weak_type=is_weak)
+
+
+def as_traced(value: Any, dtype: Any) -> Any:
+    """Undo what a load may have done to an array: a cast, or reading keys as their integers."""
+    if is_key(dtype) and type(value) is np.ndarray:
+        return jax.random.wrap_key_data(jax.numpy.asarray(value), impl=prng_name(dtype))
+    return value if getattr(value, "dtype", dtype) == dtype else value.astype(dtype)
 
 
 def record_literal(value: Any, abstract: Any) -> tuple[Any, bytes]:
