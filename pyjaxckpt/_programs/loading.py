@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from msgspec import structs
 
+from .._arrays.jax_internals import require_programs
 from .._arrays.restore import restore
 from .._arrays.targets import ArrayOptions, ShardingRule, TargetChooser
 from .._errors import MismatchError
@@ -36,6 +37,7 @@ def choose_program(document: Document, name: str | None) -> nodes.Program:
 def load(
     document: Document, name: str | None, trust: Iterable[Any], sharding: ShardingRule
 ) -> Program:
+    require_programs("cannot run a program")
     rule = sharding_trees.as_function(sharding, document, document.graph.root)
     options = ArrayOptions("jax", sharding=rule)
     record, entries = choose_program(document, name), standing.entries_of(trust)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from .._arrays.jax_internals import require_programs
 from .._format.graph import paths
 from . import arguments
 
@@ -27,6 +28,7 @@ class ProgramSpec:
 def make_spec(
     fn: Any, examples: tuple[Any, ...], shapes: Any, platforms: Sequence[str] | str, gradient: bool
 ) -> ProgramSpec:
+    require_programs("cannot export a program")
     if not callable(fn):
         raise TypeError(f"program takes a function fn(tree, *args), not a {type(fn).__name__}")
     chosen = tuple(dict.fromkeys([platforms] if isinstance(platforms, str) else platforms))

@@ -271,3 +271,16 @@ def test_a_result_cannot_name_untrusted_code():
     assert isinstance(
         ckpt.load_program(io.BytesIO(edited(data, naming_a_function)))(), ckpt.StandIn
     )
+
+
+def test_a_jax_that_is_too_old_is_named(monkeypatch):
+    data = ckpt.dumps(1.0, programs={"f": ckpt.program(lambda tree, x: x, 1.0)})
+    jaxpr = jax.make_jaxpr(jnp.sin)(1.0)
+    monkeypatch.setattr(jax, "__version_info__", (0, 9, 2))
+    for use in (
+        lambda: ckpt.program(abs),
+        lambda: ckpt.load_program(io.BytesIO(data)),
+        lambda: ckpt.dumps(jaxpr),
+    ):
+        with pytest.raises(ckpt.UnsupportedError, match="needs jax 0.10 or later"):
+            use()

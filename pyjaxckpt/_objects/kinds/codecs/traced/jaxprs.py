@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import jax
 
-from ....._arrays.jax_internals import is_jaxpr_class
+from ....._arrays.jax_internals import is_jaxpr_class, require_programs
 from ....._errors import MismatchError, UnsupportedError, warn
 from ....._runtime.display import one_line
 from ....leaf_codec import LeafCodec, expect
@@ -53,6 +53,7 @@ def _split(jaxpr: Any) -> tuple[Any, ...]:
 
 
 def _record(jaxpr: Any) -> _Recorded:
+    require_programs("a jaxpr")
     from . import jax_internals, recording, replaying
 
     body, count = recording.record(jaxpr), len(jaxpr.constvars)
