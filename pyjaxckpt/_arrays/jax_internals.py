@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 from jax.tree_util import PyTreeDef
 
+from .._errors import UnsupportedError
 from .._runtime.probes import probed
 
 _JAX = f"jax {jax.__version__}"
@@ -354,3 +355,9 @@ def is_array_class(cls: type) -> bool:
 def has_status(error: BaseException, status: str) -> bool:
     """Whether XLA failed with this status, such as NOT_FOUND, which it gives only in the text."""
     return status in str(error)
+
+
+def require_programs(what: str) -> None:
+    """Exporting and tracing again use parts of JAX that came with 0.10."""
+    if jax.__version_info__ < (0, 10):
+        raise UnsupportedError(f"{what}, which needs jax 0.10 or later. This is {_JAX}.", "version")

@@ -12,8 +12,6 @@ from support import scenarios
 
 import pyjaxckpt as ckpt
 
-pytestmark = pytest.mark.core
-
 TABLE = np.arange(4 << 20, dtype=np.float32).reshape(4096, 1024)
 
 

@@ -57,7 +57,13 @@ def _prepare_nnx(node: Any, attributes: dict[str, Any]) -> None:
     if state is not None and not state.initializing and not state.is_setup:
         del attributes["_pytree__state"]
     if "_pytree__nodes" in attributes:
-        attributes["_pytree__nodes"] = dict(sorted(attributes["_pytree__nodes"].items()))
+        attributes["_pytree__nodes"] = dict(
+            sorted(attributes["_pytree__nodes"].items(), key=_name_of)
+        )
+
+
+def _name_of(entry: tuple[Any, bool]) -> str:
+    return str(entry[0])  # Flax 0.12.0 has integers beside strings
 
 
 def _finish_nnx(node: Any) -> None:
