@@ -226,3 +226,5 @@ def _closures() -> Cases:
         for_of_one=function(op("for", x, name="y")),
         for_each_of_one=function(op("for_each", x, names=["y"])),
     )
+    unnamed = node("closure", site="app:make.<locals>.inner", fingerprint="0123456789abcdef")
+    yield from valid("closures", "G13", alone_left_out=unnamed)

@@ -61,8 +61,8 @@ def listed(dtype: str, values: list[Any], data: bytes = b"") -> File:
     return edited({"arrays.0.hex": DROP, "arrays.0.values": values}, root)
 
 
-def _in_encoding(encoding: str, mark: str = "") -> File:
-    file = File("\u00e9\U0001f600")
+def _in_encoding(encoding: str, mark: str = "", root: str = "\u00e9\U0001f600") -> File:
+    file = File(root)
     return file.as_text((mark + compact(file.value).decode()).encode(encoding))
 
 
@@ -86,6 +86,7 @@ def cases() -> Cases:
             for bits in (16, 32)
             for order in ("le", "be")
         },
+        utf32_edges=_in_encoding("utf-32-be", root="\ud7ff\ue000\ufeff\U0010ffff"),
         one_path_twice=edited({"arrays.1.path": "0"}, list_of(array("0"), array("1"))),
     )
     yield from valid(
@@ -136,6 +137,7 @@ def cases() -> Cases:
         "J1",
         utf16_cut_short=File().as_text("{}".encode("utf-16-be") + b"\0"),
         surrogate_in_utf16=File().as_text('"\ud800"'.encode("utf-16-be", "surrogatepass")),
+        pair_in_utf32=File().as_text('"\ud800\udfff"'.encode("utf-32-be", "surrogatepass")),
         beyond_unicode=File().as_text(b'\0\0\0"\0\x11\0\0\0\0\0"'),
     )
     yield from invalid("W1", a_number=File().as_text(b"123"))

@@ -40,7 +40,9 @@ def misreading(change):
 
 def miswriting(change):
     def ask(request):
-        value = {"value": change(copy.deepcopy(request["value"]))} if request["op"] == "write" else {}
+        value = (
+            {"value": change(copy.deepcopy(request["value"]))} if request["op"] == "write" else {}
+        )
         return adapter.answer(request | value)
 
     return ask
