@@ -115,7 +115,8 @@ def problem(case: ModelCase, path: Path) -> str | None:
         found = load(path, progress=False)
         # Functions are judged by what they compute, for a lambda may stand in for a name.
         found_arrays, wanted_arrays = (equinox.filter(t, equinox.is_array) for t in (found, wanted))
-        if jax.tree.structure(found_arrays) != jax.tree.structure(wanted_arrays):
+        wanted_structure: Any = jax.tree.structure(wanted_arrays)
+        if wanted_structure != jax.tree.structure(found_arrays):
             return "the loaded object has other classes, static fields or arrays than described"
         pairs = zip(jax.tree.leaves_with_path(wanted_arrays), jax.tree.leaves(found_arrays))
         for (place, wanted_array), found_array in pairs:
