@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import enum
+import io
 
 import jax
 import jax.numpy as jnp
@@ -108,3 +109,16 @@ def test_shardings_follow_the_template(fill):
     got = fill([jnp.ones(2)] * 3, [*like, jnp.zeros(2)])
     assert [x.sharding == sharding for x in got] == [True, True, False]
     assert not got[2].committed
+
+
+@pytest.mark.parametrize("is_in_file", [False, True])
+def test_lists_that_all_hold_each_other_are_not_followed_along_every_path(is_in_file):
+    def tangle():
+        lists = [[] for _ in range(20)]
+        for one in lists:
+            one += lists
+        return lists
+
+    data = ckpt.dumps({"old": 1} | ({"b": tangle()} if is_in_file else {}))
+    filled = ckpt.load_into(io.BytesIO(data), {"a": 0, "b": tangle()}, paths={"a": "old"})
+    assert filled["a"] == 1 and filled["b"][3][7] is filled["b"][7]

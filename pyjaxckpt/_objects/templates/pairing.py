@@ -117,6 +117,7 @@ class Pairing:
         self._nodes: list[Any] = []
         self._values: list[list[Any]] = []  # of each node, as they will be built
         self._visits: dict[tuple[int, bool, bool], list[int]] = {}  # the tasks of each object
+        self._on_cycles: set[int] = set()  # the ids of objects that were found inside themselves
         self._holders: list[list[int]] = []
         self._changed: list[int] = []
         self._kept: set[tuple[int, int]] = set()
@@ -264,21 +265,24 @@ class Pairing:
     def _earlier_visit(self, task: _Task, visits: list[int], has_identity: bool) -> int | None:
         """A task that stands for this one too, so that its path need not be followed."""
         if self._stored.node_of(task.stored) is not None and not self._follows_every_path:
-            same = (
-                index
-                for index in visits[-_MOST_VISITS:]
-                if self._tasks[index].stored == task.stored
-            )
-            found = next(same, None)
-            if found is not None:
-                return found
-        above = task.holder
+            alike = self._visit_with(task.stored, visits[-_MOST_VISITS:])
+            if alike is not None:
+                return alike
+        above, between = task.holder, [id(task.obj)]
         while above >= 0 and self._tasks[above].obj is not task.obj:
+            between.append(id(self._tasks[above].obj))
             above = self._tasks[above].holder
         if above >= 0:
+            self._on_cycles.update(between)
             return above
-        is_enough = has_identity and len(visits) >= _MOST_VISITS and task.stored is ABSENT
-        return visits[0] if is_enough else None
+        if len(visits) < _MOST_VISITS:
+            return None
+        if has_identity and task.stored is ABSENT:
+            return visits[0]
+        return self._visit_with(task.stored, visits) if id(task.obj) in self._on_cycles else None
+
+    def _visit_with(self, stored: Any, visits: list[int]) -> int | None:
+        return next((index for index in visits if self._tasks[index].stored == stored), None)
 
     def _expand(self, index: int, task: _Task) -> None:
         node = task.node
