@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._errors import UnsupportedError
 from .._format.manifest import total_bytes
 from .._io import checkpoint as checkpoints
+from .._io import local_files
 from .._io.checkpoint import Checkpoint
 from .._io.document import Document, document_of, rewrite, write_document
 from .._io.text_form import to_text, write_text
@@ -120,9 +121,12 @@ class _Conversion:
         return checked_document(tree, metadata), losses
 
     def _from_checkpoint(self, checkpoint: Checkpoint) -> Report:
+        has_local_state = bool(local_files.visible_beside(checkpoint))
+        self._losses = [Loss("each process's local state")] if has_local_state else []
         is_changed = self._options.dtype or not self._is_whole
         if is_changed or self._target_format not in ("jaxckpt", "json"):
             return self.from_document(document_of(checkpoint))
+        self._accept_losses()
         arrays = checkpoint.manifest.arrays
         size = total_bytes(arrays)
         if self._target_format == "json":
@@ -137,7 +141,7 @@ class _Conversion:
             [self._destination.name],
             len(arrays),
             size,
-            [],
+            self._losses,
         )
 
     def from_document(self, document: Document, source_losses: Sequence[Loss] = ()) -> Report:

@@ -72,7 +72,7 @@ def other_shards(place: Place) -> list[Loss]:
 
 def read_index(place: Place, source: Source, files: OpenFiles, read_file: _ReadFile) -> Imported:
     try:
-        index = msgspec.convert(parse_json(bytes(source.read(0, source.size)), "the index"), _Index)
+        index = msgspec.convert(parse_json(source.read_all(), "the index"), _Index)
     except msgspec.ValidationError as error:
         raise FormatError(f"not a safetensors index: {one_line(str(error))}.", "convert") from None
     names = sorted(set(index.weight_map.values()))
@@ -169,7 +169,7 @@ def own_shards(index: Place) -> list[Place]:
     """The shards that an index lists under its own name. Empty if there is no such index."""
     try:
         with closing(index.open()) as source:
-            listed = msgspec.json.decode(bytes(source.read(0, source.size)), type=_Index)
+            listed = msgspec.json.decode(source.read_all(), type=_Index)
     except (FileNotFoundError, IsADirectoryError, PermissionError, msgspec.DecodeError):
         return []
     own = re.compile(rf"{re.escape(_stem(index))}-[0-9]+-of-[0-9]+\.safetensors")

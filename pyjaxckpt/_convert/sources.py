@@ -83,7 +83,7 @@ def parse_json(data: bytes, what: str, is_strict: bool = True) -> Any:
 def read_json(place: Place, what: str) -> Any:
     """JSON as Python writes it, with NaN and Infinity."""
     with closing(place.open()) as source:
-        return parse_json(bytes(source.read(0, source.size)), what, is_strict=False)
+        return parse_json(source.read_all(), what, is_strict=False)
 
 
 def damaged(problem: object) -> FormatError:

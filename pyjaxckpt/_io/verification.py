@@ -16,9 +16,9 @@ from .._runtime.display import bullets, one_line
 from .._runtime.progress import Progress, tracking
 from .._runtime.threads import ordered_map
 from .._storage.base import Tuning
-from . import framing
+from . import framing, local_files
 from .blocks import BlockGroup, DamagedArray, LocatedBlock, groups_ahead, located_blocks, unpack
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, read
 
 
 def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
@@ -32,6 +32,8 @@ def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
     faults = _check_bytes(checkpoint, progress)
     if faults:
         raise FormatError(_report(faults), faults[0].code)
+    for file in local_files.visible_beside(checkpoint):
+        local_files.read(file, lambda place: read(place, check))
 
 
 class _Fault(NamedTuple):

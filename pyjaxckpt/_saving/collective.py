@@ -10,7 +10,7 @@ import msgspec
 from .._errors import MismatchError, UnsupportedError
 from .._format import container, limits
 from .._format.manifest import Manifest
-from .._io import writer
+from .._io import local_files, writer
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -80,7 +80,7 @@ def _write_files(
     try:
         if has_local:
             assert payload.local is not None
-            names.append(directories.local_name(save_id, peers.index, peers.count))
+            names.append(local_files.name_for(save_id, peers.index, peers.count))
             payload.local.write_file(place.child(names[-1]))
         written = _write_parts(place, payload, peers, save_id, names)
         peers.exchange(msgspec.json.encode(written), gather)

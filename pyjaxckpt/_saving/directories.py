@@ -13,25 +13,20 @@ from msgspec import UNSET
 from .._errors import CheckpointError, FormatError
 from .._format import container, layout
 from .._format.manifest import Manifest
-from .._io import writer
+from .._io import local_files, writer
 from .._io.checkpoint import Checkpoint
 from .._runtime.gc_pause import deferred_collection
 from .._runtime.notices import warn_without_failing
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
 
-LOCAL_NAME = re.compile(r"[0-9a-f]{32}-local-[0-9]+-of-([0-9]+)\.jaxckpt")
 DIGESTS_NAME = re.compile(r"[0-9a-f]{32}-digests-([0-9]+)")
 TEMPORARY_NAME = re.compile(r"\.(.*)\.[0-9a-f]{16}\.tmp")
-_OURS = (re.compile(r"[0-9a-f]{32}-[0-9]+"), LOCAL_NAME, DIGESTS_NAME, TEMPORARY_NAME)
+_OURS = (re.compile(r"[0-9a-f]{32}-[0-9]+"), local_files.NAME, DIGESTS_NAME, TEMPORARY_NAME)
 
 
 def new_save_id() -> str:
     return secrets.token_hex(16)
-
-
-def local_name(save_id: str, process: int, count: int) -> str:
-    return f"{save_id}-local-{process}-of-{count}.jaxckpt"
 
 
 def digests_name(save_id: str, process: int) -> str:

@@ -59,3 +59,19 @@ def test_a_flax_run(tmp_path):
         with pytest.raises(ckpt.UnsupportedError, match="step number of its own"):
             converted(tmp_path, tmp_path / "again")
         (tmp_path / name).unlink()
+
+
+def test_the_command_moves_a_run(convert, tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/checkpoint_3").write_bytes(serialization.to_bytes({"w": np.ones(2)}))
+    assert convert("old", "new")["arrays"] == 1
+    assert ckpt.Manager("new").load(3)["w"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["one.jaxckpt", "one.npz"])
+def test_a_step_on_its_own_leaves_local_state_behind(convert, tmp_path, name):
+    with ckpt.Manager("run") as manager:
+        manager.save(1, {"w": np.ones(2)}, local="position")
+    with pytest.raises(ckpt.UnsupportedError, match="local state"):
+        convert(manager.path(), name, "--strict")
+    assert "each process's local state" in convert(manager.path(), name)["losses"]

@@ -94,6 +94,19 @@ def test_local_state_goes_with_its_step(tmp_path):
     assert files_under(tmp_path) == [entry(tmp_path, step).name for step in (2, 3)]
 
 
+@pytest.mark.parametrize("harm", [os.remove, lambda file: os.truncate(file, 30)])
+def test_verify_checks_local_state(tmp_path, harm):
+    step = filled(tmp_path, [1], "mine").path()
+    (file,) = entry(tmp_path, 1).glob("*-local-*")
+    # As if two processes had saved, so that the loss of one file can be seen.
+    shutil.copy(file, str(file).replace("0-of-1", "0-of-2"))
+    second = file.rename(str(file).replace("0-of-1", "1-of-2"))
+    ckpt.verify(step)
+    harm(second)
+    with pytest.raises(ckpt.FormatError, match="local-1-of-2"):
+        ckpt.verify(step)
+
+
 @both_layouts
 def test_an_evaluation_that_ends_later_picks_the_best(tmp_path, local):
     trainer = filled(tmp_path, [1, 2], local, keep_best=1, metric="eval.loss", keep_unscored=True)

@@ -1,0 +1,47 @@
+"""The files in a step's directory that hold each process's own state."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import UNSET
+
+from .._errors import FormatError
+from .._storage.base import Place
+from . import checkpoint
+from .checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+NAME = re.compile(r"[0-9a-f]{32}-local-[0-9]+-of-([0-9]+)\.jaxckpt")
+
+
+def name_for(save_id: str, process: int, count: int) -> str:
+    return f"{save_id}-local-{process}-of-{count}.jaxckpt"
+
+
+def beside(opened: Checkpoint) -> list[Place]:
+    """One for each process that saved, also if some are missing. Empty if the step has none."""
+    parts = opened.manifest.parts
+    if parts is UNSET or opened.manifest.step is UNSET:
+        return []
+    own = (NAME.fullmatch(name) for name in opened.place.list() if name.startswith(parts.id))
+    count = max((int(match[1]) for match in own if match), default=0)
+    if not count and checkpoint.read(opened.place, lambda now: now.manifest.parts) != parts:
+        raise FormatError("it was replaced while it was being read.", "unstable")
+    return [opened.place.child(name_for(parts.id, process, count)) for process in range(count)]
+
+
+def visible_beside(opened: Checkpoint) -> list[Place]:
+    """As `beside`, but empty for credentials that may read and not list."""
+    try:
+        return beside(opened)
+    except PermissionError:
+        return []
+
+
+def read(file: Place, action: Callable[[Place], T]) -> T:
+    try:
+        return action(file)
+    except FileNotFoundError:
+        raise FormatError(f"{file.name} is missing. Copy it too.", "part") from None
