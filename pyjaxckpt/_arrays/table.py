@@ -14,6 +14,7 @@ from .._format.manifest import Array, Sharding
 from .._weights import casts, lazy_array
 from .._weights.lazy_array import LazyArray
 from . import jax_internals, shardings
+from .dtype_kinds import is_key
 
 LiveArray = jax.Array | np.ndarray | np.generic | LazyArray
 
@@ -150,8 +151,7 @@ def _entry(kind: Literal["jax", "key", "numpy", "scalar"], value: Any, **members
 
 
 def _prng_of(keys: jax.Array) -> str:
-    is_key = jax.dtypes.issubdtype(keys.dtype, jax.dtypes.prng_key)
-    name = jax_internals.prng_name(keys.dtype) if is_key else None
+    name = jax_internals.prng_name(keys.dtype) if is_key(keys.dtype) else None
     if name is None:
         raise UnsupportedError(
             f"an array of the unregistered dtype {keys.dtype}. Save jax.random.key_data of it."

@@ -14,7 +14,7 @@ from .._format.graph import paths
 from .._format.manifest import Array, Sharding
 from .._io.array_source import ArraySource
 from .._runtime.display import bullets
-from .._runtime.progress import Progress
+from .._runtime.progress import Progress, check_progress
 from .._weights import casts
 from . import jax_internals, shardings
 
@@ -86,11 +86,6 @@ class ArrayOptions:
         return casts.float_name(self.dtype)
 
 
-def check_progress(progress: Progress) -> None:
-    if not (progress is None or isinstance(progress, bool) or callable(progress)):
-        raise TypeError(f"progress is None, a bool or fn(done, total), not {progress!r}")
-
-
 def is_placement(value: Any) -> bool:
     return isinstance(value, (jax.sharding.Sharding, PartitionSpec))
 
@@ -132,9 +127,9 @@ class TargetChooser:
         self._saved: dict[int, jax.sharding.Sharding | None] = {-1: None}
         self._has_warned = False
 
-    def target(self, source: ArraySource) -> Target:
+    def target(self, source: ArraySource, *, may_cast: bool = True) -> Target:
         array, mode, rule = source.header, self._options.arrays, self._options.sharding
-        kind, dtype = array.kind, self.dtype_for(array)
+        kind, dtype = array.kind, self.dtype_for(array) if may_cast else array.dtype
         if kind in ("numpy", "scalar") and mode == "jax":
             kind = "jax"
         elif kind in ("jax", "key") and mode == "numpy":

@@ -25,6 +25,7 @@ def is_reported(progress: Progress) -> bool:
 @contextmanager
 def tracking(progress: Progress, total: int, verb: str) -> Iterator[Advance | None]:
     """Yields a function to call with each number of bytes done."""
+    check_progress(progress)
     if not is_reported(progress):
         yield None
         return

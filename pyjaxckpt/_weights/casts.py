@@ -34,14 +34,19 @@ def with_dtype(array: Array, name: str) -> Array:
 
 
 def weights_among(arrays: Sequence[Array], graph: Graph) -> list[int]:
-    """The floating arrays, but for those inside a value such as a table, which needs its dtypes."""
+    """The arrays that `dtype=` casts."""
+    spared = spared_arrays(graph)
+    return [i for i, a in enumerate(arrays) if dtypes.is_floating(a.dtype) and i not in spared]
+
+
+def spared_arrays(graph: Graph) -> set[int]:
+    """Those inside a value that needs its dtypes, such as a pandas table or a jaxpr."""
     values = (
         index
         for index, node in enumerate(graph.nodes)
-        if type(node) is nodes.Codec and node.traits.in_template == "whole"
+        if type(node) is nodes.Codec and node.record.keeps_dtypes
     )
-    inside = traversal.arrays_inside(graph, values)
-    return [i for i, a in enumerate(arrays) if dtypes.is_floating(a.dtype) and i not in inside]
+    return traversal.arrays_inside(graph, values)
 
 
 class Casts:

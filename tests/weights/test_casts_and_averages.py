@@ -1,3 +1,4 @@
+import collections
 import os
 
 import jax
@@ -119,3 +120,12 @@ def test_an_earlier_source_may_share_what_the_last_does_not():
     ckpt.save("b", {"params": np.full(1, 4.0), "ema": np.full(1, 2.0)})
     ckpt.average(["a", "b"], "mean")
     np.testing.assert_equal(ckpt.load("mean"), {"params": [2], "ema": [1]})
+
+
+@pytest.mark.parametrize("when", ["save", "load"])
+def test_a_cast_reaches_into_containers_and_spares_values_that_need_their_dtypes(when):
+    third = np.full(2, 1 / 3)
+    tree = {"recent": collections.deque([third + 1]), "masked": np.ma.array(third, mask=[0, 1])}
+    options = {"save": {}, "load": {}} | {when: {"dtype": "float16"}}
+    loaded = ckpt.loads(ckpt.dumps(tree, **options["save"]), **options["load"])
+    assert (loaded["recent"][0].dtype, loaded["masked"][0]) == (np.float16, 1 / 3)

@@ -16,6 +16,7 @@ class CodecRecord(NamedTuple):
     is_weak: bool = False  # it does not keep its first field alive
     is_derived_class: bool = False  # it is a class, made from the class in its first field
     is_boxed_array: bool = False  # its first field can fill a plain array in a template
+    keeps_dtypes: bool = False  # its arrays are not weights, so no `dtype=` casts them
 
 
 def _traits(on_cycle: Any, in_template: Any, hooks: Any, *features: str) -> Traits:
@@ -101,15 +102,18 @@ _TABLE = (
     CodecRecord("nnx_jit function options", _EXTENDED_HASHING, is_callable=True),
     CodecRecord("weak targets type values", _EXTENDED_HASHING, is_weak=True),
     CodecRecord("float0 shape", _EXTENDED_VALUE),
-    CodecRecord("masked_array data mask fill_value hard", _EXTENDED_VALUE),
+    CodecRecord("masked_array data mask fill_value hard", _EXTENDED_VALUE, keeps_dtypes=True),
     CodecRecord(
         "array_subclass class data attributes",
         _traits("forbidden", "whole", "runs_class", EXTENDED),
+        keeps_dtypes=True,
     ),
     CodecRecord(
-        "recipe class maker args state", _traits("forbidden", "whole", "runs_class", EXTENDED)
+        "recipe class maker args state",
+        _traits("forbidden", "whole", "runs_class", EXTENDED),
+        keeps_dtypes=True,
     ),
-    CodecRecord("pandas type parts", _EXTENDED_VALUE),
+    CodecRecord("pandas type parts", _EXTENDED_VALUE, keeps_dtypes=True),
     CodecRecord(
         "subscripted_class base argument",
         _traits("forbidden", "kept", "runs_class", EXTENDED),
@@ -122,12 +126,17 @@ _TABLE = (
         is_callable=True,
         is_derived_class=True,
     ),
-    CodecRecord("jaxpr body constants consts jax", _traits("forbidden", "whole", "none", JAXPRS)),
+    CodecRecord(
+        "jaxpr body constants consts jax",
+        _traits("forbidden", "whole", "none", JAXPRS),
+        keeps_dtypes=True,
+    ),
     CodecRecord(
         "linear_map residuals jaxpr in_tree out_tree",
         _traits("forbidden", "whole", "none", JAXPRS),
         static=("jaxpr", "in_tree", "out_tree"),
         is_callable=True,
+        keeps_dtypes=True,
     ),
     CodecRecord(
         "exported class data in_tree out_tree", _traits("forbidden", "kept", "runs_class", EXPORTED)

@@ -12,6 +12,7 @@ from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph
 from ..._io.document import Document
 from ..._runtime.display import bullets
+from ..._weights import casts
 from ..._weights.lazy_array import Handle, lazy
 from ..history import HISTORIES
 from ..kinds.kind import Loading
@@ -103,6 +104,7 @@ def _read_arrays(
     wanted, lazy_arrays = subgraph.arrays, {}
     rule = sharding_trees.as_function(options.arrays.sharding, document, subgraph.start)
     given = dataclasses.replace(options.arrays, sharding=rule)
+    spared = casts.spared_arrays(document.graph) if given.dtype is not None else set()
     if given.arrays == "lazy":
         assert options.handle is not None
         stored = document.graph.nodes
@@ -111,11 +113,12 @@ def _read_arrays(
         for index in subgraph.arrays - wanted:
             array = lazy(document.arrays[index], options.handle)
             is_cast = given.dtype is not None and dtypes.is_floating(array.dtype.name)
+            is_cast = is_cast and index not in spared
             lazy_arrays[index] = array.astype(given.dtype) if is_cast else array
         given = dataclasses.replace(given, arrays="saved")
     chooser, order = TargetChooser(document.contents.shardings, given), sorted(wanted)
-    values = restore([chooser.target(document.arrays[index]) for index in order], given)
-    return dict(zip(order, values)) | lazy_arrays
+    targets = [chooser.target(document.arrays[i], may_cast=i not in spared) for i in order]
+    return dict(zip(order, restore(targets, given))) | lazy_arrays
 
 
 def _needs_values(node: nodes.Node) -> bool:
