@@ -13,6 +13,7 @@ from .._errors import CheckpointError
 from .._format import scalars
 from .._format.graph.paths import TreePath
 from .._objects.decoding.renames import Rename
+from .._programs.attaching import note_dropped_programs
 from .._runs import leftovers, local_state
 from .._runs.records import Metrics, spell_metrics, step_number
 from .._runs.resuming import Resuming
@@ -206,6 +207,7 @@ class Manager:
             dtype=dtype,
             collective=self._is_collective(),
             timeout=self._timeout,
+            add_programs=note_dropped_programs,
         )
         try:
             return self._saver.save(step, tree, options, metrics or {}, overwrite, local)

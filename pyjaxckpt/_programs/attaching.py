@@ -19,9 +19,7 @@ Programs: TypeAlias = "Mapping[str, ProgramSpec | Program] | None"
 def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
     """Return the encoding of `tree` with the caller's programs in its graph."""
     if programs is None:
-        if standing_in.SOURCES_WITH_PROGRAMS:
-            _warn_of_dropped_programs(tree, encoded)
-        return encoded
+        return note_dropped_programs(tree, encoded)
     # Most saves have no program, and should not wait for these imports.
     from .exporting import export
     from .live_tree import LiveTree
@@ -47,7 +45,10 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
     return encoded._replace(graph=structs.replace(encoded.graph, programs=records))
 
 
-def _warn_of_dropped_programs(tree: Any, encoded: Encoded) -> None:
+def note_dropped_programs(tree: Any, encoded: Encoded) -> Encoded:
+    """Warn if the tree has stand-ins from a file with programs, which their user cannot remake."""
+    if not standing_in.SOURCES_WITH_PROGRAMS:
+        return encoded
     from .live_tree import LiveTree
 
     objects = LiveTree(tree, encoded).objects.values()
@@ -55,6 +56,7 @@ def _warn_of_dropped_programs(tree: Any, encoded: Encoded) -> None:
     if dropped:
         warn(
             f"this tree came from a file with programs, which are dropped: {', '.join(dropped)}."
-            f" To keep one, pass programs={{{dropped[0]!r}: load_program(source, {dropped[0]!r})}}."
-            " To drop them on purpose, pass programs={}."
+            f" To keep one, give save programs={{{dropped[0]!r}: load_program(source,"
+            f" {dropped[0]!r})}}. To drop them on purpose, give it programs={{}}."
         )
+    return encoded

@@ -105,7 +105,7 @@ class Model(eqx.Module):
 """
 
 
-def test_without_its_source_a_model_runs_and_is_edited(modules):
+def test_without_its_source_a_model_runs_and_is_edited(modules, tmp_path):
     model = modules.write("vanishing", MODEL).Model(X)
     data = ckpt.dumps(model, programs={"run": ckpt.program(lambda model, x: model(x), X)})
     del sys.modules["vanishing"]
@@ -122,3 +122,5 @@ def test_without_its_source_a_model_runs_and_is_edited(modules):
     np.testing.assert_allclose(ckpt.load_program(io.BytesIO(again), "run")(X).value, (X + 1) * X)
     np.testing.assert_allclose(ckpt.load_program(io.BytesIO(again), "doubled")(X), 2 * (X + 1) * X)
     assert "vanishing" not in sys.modules
+    with pytest.warns(ckpt.CheckpointWarning, match="programs, which are dropped: run"):
+        ckpt.Manager(tmp_path / "run", trust=["vanishing"]).save(1, edited).result()

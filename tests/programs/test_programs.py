@@ -284,3 +284,9 @@ def test_a_jax_that_is_too_old_is_named(monkeypatch):
     ):
         with pytest.raises(ckpt.UnsupportedError, match="needs jax 0.10 or later"):
             use()
+
+
+def test_a_program_inside_a_tree_is_pointed_to_its_keyword(predict):
+    for program in (predict, ckpt.program(lambda tree, x: x, X)):
+        with pytest.raises(ckpt.UnsupportedError, match=r"(?s)run, a program.*programs=\{"):
+            ckpt.dumps({"run": program})

@@ -65,6 +65,8 @@ class Describer:
             return _type_variable
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
+        if _is_program(cls):
+            return _refuse_program
         if jax_internals.is_array_class(cls) or cls is LazyArray:
             return lambda array: None
         token = token_name(cls)
@@ -186,6 +188,18 @@ def _type_variable(variable: Any) -> str:
     if lookup.find(name) is not variable:
         raise UnsupportedError(f"the type variable {variable}, which is not a global.")
     return name
+
+
+def _is_program(cls: type) -> bool:
+    """By name, since programs are built on top of this layer."""
+    is_ours = lookup.package_of(lookup.home_of(cls)) == "pyjaxckpt"
+    return is_ours and cls.__name__ in ("Program", "ProgramSpec")
+
+
+def _refuse_program(program: Any) -> Description:
+    raise UnsupportedError(
+        "a program. Store it beside the tree, with save(..., programs={name: program})."
+    )
 
 
 def _refuse_tracer(tracer: Any) -> None:
