@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from .._errors import FormatError
-from .._format import encodings
+from .._format import encodings, schema
 from .._format.features import STORAGE_FEATURES
-from .._io import text_form
+from .._io import checkpoint, text_form
 from .._runtime.display import one_line
 from .._storage.local import LocalPlace
 from . import adapter, bulk, meaning, models, objects
@@ -176,8 +176,11 @@ class _NotWritten(Exception):
 def _written(reply: dict[str, Any], path: Path) -> tuple[Any, list[str]]:
     if reply.get("ok") is not True or "error" in reply:
         raise _NotWritten(f"expected ok, and got {_described(reply)}")
+    place = LocalPlace(str(path))
     try:
-        return adapter.read(LocalPlace(str(path)))
+        written = adapter.read(place)
+        checkpoint.read(place, lambda opened: schema.check_manifest(opened.manifest_bytes))
+        return written
     except FormatError as error:
         fault = str(error).removeprefix(f"{path}: ")
         raise _NotWritten(f"the file is invalid ({error.code}): {fault}") from None
