@@ -78,13 +78,19 @@ def test_a_missing_file(tmp_path, read):
 
 @pytest.mark.parametrize(
     ("entry", "message"),
-    [("_METADATA", "Orbax"), ("step-00000001.jaxckpt", "Manager"), ("a", "no manifest.jaxckpt")],
+    [("step-00000001.jaxckpt", "Manager"), ("a", "no manifest.jaxckpt")],
 )
 def test_a_foreign_directory(tmp_path, entry, message):
     (tmp_path / entry).touch()
     for read in READERS:
         with pytest.raises(ckpt.FormatError, match=message):
             read(tmp_path)
+
+
+def test_load_points_from_an_orbax_directory_to_what_reads_it(tmp_path):
+    (tmp_path / "_METADATA").touch()
+    with pytest.raises(ckpt.FormatError, match="Orbax.*load_into"):
+        ckpt.load(tmp_path)
 
 
 def test_a_newer_graph_leaves_the_arrays_readable():

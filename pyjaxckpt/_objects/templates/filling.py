@@ -9,6 +9,7 @@ from jax.sharding import NamedSharding
 from msgspec import structs
 
 from ..._arrays import jax_internals
+from ..._arrays.dtype_kinds import is_key
 from ..._arrays.restore import restore
 from ..._arrays.targets import Target, TargetChooser, abstract, with_devices
 from ..._format import dtypes
@@ -183,7 +184,7 @@ def _shown(value: Any) -> str:
 
 
 def _is_key(like: Any) -> bool:
-    return hasattr(like, "dtype") and jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
+    return hasattr(like, "dtype") and is_key(like.dtype)
 
 
 def _is_same_kind(number: Any, dtype: Any) -> bool:

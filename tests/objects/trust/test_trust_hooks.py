@@ -29,8 +29,6 @@ import pyjaxckpt as ckpt
 from pyjaxckpt._format.graph import leaf_codecs, nodes
 from pyjaxckpt._objects.kinds import codecs
 
-pytestmark = pytest.mark.core
-
 NODES = """
 import flax.linen as nn
 import jax

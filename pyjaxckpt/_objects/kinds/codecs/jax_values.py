@@ -108,9 +108,9 @@ def _split_key_dtype(dtype: Any) -> tuple[str]:
 
 
 def _split_literal(literal: Any) -> tuple[Any, ...]:
-    if not isinstance(literal, (int, float, complex)):  # an array, though not NumPy's in jax 0.8
+    base = next((kind for kind in (int, float, complex) if isinstance(literal, kind)), None)
+    if base is None:  # an array, though not NumPy's in jax 0.8
         return np.array(literal), literal.dtype, literal.weak_type
-    base = next(kind for kind in (int, float, complex) if isinstance(literal, kind))
     return base(literal), literal.dtype, True
 
 
