@@ -12,8 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-
-import numpy as np
+from typing import Any
 
 from .._runtime.threads import submit
 from .base import Buffer
@@ -52,7 +51,7 @@ class DirectAppender:
         )
         with suppress(OSError):  # a kernel built without huge pages
             memory.madvise(mmap.MADV_HUGEPAGE)
-        whole = np.frombuffer(memory, np.uint8)
+        whole = _as_array(memory)
         aligned = whole[-whole.ctypes.data % _PIECE_BYTES :][: (_IN_FLIGHT + 1) * _PIECE_BYTES]
         self._pieces = deque(aligned.reshape(-1, _PIECE_BYTES))  # the first is being filled
         self._writes: deque[Future[None]] = deque()
@@ -60,7 +59,7 @@ class DirectAppender:
 
     def write(self, buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
-            rest = np.frombuffer(buffer, np.uint8)
+            rest = _as_array(buffer)
             while rest.size:
                 room = self._pieces[0][self._filled :][: rest.size]
                 room[:], rest = rest[: room.size], rest[room.size :]
@@ -75,7 +74,7 @@ class DirectAppender:
         if len(self._writes) > _IN_FLIGHT:
             self._writes.popleft().result()
 
-    def _write_at(self, task: tuple[np.ndarray, int]) -> None:
+    def _write_at(self, task: tuple[Any, int]) -> None:
         data, offset = task
         while data.size:
             try:
@@ -99,3 +98,10 @@ class DirectAppender:
     def close(self) -> None:
         """Wait for the threads, since the descriptor must outlive their writes."""
         self._pool.shutdown(cancel_futures=True)
+
+
+def _as_array(buffer: Any) -> Any:
+    """A copy between arrays releases Python's lock, and one between memory views does not."""
+    import numpy as np  # reading a manifest does not wait for this import
+
+    return np.frombuffer(buffer, np.uint8)
