@@ -33,7 +33,7 @@ examples:
     add("command", nargs="*", metavar="COMMAND", help="the adapter, and its arguments")
     add("--only", action="append", metavar="WHAT", help="a rule, or a pattern for test ids")
     add("--objects", action="store_true", help="also load and use the models that it writes")
-    add("--large", action="store_true", help="also run the cases that expand to over 100 MB")
+    add("--large", action="store_true", help="also run the slow cases at the limits on size")
     add("--known-failures", type=Path, metavar="FILE", help="ids that must fail, one a line")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for an answer (default 60)")
     add("--json", type=Path, metavar="FILE", help="write a JSON report")

@@ -105,7 +105,6 @@ def _case(name: str, rules: str, *arrays: _Array, **traits: Any) -> BulkCase:
         rules=rules.split(),
         features=[],
         file="",
-        large=sum(array.nbytes for array in arrays) > 50 * MiB,
         arrays=list(arrays),
         **traits,
     )
@@ -143,11 +142,14 @@ def cases() -> Iterator[BulkCase]:
         weights = _Array(_like_weights, shape, dtype)
         yield _case(f"weights-of-{name}", "A9 A10 E2", weights, is_for_readers=dtype == "float32")
 
-    yield _case("incompressible-of-64-mib", "Z4 A10", *sized(_incompressible, 64 * MiB))
-    yield _case("incompressible-over-64-mib", "Z4 A10", *sized(_incompressible, 64 * MiB + 1))
+    for side, size in (("of", 64 * MiB), ("over", 64 * MiB + 1)):
+        yield _case(
+            f"incompressible-{side}-64-mib", "Z4 A10", *sized(_incompressible, size), large=True
+        )
+    # One block for each array, or for each row, is so common a fault that every run looks for it.
     yield _case(
         "one-row-of-65-mib", "Z4 A9 E3", _Array(_like_weights, (1, 65 * MiB // 4), "float32")
     )
     # No array breaks Z5 alone, for the rule is about their sum.
     halves = sized(_almost_all_zeros, 136 * MiB, 136 * MiB)
-    yield _case("zeros-over-256-mib", "Z5 Z4", *halves, is_about_compression=True)
+    yield _case("zeros-over-256-mib", "Z5 Z4", *halves, is_about_compression=True, large=True)

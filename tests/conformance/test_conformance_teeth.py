@@ -283,6 +283,12 @@ def test_a_writer_that_repeats_its_first_block_is_caught(suite, tmp_path):
     assert "hex, from character 419430" in found and len(found) < 200
 
 
+def test_a_writer_with_one_block_for_each_array_is_caught_by_default(suite, tmp_path):
+    check, claims = owed_by_id(suite, "write/valid/bulk/one-row-of-65-mib")
+    found = checks.problem(check, claims, patched("_io.writer.BLOCK_BYTES", 1 << 40), tmp_path)
+    assert not check.case.large and "the size of a block" in found
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
