@@ -9,14 +9,18 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from ....._format import limits
+from ....._weights.lazy_array import LazyArray
 from ....leaf_codec import expect
 from . import derivatives, jax_internals, primitives, values
 
 _MOST_UNSTACKED = 1 << 12
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_CONSTANTS = (jax.Array, np.ndarray, np.generic, int, float, complex)
 
 
 def replay(body: Any, constants: int, consts: Any) -> Any:
     """A jaxpr whose first inputs are constants, and which is closed over `consts` if given."""
+    _check_is_plain(body)
     traced = _Replayer().open(body)
     if not 0 <= constants <= len(traced.invars):
         raise ValueError("it has more constants than inputs")
@@ -27,9 +31,20 @@ def replay(body: Any, constants: int, consts: Any) -> Any:
     return ClosedJaxpr(jaxpr, [_constant(*pair) for pair in zip(consts, types, strict=True)])
 
 
+def _check_is_plain(body: Any) -> None:
+    """Merely to compare, test or unpack any other object may call a function that it holds."""
+    pending, seen = [expect(body, tuple)], set()
+    for items in pending:
+        for item in items:
+            if type(expect(item, tuple, *_ATOMS)) is tuple and id(item) not in seen:
+                seen.add(id(item))
+                pending.append(item)
+
+
 def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
-    if not isinstance(value, (jax.Array, np.ndarray, np.generic, int, float, complex)):
-        return value if hasattr(value, "shape") else expect(value, np.ndarray)  # abstract, or lazy
+    # By its class alone, since asking an object for its shape may call a function that it holds.
+    if not issubclass(type(value), _CONSTANTS):
+        return expect(value, np.ndarray, jax.ShapeDtypeStruct, LazyArray)
     value = values.as_traced(value, wanted.dtype)
     if np.shape(value) != wanted.shape:
         raise ValueError("a constant has the wrong shape")
