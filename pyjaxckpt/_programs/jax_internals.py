@@ -103,6 +103,30 @@ def _poison(shape: Any, dtype: Any) -> Any:
     return jnp.ones(shape, dtype) if dtype == jnp.bool_ else jnp.zeros(shape, dtype)
 
 
+def has_flat_trees(serialized: bytearray) -> bool:
+    """Whether a serialized Exported takes only positional arrays, and gives a sequence of arrays.
+
+    Deserializing any other tree may run the hooks of a class that is registered with `jax.export`.
+    """
+    from jax._src.export import serialization_generated
+
+    kinds = serialization_generated.PyTreeDefKind
+    exported = serialization_generated.Exported.GetRootAsExported(serialized)
+
+    def is_flat(tree: Any) -> bool:
+        items = map(tree.Children, range(tree.ChildrenLength()))
+        return tree.Kind() in (kinds.tuple, kinds.list) and all(
+            item.Kind() == kinds.leaf and not item.ChildrenLength() for item in items
+        )
+
+    inputs = exported.InTree()
+    if inputs.Kind() != kinds.tuple or inputs.ChildrenLength() != 2:
+        return False
+    positional, keywords = inputs.Children(0), inputs.Children(1)
+    has_no_keywords = keywords.Kind() == kinds.dict and not keywords.ChildrenLength()
+    return has_no_keywords and is_flat(positional) and is_flat(exported.OutTree())
+
+
 def operations(exported: Any) -> Iterator[tuple[str, str | None]]:
     """The name of each operation in a module, with its target if it is a custom call."""
     from jax._src.lib.mlir import ir

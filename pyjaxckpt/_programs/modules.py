@@ -14,7 +14,7 @@ from .._format.manifest import ArrayHeader
 from .._io.array_source import ArraySource
 from .._runtime.display import bullets, one_line
 from .._weights import derived
-from . import arguments, custom_calls
+from . import arguments, custom_calls, jax_internals
 
 # What JAX makes of NumPy's arrays unless x64 is on.
 _NARROWED = {"int64": "int32", "uint64": "uint32", "complex128": "complex64"}
@@ -49,7 +49,10 @@ def require_trust(program: nodes.Program, parsed: Modules, trust: Sequence[objec
 
 
 def _parse(text: str) -> jax.export.Exported:
-    module = jax.export.deserialize(bytearray(scalars.parse_bytes(text)))
+    serialized = bytearray(scalars.parse_bytes(text))
+    if not jax_internals.has_flat_trees(serialized):
+        raise ValueError("its arguments and its results are not flat lists of arrays")
+    module = jax.export.deserialize(serialized)
     oldest = jax.export.minimum_supported_calling_convention_version
     newest = jax.export.maximum_supported_calling_convention_version
     if not oldest <= module.calling_convention_version <= newest:
