@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._format import limits
 from .._format.dtypes import ITEM_BYTES
 from .._io.array_source import ArraySource
 from .._storage.base import Source
@@ -25,6 +26,8 @@ _BINARIES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 _EXTENSIONS = {0xC7: 1, 0xC8: 2, 0xC9: 4}
 _FIXED_EXTENSIONS = {0xD4: 1, 0xD5: 2, 0xD6: 4, 0xD7: 8, 0xD8: 16}
 _READ_BYTES = 256
+_MOST_ITEMS = 64  # of a list inside an extension, for which msgpack reserves room before reading
+_FREE_PATH_LENGTH = 1 << 20
 
 
 def read_file(source: Source) -> Imported:
@@ -48,11 +51,18 @@ def read_file(source: Source) -> Imported:
 
 
 class _Parser:
-    def __init__(self, source: Source, unpacker: Callable[[Any], Any]) -> None:
+    def __init__(self, source: Source, unpacker: Callable[..., Any]) -> None:
         self._source, self._unpacker, self.file = source, unpacker, as_file(source)
         self._raw = RawFile(source)
+        # A key is stored once, and is copied into the path of every value beneath it.
+        self._path_limit = _FREE_PATH_LENGTH + limits.DECODED_RATIO * source.size
+        self._path_total = 0
 
-    def value(self) -> Any:
+    def value(self, path_length: int = 0) -> Any:
+        self._path_total += path_length
+        if self._path_total > self._path_limit:
+            what = "the total length of paths, for a file this small,"
+            raise limits.exceeded(what, self._path_limit)
         first = self._number(1)
         if first in _FIXED_EXTENSIONS:
             return self._extension(_FIXED_EXTENSIONS[first])
@@ -60,11 +70,14 @@ class _Parser:
             return self._extension(self._number(_EXTENSIONS[first]))
         self.file.seek(-1, 1)
         if first in _LISTS:
-            return [self.value() for _ in range(self._unpack("read_array_header"))]
+            return [self.value(path_length + 1) for _ in range(self._unpack("read_array_header"))]
         if first not in _MAPS:
             return self._unpack("unpack")
         count = self._unpack("read_map_header")
-        items = {self._key(): self.value() for _ in range(count)}
+        items = {}
+        for _ in range(count):
+            key = self._key()
+            items[key] = self.value(path_length + len(str(key)) + 1)
         if len(items) < count:
             raise ValueError("a key appears twice")
         return _joined(items) if _CHUNKED in items else items
@@ -82,7 +95,8 @@ class _Parser:
         return int.from_bytes(data)
 
     def _unpack(self, method: str) -> Any:
-        start, unpacker = self.file.tell(), self._unpacker(self.file)
+        most = _MOST_ITEMS if method == "unpack" else -1
+        start, unpacker = self.file.tell(), self._unpacker(self.file, max_array_len=most)
         result = getattr(unpacker, method)()
         self.file.seek(start + unpacker.tell())
         return result
@@ -116,7 +130,7 @@ class _Parser:
 
 
 def _shape(extents: Any) -> list[int]:
-    if not all(type(extent) is int and extent >= 0 for extent in extents):
+    if len(extents) > _MOST_ITEMS or not all(type(n) is int and n >= 0 for n in extents):
         raise ValueError("an array's shape is invalid")
     return extents
 

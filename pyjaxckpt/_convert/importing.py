@@ -70,12 +70,13 @@ class Input:
         assert self._source is not None
         return read_text(bytes(self._source.read(0, self._source.size)))
 
-    def read(self, raw_dtype: str | None = None) -> Imported:
+    def read(self, raw_dtype: str | None = None, *, is_limited: bool = False) -> Imported:
+        """`is_limited` refuses a small file that asks for much memory. `convert` streams it."""
         source = self._source
         if self.format == "orbax" or source is None:
-            return orbax.read(self.place, self.files)
+            return orbax.read(self.place, self.files, is_limited)
         if self.format == "npz":
-            return Imported(npz.read(source, raw_dtype))
+            return Imported(npz.read(source, raw_dtype, is_limited))
         read_file = safetensors.read_file if self.format == "safetensors" else flax.read_file
         if formats.content_of(source) == "json":
             imported = shard_sets.read_index(self.place, source, self.files, read_file)
@@ -122,7 +123,7 @@ def _foreign_file(place: Place, source: Input) -> ForeignFile:
     if source.format == "json":
         document, as_stored = source.read_text(), source.read_text
     else:
-        imported = source.read()
+        imported = source.read(is_limited=True)
         for loss in imported.losses:
             if loss.is_of_arrays:
                 warn(f"{place.name} is read without {loss}.")

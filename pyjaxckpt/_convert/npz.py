@@ -22,7 +22,7 @@ from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
 from .foreign import foreign_array, unreadable
-from .sources import RawFile, as_file, damaged
+from .sources import RawFile, as_file, check_expansion, damaged, may_exhaust_memory
 
 DTYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
@@ -30,6 +30,7 @@ DTYPES = frozenset(
 )
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
+_DEFLATE_RATIO = 1032  # the best that it can do, so every file that NumPy writes is within it
 _FAULTS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
     *(EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -44,7 +45,7 @@ def _reading(what: str) -> Iterator[None]:
         raise damaged(f"{what} cannot be read: {str(error) or 'it is cut off'}") from None
 
 
-def read(source: Source, raw_dtype: str | None) -> dict[str, ArraySource]:
+def read(source: Source, raw_dtype: str | None, is_limited: bool) -> dict[str, ArraySource]:
     """List the arrays. Those that NumPy wrote with no dtype, such as bfloat16, get `raw_dtype`."""
     with _reading("the archive"):
         archive = zipfile.ZipFile(as_file(source))
@@ -55,6 +56,8 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, ArraySource]:
             " If you trust it, load it yourself and write safetensors.",
             "convert",
         )
+    if is_limited:
+        _check_memory(members, source.size)
     arrays = {}
     for member in members:
         name = member.filename.removesuffix(".npy")
@@ -66,6 +69,16 @@ def read(source: Source, raw_dtype: str | None) -> dict[str, ArraySource]:
         with _reading(f"'{name}'"), archive.open(member) as file:
             arrays[name] = _array(source, archive, member, file, raw_dtype)
     return arrays
+
+
+def _check_memory(members: list[zipfile.ZipInfo], stored: int) -> None:
+    for member in members:
+        # zipfile cannot stop bzip2 or LZMA, which make gigabytes of a few bytes.
+        if member.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            name = one_line(member.filename, 200)
+            raise may_exhaust_memory(f"'{name}' is compressed in a way that NumPy never uses")
+    # Members may overlap, so the sum is what counts.
+    check_expansion(sum(member.file_size for member in members), stored, _DEFLATE_RATIO)
 
 
 def _array(

@@ -25,13 +25,14 @@ from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import trees
 from .foreign import Imported, Loss, foreign_array, unreadable
-from .sources import OpenFiles, damaged, read_json
+from .sources import OpenFiles, check_expansion, damaged, read_json
 
 TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
 _SEQUENCE_KEY = 1
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": (), "NamedTuple": None}
 _KINDS = {"jax.Array": "jax", "np.ndarray": "numpy", "scalar": "scalar"}
 _MAX_SLAB_BYTES = 1 << 30
+_CHUNK_OVERHEAD_BYTES = 256  # about what TensorStore spends on each chunk of a read
 _BY_HAND = "Restore it with Orbax, and pass the result to pyjaxckpt.save"
 
 
@@ -67,7 +68,23 @@ class _ArrayNote(msgspec.Struct):
     ext_metadata: dict[str, Any] | None = None
 
 
-def read(place: Place, files: OpenFiles) -> Imported:
+class _Budget:
+    """Adds up the memory that reading would take. A chunk that is absent costs a file nothing."""
+
+    def __init__(self, stored: int) -> None:
+        self._stored, self._decoded = stored, 0
+
+    def charge(self, store: Any) -> None:
+        # A chunk is decoded whole, however little of it lies inside the array.
+        outer, inner = store.chunk_layout.write_chunk.shape, store.chunk_layout.read_chunk.shape
+        elements = math.prod(n + -n % max(step, 1) for n, step in zip(store.shape, outer or ()))
+        chunks = elements // max(math.prod(inner or ()), 1)
+        self._decoded += elements * store.dtype.numpy_dtype.itemsize
+        self._decoded += chunks * _CHUNK_OVERHEAD_BYTES
+        check_expansion(self._decoded, self._stored)
+
+
+def read(place: Place, files: OpenFiles, is_limited: bool) -> Imported:
     """One tree, or a step of a CheckpointManager as a dictionary of its items."""
     if not isinstance(place, LocalPlace):
         raise FormatError("Orbax checkpoints are read from a local disk. Copy it first.", "convert")
@@ -78,7 +95,7 @@ def read(place: Place, files: OpenFiles) -> Imported:
     step = _decode(place, STEP, _Step) if STEP in place.list() else _Step()
     metadata = dict(step.custom_metadata or {})
     losses = [Loss("the step's metrics", list(step.metrics))] if step.metrics else []
-    tree = _item(place, metadata, losses)
+    tree = _item(place, metadata, losses, _Budget(files.stored_bytes) if is_limited else None)
     if type(tree) is ArraySource and tree.problem:
         raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
     unfit = [key for key, value in metadata.items() if not _is_strict_json(value)]
@@ -88,16 +105,18 @@ def read(place: Place, files: OpenFiles) -> Imported:
     return Imported(tree, metadata, losses)
 
 
-def _item(place: Place, metadata: dict[str, Any], losses: list[Loss]) -> Any:
+def _item(
+    place: Place, metadata: dict[str, Any], losses: list[Loss], budget: _Budget | None
+) -> Any:
     entries = place.list()
     files = entries.keys() - {"commit_success.txt"}
     if TREE in files:
-        return _Item(place, metadata, losses).tree()
+        return _Item(place, metadata, losses, budget).tree()
     if files in ({"metadata"}, {"metrics"}, {"data.json"}):
         name = os.path.basename(place.name)
         return read_json(place.child(files.pop()), f"the item {name}")
     folders = sorted(name for name, size in entries.items() if size is None)
-    items = {name: _item(place.child(name), metadata, losses) for name in folders}
+    items = {name: _item(place.child(name), metadata, losses, budget) for name in folders}
     if all(type(item) is ArraySource and item.problem for item in items.values()):
         return unreadable(f"an item that is neither a tree nor JSON. {_BY_HAND}")
     if (
@@ -146,13 +165,16 @@ def _reading(name: str) -> Iterator[None]:
 
 
 class _Item:
-    def __init__(self, place: Place, metadata: dict[str, Any], losses: list[Loss]) -> None:
+    def __init__(
+        self, place: Place, metadata: dict[str, Any], losses: list[Loss], budget: _Budget | None
+    ) -> None:
         try:
             import tensorstore
         except ImportError as error:
             message = "Orbax's files need TensorStore: install pyjaxckpt's `orbax` extra"
             raise ImportError(message) from error
         self._tensorstore, self._place, self._entries = tensorstore, place, place.list()
+        self._budget = budget
         # The cache keeps the database's index, which every array would otherwise read again.
         self._context = tensorstore.Context({"cache_pool#index": {"total_bytes_limit": 64 << 20}})
         self._described: _Tree = _decode(place, TREE, _Tree)
@@ -202,7 +224,11 @@ class _Item:
             return unreadable(f"a {kind} that is not in the usual store. {_BY_HAND}")
         with _reading(name):
             store = self._open(name)
+            if self._budget:
+                self._budget.charge(store)
             if kind == "scalar":
+                if math.prod(store.shape) != 1:
+                    raise ValueError("it is described as a scalar, and is not one")
                 return store.read().result().item()
         if store.dtype.name not in dtypes.ITEM_BYTES:
             return unreadable(

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 from .._errors import FormatError
-from .._format import strict_json
+from .._format import limits, strict_json
 from .._format.manifest import Block, Shard
 from .._io.array_source import ArraySource
 from .._runtime.display import one_line
@@ -84,6 +84,20 @@ def read_json(place: Place, what: str) -> Any:
     """JSON as Python writes it, with NaN and Infinity."""
     with closing(place.open()) as source:
         return parse_json(source.read_all(), what, is_strict=False)
+
+
+def check_expansion(decoded: int, stored: int, ratio: int = limits.DECODED_RATIO) -> None:
+    """A checkpoint's limit on what a small file can ask for. Other formats have none."""
+    if decoded > limits.FREE_DECODED_BYTES + ratio * stored:
+        raise may_exhaust_memory(f"its {stored:,} bytes would take {decoded:,} or more to read")
+
+
+def may_exhaust_memory(problem: str) -> FormatError:
+    return FormatError(
+        f"{problem}, so it may exhaust memory. If you trust it, make a checkpoint of it with"
+        " `pyjaxckpt convert`, and read that.",
+        "limit",
+    )
 
 
 def damaged(problem: object) -> FormatError:
