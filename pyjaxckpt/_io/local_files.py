@@ -13,7 +13,8 @@ from .checkpoint import Checkpoint
 
 T = TypeVar("T")
 
-NAME = re.compile(r"[0-9a-f]{32}-local-[0-9]+-of-([0-9]+)\.jaxckpt")
+# The count is bounded, since a place is made for each process that a name claims.
+NAME = re.compile(r"[0-9a-f]{32}-local-[0-9]+-of-([0-9]{1,6})\.jaxckpt")
 
 
 def name_for(save_id: str, process: int, count: int) -> str:

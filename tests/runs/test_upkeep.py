@@ -107,6 +107,13 @@ def test_verify_checks_local_state(tmp_path, harm):
         ckpt.verify(step)
 
 
+def test_a_stray_file_cannot_claim_countless_processes(tmp_path):
+    manager = filled(tmp_path, [1], "mine")
+    (file,) = entry(tmp_path, 1).glob("*-local-*")
+    shutil.copy(file, str(file).replace("0-of-1", "0-of-1000000"))
+    assert manager.load_all_local() == ["mine"]
+
+
 @both_layouts
 def test_an_evaluation_that_ends_later_picks_the_best(tmp_path, local):
     trainer = filled(tmp_path, [1, 2], local, keep_best=1, metric="eval.loss", keep_unscored=True)
