@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import inspect
 import sys
 import types
 from typing import Any
@@ -130,7 +131,12 @@ def _make_nnx_jit(function: Any, pairs: Any) -> Any:
     from ..._arrays.jax_internals import JIT_OPTIONS
 
     options = expect_options(pairs, (*JIT_OPTIONS, "graph", "graph_updates"))
-    return importlib.import_module("flax.nnx").jit(expect_callable(function), **options)
+    jit = importlib.import_module("flax.nnx").jit
+    for name in ("graph", "graph_updates"):
+        # A Flax that lacks one of these options always acts as if it were on.
+        if options.get(name) is True and name not in inspect.signature(jit).parameters:
+            del options[name]
+    return jit(expect_callable(function), **options)
 
 
 # The transforms of `flax.core.lift` that can make a class, and whether linen caches their traces.
