@@ -21,7 +21,7 @@ STEPS, LAYERS, WIDTH, RANK = 20, 64, 1024, 5  # 256 MiB of frozen weights, and 1
 FULL_EVERY = 4  # the plain manager is timed at every fourth step
 
 
-def _weights(convert: Callable[[np.ndarray], Any]) -> list[dict[str, Any]]:
+def weights(convert: Callable[[np.ndarray], Any]) -> list[dict[str, Any]]:
     rng = np.random.default_rng(0)
     shapes = {"kernel": (WIDTH, WIDTH), "down": (WIDTH, RANK), "up": (RANK, WIDTH)}
     return [
@@ -30,7 +30,7 @@ def _weights(convert: Callable[[np.ndarray], Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _train_adapters(layers: Any) -> Any:
+def train_adapters(layers: Any) -> Any:
     return [layer | {"down": layer["down"] + 1, "up": layer["up"] + 1} for layer in layers]
 
 
@@ -49,25 +49,25 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "the same JAX arrays": Case(jax.device_put, _train_adapters),
-    "through a jitted step": Case(jax.device_put, jax.jit(_train_adapters, donate_argnums=0)),
+    "the same JAX arrays": Case(jax.device_put, train_adapters),
+    "through a jitted step": Case(jax.device_put, jax.jit(train_adapters, donate_argnums=0)),
     "NumPy, changed in place": Case(np.asarray, _train_in_place),
-    "compressed": Case(jax.device_put, jax.jit(_train_adapters, donate_argnums=0), compress=True),
-    "a restart at every step": Case(jax.device_put, _train_adapters, restarts=True),
+    "compressed": Case(jax.device_put, jax.jit(train_adapters, donate_argnums=0), compress=True),
+    "a restart at every step": Case(jax.device_put, train_adapters, restarts=True),
     "nothing frozen": Case(
         jax.device_put, jax.jit(lambda tree: jax.tree.map(lambda x: x + 1, tree), donate_argnums=0)
     ),
 }
 
 
-def _bytes_on_disk(folder: Path) -> int:
+def bytes_on_disk(folder: Path) -> int:
     return sum({file.stat().st_ino: file.stat().st_size for file in timing.files(folder)}.values())
 
 
 def _run(case: Case, folder: Path) -> dict[str, float]:
     """The times run from the call to the commit."""
     is_frozen = case is not CASES["nothing frozen"]
-    linked, whole, tree = folder / "incremental", folder / "whole", _weights(case.convert)
+    linked, whole, tree = folder / "incremental", folder / "whole", weights(case.convert)
     manager, times, full_times, full_bytes = ckpt.Manager(linked, incremental=True), [], [], 0
 
     def save(manager: ckpt.Manager, step: int) -> None:
@@ -82,11 +82,11 @@ def _run(case: Case, folder: Path) -> dict[str, float]:
             manager.delete(step - 1)
         if step % FULL_EVERY == 0 or not is_frozen:
             full_times.append(timing.timed(save, ckpt.Manager(whole), step)[0])
-            full_bytes = _bytes_on_disk(whole)
+            full_bytes = bytes_on_disk(whole)
             timing.remove(whole)
     for got, saved in zip(*map(jax.tree.leaves, (manager.load(), tree)), strict=True):
         np.testing.assert_array_equal(got, saved)
-    space = _bytes_on_disk(linked) / full_bytes
+    space = bytes_on_disk(linked) / full_bytes
     timing.remove(linked)
     # The mean, so that the steps which read a part back count too.
     average = statistics.mean if is_frozen else statistics.median
