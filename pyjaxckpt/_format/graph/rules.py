@@ -1,5 +1,6 @@
 """SPEC.md, "Graph" and "Names": the rules that the schema cannot express."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -51,10 +52,12 @@ def check(graph: Graph, names: Sequence[str], array_count: int) -> None:
     order, cyclic = ordering.finish_order(starts, successors.__getitem__)
     if len(order) < len(graph.nodes) or len(references.arrays) < array_count:
         raise graph_fault("a node or an array cannot be reached from the root.")
+    holders = itertools.compress(graph.nodes, successors)
+    keys = ordering.targets(key for node in holders for key in node.hashed_values())
     if cyclic:
         ordering.build_order(graph, order, successors.__getitem__)
-        _check_rigid_size(graph, successors, widths)
-    _check_size(graph, order, successors, widths)
+        _check_rigid_size(graph, successors, widths, keys)
+    _check_size(graph, order, successors, widths, keys)
     _check_copies(graph)
     _check_programs(graph.programs, array_count)
 
@@ -124,7 +127,7 @@ class _References:
 
 
 def _check_size(
-    graph: Graph, order: list[int], successors: list[list[int]], widths: list[int]
+    graph: Graph, order: list[int], successors: list[list[int]], widths: list[int], keys: list[int]
 ) -> None:
     """Check rules Z7 to Z9 and Z14. A node that is not measured yet counts 0, which cuts cycles."""
     depth, size = [0] * len(order), [0] * len(order)
@@ -138,9 +141,7 @@ def _check_size(
         if size[index] > limits.UNFOLDED_VALUES:
             what = "the number of values, with shared ones counted at each use,"
             raise limits.exceeded(what, limits.UNFOLDED_VALUES)
-    keys = [key for node in graph.nodes for key in node.hashed_values()]
-    hashed = sum(map(size.__getitem__, ordering.targets(keys)))
-    if hashed > limits.UNFOLDED_KEYS:
+    if sum(map(size.__getitem__, keys)) > limits.UNFOLDED_KEYS:
         raise limits.exceeded("the number of values inside keys", limits.UNFOLDED_KEYS)
     copied = (
         n
@@ -151,12 +152,16 @@ def _check_size(
         raise limits.exceeded("the total size of tree definitions", limits.UNFOLDED_VALUES)
 
 
-def _check_rigid_size(graph: Graph, successors: list[list[int]], widths: list[int]) -> None:
+def _check_rigid_size(
+    graph: Graph, successors: list[list[int]], widths: list[int], keys: list[int]
+) -> None:
     """Check rule Z13. Hashing follows immutable nodes also against the direction of the walk."""
     rigid = [not graph.is_mutable(node) for node in graph.nodes]
     successors = [children if keep else [] for keep, children in zip(rigid, successors)]
     order, _ = ordering.finish_order(range(len(rigid)), successors.__getitem__)
-    _check_size(graph, order, successors, [width * keep for keep, width in zip(rigid, widths)])
+    _check_size(
+        graph, order, successors, [width * keep for keep, width in zip(rigid, widths)], keys
+    )
 
 
 def _check_copies(graph: Graph) -> None:

@@ -27,6 +27,7 @@ class Subgraph:
         self.names: set[str] = set()
         self.sites: set[str] = set()
         self.arrays: set[int] = set()
+        self.literal_dicts: set[int] = set()  # as half of NNX's nodes are
         self._successors: dict[int, list[int]] = {}
         self.order, self._is_cyclic = ordering.finish_order(self._note([start]), self._visit)
         self.names.discard("")
@@ -46,8 +47,12 @@ class Subgraph:
 
     def _visit(self, index: int) -> list[int]:
         node = self.graph.nodes[index]
-        (self.sites if node.names_a_site else self.names).add(node.own_name)
-        self._successors[index] = self._note(node.values())
+        if type(node) is Dict and _is_small_and_literal(node.items):
+            self.literal_dicts.add(index)
+            self._successors[index] = []
+        else:
+            (self.sites if node.names_a_site else self.names).add(node.own_name)
+            self._successors[index] = self._note(node.values())
         return self._successors[index]
 
     def groups(self) -> list[Any]:
@@ -64,13 +69,14 @@ class Builder:
         self._graph, self._loading, self._arrays = graph, loading, arrays
         self._built: dict[int, Any] = {}
         self._order: list[int] = []
+        self._literal_dicts: set[int] = set()
         self._ranks: dict[int, int] = {}
         self._current = -1  # the node to blame for an error
 
     @deferred_collection()
     def build(self, subgraph: Subgraph, explain: Callable[[int], tuple[str, str]]) -> Any:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
-        self._order = subgraph.order
+        self._order, self._literal_dicts = subgraph.order, subgraph.literal_dicts
         try:
             for group in subgraph.groups():
                 if type(group) is int and not _runs_hooks(self._graph.nodes[group]):
@@ -112,9 +118,7 @@ class Builder:
 
     def _build_whole(self, index: int) -> Any:
         stored = self._graph.nodes[index]
-        if type(stored) is Dict and _is_small_and_literal(
-            stored.items
-        ):  # as half of NNX's nodes are
+        if index in self._literal_dicts and type(stored) is Dict:
             built = dict(stored.items)
             if len(built) == len(stored.items):
                 return built

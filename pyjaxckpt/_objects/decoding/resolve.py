@@ -25,7 +25,8 @@ def resolve(
     """
     names, site_names = subgraph.names, subgraph.sites
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
-    stored = map(subgraph.graph.nodes.__getitem__, subgraph.order)
+    audited = [index for index in subgraph.order if index not in subgraph.literal_dicts]
+    stored = map(subgraph.graph.nodes.__getitem__, audited)
     if any(type(node) is nodes.Object and (node.singleton or node.same_as) for node in stored):
         policy.trust_classes_of_trusted_instances()
     resolver = _Resolver(subgraph.graph, policy, renames)
@@ -48,9 +49,7 @@ def resolve(
         elif target.holder is not ABSENT or target.name not in refused:
             refused.update(resolver.look_up(name, target, is_site))
     spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
-    exposed = HookAudit(subgraph.graph, resolver.result.objects, policy, spellings).exposed(
-        subgraph.order
-    )
+    exposed = HookAudit(subgraph.graph, resolver.result.objects, policy, spellings).exposed(audited)
     refused.update(spellings[name] for name in exposed)
     if refused and not stand_ins:
         raise untrusted(sorted(refused))

@@ -63,6 +63,8 @@ class Loading:
 class Given:
     """A live object of the caller's, in the place of a stored value."""
 
+    __slots__ = ("missing", "obj")
+
     def __init__(self, obj: Any, missing: Exception | None = None) -> None:
         self.obj = obj
         self.missing = missing  # for a field that the file lacks: the error if the class does too

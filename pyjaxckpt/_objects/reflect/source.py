@@ -40,6 +40,7 @@ class _Source:
             for node in ast.walk(self._tree)
             if isinstance(node, Definition)
         }
+        self._found: dict[CodeType, Definition | None] = {}
 
     def _translate(self, source: Any, flags: int = 0) -> Any:
         # `catch_warnings` would swap the filters of every thread. This entry matches only us.
@@ -52,6 +53,11 @@ class _Source:
                 filters.remove(_IGNORE_OURS)
 
     def definition_of(self, code: CodeType) -> Definition | None:
+        if code not in self._found:
+            self._found[code] = self._find(code)
+        return self._found[code]
+
+    def _find(self, code: CodeType) -> Definition | None:
         found = self._search(self.code, code)
         # IPython compiles each statement alone, which changes how imported names are called.
         for statement in () if found else self._tree.body:

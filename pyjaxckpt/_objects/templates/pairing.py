@@ -177,7 +177,12 @@ class Pairing:
             node.refill(list(map(keep, values))) if index in changed else _UNUSED
             for index, (node, values) in enumerate(zip(self._nodes, self._values))
         )
-        return Graph(keep(root), tuple(built))
+        graph = Graph(keep(root), tuple(built))
+        # Freed now, the records of the walk are spared the collections that follow the pause.
+        for records in (self._described, self._tasks, self._nodes, self._values, self._visits):
+            records.clear()
+        self._holders.clear()
+        return graph
 
     def _value(
         self,
