@@ -123,15 +123,18 @@ def run(args: argparse.Namespace) -> int:
         force=args.force,
     )
     source, destination = locate_weights(args.source), locate(args.destination)
-    report = convert_run(source, destination, options) or convert(source, destination, options)
+    run = convert_run(source, destination, options)
+    report = run or convert(source, destination, options)
     if args.json:
         losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))
         return 0
     # Standard output stays free, to be the destination.
-    shards = f" and {len(report.files) - 1} beside it" if len(report.files) > 1 else ""
+    count = len(report.files)
+    others = f" and {count - 1} beside it" if count > 1 else ""
+    steps = f" with {count} step{'s' * (count != 1)}"
     print(
-        f"Wrote {one_line(args.destination)}{shards} ({report.source_format} to"
+        f"Wrote {one_line(args.destination)}{steps if run else others} ({report.source_format} to"
         f" {report.target_format}): {report.arrays:,} array{'s' * (report.arrays != 1)},"
         f" {decimal(report.array_bytes)}.",
         file=sys.stderr,

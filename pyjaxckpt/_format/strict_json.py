@@ -94,4 +94,6 @@ def check_metadata(value: Any, where: str = "metadata", depth: int = 1) -> None:
         if not abs(value) <= sys.float_info.max:
             raise FormatError(f"{where} is not a finite number, as JSON requires.", "json")
     elif not (value is None or type(value) is bool or (type(value) is str and is_unicode(value))):
-        raise FormatError(f"{where} is a {type(value).__name__}, which JSON cannot hold.", "json")
+        raise FormatError(
+            f"{where} has the type {type(value).__name__}, which JSON cannot hold.", "json"
+        )

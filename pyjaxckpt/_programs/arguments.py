@@ -77,7 +77,9 @@ def checked_data(
             continue
         value = given[slot.name]
         if not isinstance(value, (*ARRAYS, *NUMBERS)):
-            problems.append(f"{slot.name} is a {type(value).__name__}, not {slot.type_text}")
+            problems.append(
+                f"{slot.name} has the type {type(value).__name__}, not {slot.type_text}"
+            )
             continue
         value = _strengthened(jnp.asarray(value), slot)
         problem = _misfit(slot, slot_of(slot.name, value), extents)

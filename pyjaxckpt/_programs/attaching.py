@@ -34,7 +34,7 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
             raise TypeError(f"the name of a program is a printable string, not {name!r}")
         if not isinstance(given, (ProgramSpec, Program)):
             raise TypeError(
-                f"programs[{name!r}] is a {type(given).__name__}. Pass"
+                f"programs[{name!r}] has the type {type(given).__name__}. Pass"
                 " pyjaxckpt.program(fn, *example_args), or what load_program returned."
             )
     live = LiveTree(tree, encoded)

@@ -49,8 +49,8 @@ class Run:
             latest, entry = foreign[-1]
             raise CheckpointError(
                 f"{self.place.name} holds an Orbax or Flax run, up to step {latest}. Move it"
-                f" with `pyjaxckpt convert {self.place.name} NEW_DIRECTORY`, or read that step with"
-                f" load_into({entry.name!r}, like) and save to a new directory.",
+                f" with `pyjaxckpt convert {self.place.name} NEW_DIRECTORY`, or read the step"
+                f" {entry.name} with load_into and save to a new directory.",
                 "foreign-run",
             )
         return numbers

@@ -193,3 +193,22 @@ def test_a_refactor_counts_when_the_load_itself_imports_it(modules):
         "settings", f"{head}@ckpt.formerly(fields={{'lr': 'rate'}})\n{body.format('rate')}"
     )
     assert vars(ckpt.loads(data, trust=["settings"])) == {"rate": 3}
+
+
+def test_a_load_names_the_module_or_the_script_to_import(modules, monkeypatch):
+    source = "import dataclasses\n@dataclasses.dataclass\nclass Config:\n  lr: int"
+    config = modules.write("trainer", source).Config
+    from_module = ckpt.dumps(config(3))
+    with monkeypatch.context() as saving:
+        saving.setattr("pyjaxckpt._objects.reflect.scripts.running_name", lambda: "trainer")
+        saving.setattr(config, "__module__", "__main__")
+        saving.setattr(sys.modules["__main__"], "Config", config, raising=False)
+        from_script = ckpt.dumps(config(3))
+    modules.forget()
+    with pytest.raises(ckpt.UntrustedError, match="has not imported trainer"):
+        ckpt.loads(from_module)
+    with pytest.raises(ckpt.MismatchError, match="If the script trainer is yours, import it"):
+        ckpt.loads(from_script)
+    import trainer
+
+    assert ckpt.loads(from_module) == ckpt.loads(from_script) == trainer.Config(3)

@@ -6,6 +6,7 @@ import pytest
 from flax import serialization
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._cli.main import main
 from pyjaxckpt._convert.convert import ConvertOptions
 from pyjaxckpt._convert.runs import convert_run
 from pyjaxckpt._storage.locate import locate
@@ -61,11 +62,13 @@ def test_a_flax_run(tmp_path):
         (tmp_path / name).unlink()
 
 
-def test_the_command_moves_a_run(convert, tmp_path):
+def test_the_command_moves_a_run(convert, tmp_path, capsys):
     (tmp_path / "old").mkdir()
     (tmp_path / "old/checkpoint_3").write_bytes(serialization.to_bytes({"w": np.ones(2)}))
     assert convert("old", "new")["arrays"] == 1
     assert ckpt.Manager("new").load(3)["w"].tolist() == [1, 1]
+    assert main(["convert", "old", "again"]) == 0
+    assert "Wrote again with 1 step (" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["one.jaxckpt", "one.npz"])

@@ -87,7 +87,7 @@ def test_a_tree_that_does_not_fit_a_loaded_program_is_refused(predict):
         ((np.ones((2, 3), "int32"),), r"x is int32\[2,3\], not"),
         ((np.ones((0, 3), "float32"),), "batch = 0"),
         (({"x": X},), r"x\.x is not one of its arguments"),
-        (("text",), "x is a str"),
+        (("text",), "x has the type str"),
         ((X, X), r"takes the arguments \(x\)"),
     ],
 )
@@ -184,7 +184,7 @@ def test_what_cannot_be_exported_is_refused_with_nothing_written(tmp_path, funct
     ("make", "message"),
     [
         (lambda: ckpt.program(lambda x: x, X), r"fn\(tree, \*args\)"),
-        (lambda: ckpt.program(mlp, "train"), "the example argument x is a str"),
+        (lambda: ckpt.program(mlp, "train"), "the example argument x has the type str"),
         (lambda: ckpt.program(mlp, X, shapes=("b, _", None)), "one spec or None for each"),
         (lambda: ckpt.program(mlp, X, shapes=("b, 7",)), "does not fit x"),
         (lambda: ckpt.program(mlp, X, platforms=["gpu"]), "platforms takes some of"),

@@ -130,3 +130,21 @@ def test_training_the_result_leaves_what_was_kept_of_the_template_alone():
     got = into(Pair(0, 0), like, skip=["b"])
     got.b.bias[...] += 1
     assert (like.b.bias[...].tolist(), got.b.kernel[...] is like.b.kernel[...]) == ([0, 0], True)
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "keep", "extra": "ignore"}])
+def test_a_forgotten_select_is_named(options):
+    saved, like = (nnx.Linear(2, 3, rngs=nnx.Rngs(seed)) for seed in (0, 1))
+    weights = nnx.to_pure_dict(nnx.state(saved))
+    state = {"default": {"adam": {"mu": jax.tree.map(jnp.zeros_like, weights)}, "net": weights}}
+    for outer in ({}, {"select": "default"}):
+        with pytest.raises(ckpt.MismatchError, match=r"Pass select='default\.net'"):
+            into(state, like, **options, **outer)
+    filled = into(state, like, select="default.net", **options)
+    np.testing.assert_array_equal(filled.kernel[...], saved.kernel[...])
+
+
+def test_a_select_that_would_not_work_is_not_advised():
+    for saved in ({"net.w": np.ones(1)}, {"net": {"v": np.ones(1)}}):
+        with pytest.raises(ckpt.MismatchError, match="Match moved paths"):
+            into(saved, {"w": np.zeros(1)})

@@ -5,9 +5,9 @@ import dataclasses
 import sys
 
 from ..._errors import UntrustedError
-from ..._runtime.display import bullets
+from ..._runtime.display import bullets, one_line
 from ..libraries import is_own, library_of
-from ..reflect import lookup
+from ..reflect import lookup, scripts
 from ..reflect.lookup import ABSENT, MAIN
 from ..trust.policy import Policy, is_data_class
 
@@ -72,7 +72,10 @@ def _causes(names: list[str]) -> list[str]:
     installed = [package for package, count in balance.items() if count >= 0]
     causes = []
     if absent:
-        causes.append("Your own model classes need no trust once their module is imported.")
+        causes.append(
+            "Your own model classes need no trust once their module is imported, and this program"
+            f" has not imported {one_line(', '.join(sorted(absent)), 200)}."
+        )
     for package in sorted(installed):
         causes.append(
             f"{package} is installed and not editable, so it does not count as your own code. If it"
@@ -89,7 +92,8 @@ def _would_load_if_own(name: str) -> bool:
     return lookup.is_class(outer) and (dataclasses.is_dataclass(outer) or is_data_class(outer))
 
 
-def why_missing(name: str) -> str:
+def why_missing(name: str, script: str) -> str:
+    """`script` is the name under which the script that saved the file could be imported."""
     module, _, qualname = name.partition(":")
     if "<locals>" in qualname and qualname[-1] != ">" and qualname.rpartition(".")[2][0].isupper():
         return "it was defined inside a function, so it cannot be found by name"
@@ -102,4 +106,10 @@ def why_missing(name: str) -> str:
         if lookup.plain_name(lookup.find(f"{other}:{outermost}")) == f"{other}:{outermost}":
             line = f"rename={{'{module}:{outermost}': '{other}:{outermost}'}}"
             return f"{reason}. If it is the {outermost} of {other}, pass {line}"
+    if (
+        module == MAIN
+        and script
+        and not (scripts.imported_as(script) or scripts.is_running(script))
+    ):
+        return f"{reason}. If the script {script} is yours, import it before the load"
     return reason

@@ -22,7 +22,7 @@ class Renames:
         self._names: dict[str, Any] = {}
         self.fields: dict[str, dict[str, str | None]] = {}
         self.objects: list[Any] = list(SUCCESSORS.values())  # which are trusted for being given
-        self._script, self._prefers_main = "", False
+        self.script, self._prefers_main = "", False
         for old, new in (rename or {}).items():
             if isinstance(old, tuple) and len(old) == 2 and (new is None or isinstance(new, str)):
                 owner = old[0] if isinstance(old[0], str) else lookup.plain_name(old[0])
@@ -40,14 +40,14 @@ class Renames:
     def for_file(self, libraries: Mapping[str, str], *, prefers_main: bool) -> Self:
         """These renames, for a file that may say which script saved it."""
         bound, script = copy.copy(self), libraries.get(MAIN, "")
-        bound._script = script if scripts.is_importable(script) else ""
+        bound.script = script if scripts.is_importable(script) else ""
         bound._prefers_main = prefers_main
         return bound
 
     def spellings(self, name: str) -> list[str]:
         """A stored name, and then the same under the name of the script that saved it."""
         module, _, qualname = name.partition(":")
-        return [name, f"{self._script}:{qualname}"] if module == MAIN and self._script else [name]
+        return [name, f"{self.script}:{qualname}"] if module == MAIN and self.script else [name]
 
     def apply(self, name: str) -> Renamed:
         spellings = self.spellings(name)
@@ -73,11 +73,11 @@ class Renames:
             is_main = module not in sys.modules and scripts.is_running(module)
             is_main = is_main and lookup.find(f"{MAIN}:{outermost}") is not ABSENT
             return f"{MAIN}:{qualname}" if is_main else name
-        imported = scripts.imported_as(self._script) if self._script else None
+        imported = scripts.imported_as(self.script) if self.script else None
         here, there = (lookup.find(f"{home}:{outermost}") for home in (MAIN, imported))
         if imported is None or there is ABSENT:
             return name
-        is_surely_other = imported == self._script and not scripts.is_running(imported)
+        is_surely_other = imported == self.script and not scripts.is_running(imported)
         if here is ABSENT or (here is not there and is_surely_other and not self._prefers_main):
             return f"{imported}:{qualname}"
         return name

@@ -94,7 +94,7 @@ class _Resolver:
         if is_site:
             site = sites.find(holder, qualname)
             if site is None:
-                self.result.missing[name] = why_missing(spelling)
+                self.result.missing[name] = why_missing(spelling, self._renames.script)
             elif self._policy.admits_site(spelling, site.module, site.qualname) or _is_inside(
                 f"{site.module}:{site.qualname}", target.holder
             ):
@@ -104,7 +104,7 @@ class _Resolver:
             return []
         obj = lookup.follow(holder, qualname)
         if obj is ABSENT:
-            self.result.missing[name] = why_missing(spelling)
+            self.result.missing[name] = why_missing(spelling, self._renames.script)
         elif not lookup.is_code_or_singleton(obj):
             self.result.missing[name] = f"it is now a {type(obj).__name__}"
         elif self._policy.admits(spelling, obj) or _is_inside(

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..._errors import MismatchError, warn
 from ..._format.graph import paths
-from ..._format.graph.nodes import Ref
+from ..._format.graph.nodes import Graph, Ref
 from ..._io.opened import ForeignFile, Opened
 from ..._runtime.display import bullets
 from ..._runtime.gc_pause import deferred_collection
@@ -14,6 +14,7 @@ from ..._weights.table import PathTable
 from .matching import Matching, has_value
 from .pairing import Pairing, Slot
 from .stored_leaves import Leaf
+from .subtree_advice import subtree_holding
 
 _MOST_LINES = 40
 _ADVICE = {
@@ -119,9 +120,11 @@ def account_for(
     misfits += [
         ("extra", leaf.path, "only in the file") for leaf in unexpected if not leaf.is_in_function
     ]
+    lacking = [slot for slot in kept if not slot.is_skipped]
     if misfits:
-        raise _misfit(misfits)
-    _check_something_is_loaded(loaded, [slot for slot in kept if not slot.is_skipped], left)
+        is_mostly_lacking = len(lacking) > len(loaded)
+        raise _misfit(misfits, _select_advice(graph, lacking, left) if is_mostly_lacking else "")
+    _check_something_is_loaded(graph, loaded, lacking, left)
     if unexpected and options.report is None:
         warn(
             "the file's functions hold these arrays, and the template's own functions stay as they"
@@ -141,16 +144,27 @@ def _under_own_name(opened: Opened, leaf: Leaf) -> Leaf:
     return leaf
 
 
-def _misfit(misfits: list[tuple[str, str, str]]) -> MismatchError:
+def _select_advice(graph: Graph, lacking: list[Slot], left: list[Leaf]) -> str:
+    wanted = [slot.name for slot in lacking if slot.is_array]
+    subtree = subtree_holding(graph, wanted, [leaf.path for leaf in left])
+    if subtree is None:
+        return ""
+    return f"The file has the template's arrays under {subtree}. Pass select={subtree!r}."
+
+
+def _misfit(misfits: list[tuple[str, str, str]], select_advice: str) -> MismatchError:
     lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(misfits))
     advice = [text for kind, text in _ADVICE.items() if any(m[0] == kind for m in misfits)]
+    advice.append("Keep the template's value, or ignore the file's, with skip=[path].")
     return MismatchError(
         f"the checkpoint does not fit the template:{bullets(lines)}\n"
-        + " ".join([*advice, "Keep the template's value, or ignore the file's, with skip=[path]."])
+        + (select_advice or " ".join(advice))
     )
 
 
-def _check_something_is_loaded(loaded: list[Slot], lacking: list[Slot], left: list[Leaf]) -> None:
+def _check_something_is_loaded(
+    graph: Graph, loaded: list[Slot], lacking: list[Slot], left: list[Leaf]
+) -> None:
     """Lenient options must not hide a file that has nothing to do with the template."""
     lacking_arrays = [slot for slot in lacking if slot.is_array]
     is_useless = not any(slot.is_array for slot in loaded) if lacking_arrays else not loaded
@@ -159,6 +173,6 @@ def _check_something_is_loaded(loaded: list[Slot], lacking: list[Slot], left: li
         wanted = [slot.name for slot in lacking_arrays or lacking]
         raise MismatchError(
             f"the file fills nothing. The template has {', '.join(wanted[:3]) or 'no leaves'}, and"
-            f" the file has {', '.join(unused[:3]) or 'nothing else'}."
-            " Match them with select= or paths=."
+            f" the file has {', '.join(unused[:3]) or 'nothing else'}. "
+            + (_select_advice(graph, lacking, left) or "Match them with select= or paths=.")
         )
