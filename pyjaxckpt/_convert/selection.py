@@ -1,11 +1,12 @@
 """The part of a document that `--select` and `--skip` leave."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
 
-from .._errors import UnsupportedError
+from .._errors import MismatchError, UnsupportedError
 from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._io.array_source import ArraySource
@@ -78,19 +79,30 @@ def narrow(document: Document, select: Sequence[str], skip: Sequence[str]) -> Do
     )
     arrays = [array.with_header(sharding=numbers[array.header.sharding]) for array in arrays]
     graph = Graph(root, tuple(new_nodes))
-    programs = _programs_over(graph, document, renumbered)
+    programs = _programs_over(graph, document, renumbered, chosen[0].steps if is_subtree else ())
     return Document(contents, structs.replace(graph, programs=programs), arrays)
 
 
 def _programs_over(
-    graph: Graph, source: Document, renumbered: Mapping[Ref, Ref]
+    graph: Graph, source: Document, renumbered: Mapping[Ref, Ref], prefix: tuple[str, ...]
 ) -> tuple[nodes.Program, ...]:
     """The source's programs whose weights are all still there, under their new paths."""
-    new_paths = traversal.array_paths(graph, graph.root) if source.graph.programs else {}
+    first_paths = traversal.array_paths(graph, graph.root) if source.graph.programs else {}
+    index = traversal.Index(graph)
+
+    def new_path(old_path: str, ref: Ref) -> str:
+        """A shared array has several paths, and a weight stays at its own if that is left."""
+        with contextlib.suppress(MismatchError):
+            steps = paths.parse(old_path)
+            inner = steps[len(prefix) :]
+            if steps[: len(prefix)] == prefix and index.find(inner)[1] == ref:
+                return paths.join(inner)
+        return first_paths[ref.array]
+
     kept = []
     for program in source.graph.programs:
-        found = [renumbered.get(Ref(array=old)) for _, old in program.weights]
-        if all(ref is not None for ref in found):
-            weights = [(new_paths[ref.array], ref.array) for ref in found if ref is not None]
-            kept.append(structs.replace(program, weights=weights))
+        found = [(path, renumbered.get(Ref(array=old))) for path, old in program.weights]
+        weights = {new_path(path, ref): ref.array for path, ref in found if ref is not None}
+        if len(weights) == len(found):
+            kept.append(structs.replace(program, weights=list(weights.items())))
     return tuple(kept)

@@ -48,7 +48,7 @@ def export(name: str, spec: ProgramSpec, live: LiveTree) -> nodes.Program:
         name=name,
         jax=jax.__version__,
         platforms=list(spec.platforms),
-        weights=[(live.paths[index], index) for index in traced.weights],
+        weights=[(live.paths[index], live.stored_numbers[index]) for index in traced.weights],
         parameters=list(spec.parameters),
         inputs=traced.inputs,
         outputs=traced.outputs,

@@ -29,10 +29,15 @@ from .._objects.trust.policy import Policy
 
 
 class LiveTree:
-    """Pairs each node, name and array of a graph with the object that it was made from."""
+    """Pairs each node, name and array of a graph with the object that it was made from.
+
+    As under `jax.jit`, each reference to a shared array is a value of its own. So `graph` numbers
+    them apart, and `stored_numbers` has the number that each has in the file.
+    """
 
     def __init__(self, tree: Any, encoded: Encoded) -> None:
-        self.encoded, self.graph = encoded, encoded.graph
+        self.encoded = encoded
+        self.graph, self.stored_numbers = _with_separate_arrays(encoded.graph)
         self.objects: dict[Ref, Any] = {}
         describer, pending = Describer(), [(self.graph.root, tree)]
         while pending:
@@ -53,12 +58,14 @@ class LiveTree:
 
     @functools.cached_property
     def headers(self) -> list[Array]:
-        return self.encoded.table.records()[0]
+        stored = self.encoded.table.records()[0]
+        return [stored[number] for number in self.stored_numbers]
 
     def array_types(self) -> dict[int, jax.ShapeDtypeStruct]:
         """The arrays that JAX can trace, typed as they are in memory and with no sharding."""
         arrays = {ref.array: obj for ref, obj in self.objects.items() if ref.array >= 0}
-        return {index: self._type_of(index, arrays[index]) for index in sorted(arrays)}
+        in_file_order = sorted(arrays, key=lambda index: (self.stored_numbers[index], index))
+        return {index: self._type_of(index, arrays[index]) for index in in_file_order}
 
     def _type_of(self, index: int, array: Any) -> jax.ShapeDtypeStruct:
         header = self.headers[index]
@@ -140,6 +147,21 @@ class _Copier(StandInBuilder):
         except (TypeError, ValueError, AttributeError, CheckpointError):
             # A hook that needs real values, as a data loader's may, must not stop the export.
             return self.originals[Ref(index)]
+
+
+def _with_separate_arrays(graph: Graph) -> tuple[Graph, list[int]]:
+    """A graph in which no array has two references, and the old number of each of its arrays."""
+    old_numbers: list[int] = []
+
+    def separate(value: Any) -> Any:
+        if type(value) is not Ref or value.array < 0:
+            return value
+        old_numbers.append(value.array)
+        return Ref(array=len(old_numbers) - 1)
+
+    root = separate(graph.root)
+    refilled = tuple(node.refill(list(map(separate, node.values()))) for node in graph.nodes)
+    return Graph(root, refilled), old_numbers
 
 
 def _holds_arrays(obj: Any) -> bool:

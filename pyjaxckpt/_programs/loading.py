@@ -49,13 +49,17 @@ def load(
     policy = Policy([e for e in entries if not (type(e) is str and e in parsed.unlisted)])
     assembler = results.result_assembler(record, policy, document.contents.libraries)
     chooser = TargetChooser(document.contents.shardings, options)
+    # Weights that are one array in the file are read once.
+    keys = [(index, slot.dtype) for (_, index), slot in zip(record.weights, slots)]
+    distinct = dict(zip(keys, slots))
     targets = [
         structs.replace(
-            chooser.target(modules.narrowed_for(slot, document.arrays[index])), dtype=slot.dtype
+            chooser.target(modules.narrowed_for(slot, document.arrays[index])), dtype=dtype
         )
-        for (_, index), slot in zip(record.weights, slots)
+        for (index, dtype), slot in distinct.items()
     ]
-    weights = dict(zip((slot.name for slot in slots), restore(targets, options)))
+    arrays = dict(zip(distinct, restore(targets, options)))
+    weights = {slot.name: arrays[key] for slot, key in zip(slots, keys)}
     return Program(record, slots, weights, calls.as_function(record.name, parsed), assembler)
 
 

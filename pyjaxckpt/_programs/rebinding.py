@@ -24,7 +24,8 @@ def rebind(name: str, program: Program, live: LiveTree) -> nodes.Program:
             "program",
         )
     modules.check_weights(name, slots, [live.headers[array] for _, array in weights])
-    return structs.replace(record, name=name, weights=weights)
+    stored = [(path, live.stored_numbers[array]) for path, array in weights]
+    return structs.replace(record, name=name, weights=stored)
 
 
 def _array_at(index: traversal.Index, path: str) -> int | None:

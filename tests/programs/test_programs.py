@@ -14,6 +14,7 @@ import pytest
 from support.programs import PARAMS, X, edited, loaded, mlp, mlp_file
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._cli.main import main
 from pyjaxckpt._format.graph.nodes import Dict, List, Ref, Result
 
 pytestmark = pytest.mark.core
@@ -290,3 +291,36 @@ def test_a_program_inside_a_tree_is_pointed_to_its_keyword(predict):
     for program in (predict, ckpt.program(lambda tree, x: x, X)):
         with pytest.raises(ckpt.UnsupportedError, match=r"(?s)run, a program.*programs=\{"):
             ckpt.dumps({"run": program})
+
+
+def test_a_weight_has_the_path_that_the_function_read_it_from():
+    tree = {"ema": {"w": X}, "params": {"w": X}}
+    data = ckpt.dumps(tree, programs={"p": ckpt.program(lambda t, x: t["params"]["w"] * x, X)})
+    assert list(ckpt.load_program(io.BytesIO(data)).weights) == ["params.w"]
+
+
+def test_weights_that_start_as_one_array_are_tuned_apart_as_in_jax():
+    def run(tree, x):
+        return (x * tree["scale"] + tree["shift"]).sum()
+
+    tree = {"scale": X, "shift": X}
+    data = ckpt.dumps(tree, programs={"p": ckpt.program(run, X, gradient=True)})
+    program = ckpt.load_program(io.BytesIO(data))
+    assert program.weights["scale"] is program.weights["shift"]
+    tuned = jax.grad(program.apply)(program.weights, X)
+    close(tuned, jax.grad(run)(tree, X))
+    edited_tree = ckpt.loads(data, replace=tuned)
+    again = ckpt.load_program(io.BytesIO(ckpt.dumps(edited_tree, programs={"p": program})))
+    close(again(X), run(edited_tree, X))
+
+
+def test_a_selection_keeps_each_weight_of_a_shared_array(tmp_path):
+    def run(tree, x):
+        return x * tree["model"]["scale"] + tree["model"]["shift"]
+
+    source, part = tmp_path / "all.jaxckpt", tmp_path / "part.jaxckpt"
+    tree = {"ema": X, "model": {"a": X, "scale": X, "shift": X}}
+    ckpt.save(source, tree, programs={"p": ckpt.program(run, X)})
+    assert main(["convert", str(source), str(part), "--select", "model"]) == 0
+    program = ckpt.load_program(part)
+    close(program.apply({"scale": X + 1, "shift": X + 2}, X), X * (X + 1) + X + 2)
