@@ -24,6 +24,7 @@ from .._objects.encoding.encode import Encoded
 from .._objects.encoding.live_paths import ARRAY_LIKES
 from .._objects.kinds.kind import Given
 from .._objects.kinds.stand_ins import StandIn
+from .._objects.libraries import has_role
 from .._objects.reflect.contents import SCALARS
 from .._objects.trust.policy import Policy
 
@@ -96,7 +97,7 @@ class LiveTree:
         return copier.build(subgraph, lambda i: (paths.shown(traversal.path_of(self.graph, i)), ""))
 
     def _graph_to_copy(self) -> Graph:
-        graph, copied = self.graph, traversal.nodes_with_arrays(self.graph) | self._pytree_nodes()
+        graph, copied = self.graph, self._nodes_to_copy()
 
         def to_copy(value: Any) -> Any:
             if type(value) is not Ref or value.float or value.array >= 0:
@@ -114,12 +115,15 @@ class LiveTree:
         }
         return Graph(to_copy(graph.root), graph.with_nodes(refilled).nodes)
 
-    def _pytree_nodes(self) -> set[int]:
-        """The nodes that `jax.jit` would copy too. A model may change them, arrays or not."""
+    def _nodes_to_copy(self) -> set[int]:
+        """Those with arrays, and the pytrees and containers in them, which a call may change."""
 
         def is_copied(value: Any) -> bool:
-            is_node = type(value) is Ref and value.node >= 0
-            return is_node and jax_internals.is_pytree_node(type(self.objects[value]))
+            if type(value) is not Ref or value.node < 0:
+                return False
+            cls = type(self.objects[value])
+            is_container = self.graph.nodes[value.node].traits.role == "container"
+            return is_container or jax_internals.is_pytree_node(cls) or has_role(cls, "call_state")
 
         def children(index: int) -> list[int]:
             node = self.graph.nodes[index]
@@ -127,7 +131,8 @@ class LiveTree:
             return [v.node for i, v in enumerate(node.values()) if i not in static and is_copied(v)]
 
         starts = ordering.targets(list(filter(is_copied, [self.graph.root])))
-        return set(ordering.finish_order(starts, children)[0])
+        with_arrays = traversal.nodes_with_arrays(self.graph)
+        return set(ordering.finish_order([*starts, *with_arrays], children)[0])
 
     def skipped_weights(self) -> list[str]:
         """The paths of the skipped values that hold arrays."""

@@ -124,3 +124,23 @@ def test_without_its_source_a_model_runs_and_is_edited(modules, tmp_path):
     assert "vanishing" not in sys.modules
     with pytest.warns(ckpt.CheckpointWarning, match="programs, which are dropped: run"):
         ckpt.Manager(tmp_path / "run", trust=["vanishing"]).save(1, edited).result()
+
+
+class WithSetup(nn.Module):
+    def setup(self):
+        self.dense = nn.Dense(2)
+
+    def __call__(self, x):
+        return self.dense(x)
+
+
+@pytest.mark.parametrize("was_called", [False, True])
+@pytest.mark.parametrize("module", [nn.Dense(2), WithSetup()], ids=["compact", "setup"])
+def test_a_bound_linen_module_still_works_after_an_export(module, was_called):
+    variables = module.init(KEY, X)
+    bound = module.bind(variables)
+    if was_called:
+        bound(X)
+    program = loaded(bound, lambda bound, x: bound(x), X)
+    for result in (program(X), bound(X)):
+        np.testing.assert_allclose(result, module.apply(variables, X), 1e-5)

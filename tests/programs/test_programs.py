@@ -324,3 +324,20 @@ def test_a_selection_keeps_each_weight_of_a_shared_array(tmp_path):
     assert main(["convert", str(source), str(part), "--select", "model"]) == 0
     program = ckpt.load_program(part)
     close(program.apply({"scale": X + 1, "shift": X + 2}, X), X * (X + 1) + X + 2)
+
+
+class Caching:
+    def __init__(self, weight):
+        self.weight, self.cache, self.calls, self.shapes = weight, {}, [], set()
+
+    def __call__(self, x):
+        self.calls.append("call")
+        self.shapes.add(x.shape)
+        return x * self.cache.setdefault("scale", jnp.exp(self.weight))
+
+
+def test_an_export_leaves_nothing_in_the_containers_of_a_plain_object():
+    model = Caching(X)
+    program = loaded(model, Caching.__call__, X)
+    assert (model.cache, model.calls, model.shapes) == ({}, [], set())
+    close(program(X), model(X))

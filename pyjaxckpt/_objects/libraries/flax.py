@@ -273,6 +273,7 @@ LIBRARY = Library(
     roles={
         "flax:FrozenDict": "mapping",
         "flax:Dict": "attribute_items",
+        "flax:_ModuleInternalState": "call_state",
         **dict.fromkeys(("flax:Pytree", "flax:Variable"), "reference"),
         **dict.fromkeys(_MAPPED, "fetches_names"),
     },

@@ -17,6 +17,7 @@ ClassRole: TypeAlias = Literal[
     "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
     "fetches_names",  # takes attributes by names that it holds, which its adapter checks
     "reference",  # two paths to one instance are a tie, though it is a pytree
+    "call_state",  # a call of its holder changes it, so a program must trace a copy
     "attribute_items",  # `obj[name]` gives any attribute
 ]
 Guard: TypeAlias = Callable[[Any, dict[str, Any]], None]
