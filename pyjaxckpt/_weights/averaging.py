@@ -54,6 +54,7 @@ def averaged(files: Sequence[Opened], shares: Sequence[float], select: Selection
     document = newest.as_stored() if isinstance(newest, ForeignFile) else document_of(newest)
     arrays = [means.get(array.header.path) or _guarded(array, newest) for array in document.arrays]
     _warn_of_other_programs(files[:-1], document)
+    _warn_of_new_ties(files, tables)
     return document._replace(arrays=arrays)
 
 
@@ -65,11 +66,40 @@ def _warn_of_other_programs(earlier: Sequence[Opened], last: Document) -> None:
         warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
 
 
+def _warn_of_new_ties(files: Sequence[Opened], tables: Sequence[dict[str, ArraySource]]) -> None:
+    """A mean replaces a shared array at all its paths, even those that are apart in other files."""
+    if not files[-1].has_readable_graph:
+        return
+    last = _names_of(files[-1])
+    averaged_as = {last.find(array.header.path): name for name, array in tables[-1].items()}
+    further_paths = [
+        (path, averaged_as[number])
+        for path, number in last.by_plain_name.items()
+        if number is not None and averaged_as.get(number, path) != path
+    ]
+    changed = {}
+    for opened, table in zip(files[:-1], tables):
+        if further_paths and opened.has_readable_graph:
+            names, arrays = _names_of(opened), opened.manifest.arrays
+            for path, name in further_paths:
+                number = names.find(path)
+                if number is not None and arrays[number].path != table[name].header.path:
+                    changed[path] = f"{path} gets the mean of {name}"
+    if changed:
+        warn(
+            f"{files[-1].place.name} shares arrays that other sources do not. To avoid the"
+            f" following, put one of those sources last:{bullets(changed.values(), 10)}"
+        )
+
+
+def _names_of(opened: Opened) -> Names:
+    return Names(opened.graph, [array.path for array in opened.manifest.arrays])
+
+
 def _add_further_paths(opened: Opened, table: dict[str, ArraySource], wanted: set[str]) -> None:
     """An earlier file may share an array between paths that have since parted, as an EMA does."""
     if wanted and opened.has_readable_graph:
-        arrays = stored_arrays(opened)
-        names = Names(opened.graph, [array.header.path for array in arrays])
+        arrays, names = stored_arrays(opened), _names_of(opened)
         for name in wanted:
             number = names.find(name)
             if number is not None and _is_inexact(arrays[number].header.dtype):

@@ -1,5 +1,6 @@
 import collections
 import os
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -129,3 +130,15 @@ def test_a_cast_reaches_into_containers_and_spares_values_that_need_their_dtypes
     options = {"save": {}, "load": {}} | {when: {"dtype": "float16"}}
     loaded = ckpt.loads(ckpt.dumps(tree, **options["save"]), **options["load"])
     assert (loaded["recent"][0].dtype, loaded["masked"][0]) == (np.float16, 1 / 3)
+
+
+def test_a_mean_that_reaches_an_unselected_path_through_a_new_tie_warns():
+    newest = {"w": np.full(1, 4.0)}
+    ckpt.save("a", {"best": {"w": np.zeros(1)}, "params": {"w": np.ones(1)}})
+    ckpt.save("b", {"best": newest, "params": newest})
+    with pytest.warns(ckpt.CheckpointWarning, match="best.w gets the mean of params.w"):
+        ckpt.average(["a", "b"], "mean", select="params")
+    with warnings.catch_warnings(action="error"):
+        ckpt.average(["b", "b"], "mean", select="params")
+        ckpt.average(["b", "a"], "mean", select="params")
+    np.testing.assert_equal(ckpt.load("mean"), {"best": {"w": [0]}, "params": {"w": [2.5]}})
