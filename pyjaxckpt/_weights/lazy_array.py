@@ -141,6 +141,15 @@ class LazyArray:
     def __bool__(self) -> bool:
         return bool(np.asarray(self) if self.size == 1 else np.broadcast_to(False, self.shape))
 
+    # Python's own comparison is by identity, and would call `array == 0` false without a look.
+    def __eq__(self, other: Any) -> Any:
+        return np.asarray(self) == other if _has_numbers(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return np.asarray(self) != other if _has_numbers(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __getitem__(self, index: Any) -> Any:
         with self._handle.reading():
             return self._source[index]
@@ -167,6 +176,10 @@ class LazyArray:
         header = self._source.header
         state = ", closed" if self._handle.is_closed else ""
         return f"<LazyArray {header.dtype}{list(self.shape)} at {paths.shown(header.path)}{state}>"
+
+
+def _has_numbers(value: Any) -> bool:
+    return isinstance(value, (int, float, complex, list, tuple)) or hasattr(value, "__array__")
 
 
 def lazy(source: ArraySource, handle: Handle) -> LazyArray:

@@ -181,3 +181,12 @@ def test_a_stream_that_cannot_seek_may_be_of_another_format():
 
     with Pipe("f.safetensors") as pipe:
         assert ckpt.load_arrays(pipe)["a"][0] == 3
+
+
+def test_a_lazy_array_is_compared_by_its_values():
+    ckpt.save("f", {"step": jnp.array(5), "a": np.array([0.1, 0], "f"), "b": np.zeros(2, "f")})
+    with ckpt.Reader("f") as reader:
+        assert (reader["step"] == 5, reader["step"] != 5) == (True, False)
+        assert (reader["a"] == 0.1).tolist() == [True, False]
+        assert (reader["a"] != reader["b"]).tolist() == [True, False]
+        assert reader["a"] not in (None, "a")
