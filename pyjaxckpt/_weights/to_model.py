@@ -36,6 +36,8 @@ class Importer:
         self._prefixes = [f"{plain(prefix)}.", ""] if prefix else [""]
         self._stacks: dict[tuple[Rule, str], dict[tuple[object, ...], _Cells]] = {}
         self._layers_taken: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
+        self._skipped_cells: defaultdict[Rule, set[tuple[int, ...]]] = defaultdict(set)
+        self.skipped_names: set[str] = set()  # of the file, which no stack may take
         self.taken: set[int] = set()
         self.passed_over: set[int] = set()  # by rules for paths that the caller skips
         self.casts = Casts()
@@ -75,7 +77,7 @@ class Importer:
                 name = filled(name, dict(zip(rule.only_in_file, lacking)), "")
                 raise rule.error(f"needs {name}, which the file lacks")
         rule.require("to_model")
-        grid = rule.grid(rule.only_in_file, everywhere, self.file_names(use)[0])
+        grid = self._grid(use, everywhere)
         if rule.changes_values and expected.shape[: len(grid)] != grid:
             raise rule.error(
                 f"stacks {list(grid)} layers, and {expected.path} is {list(expected.shape)}"
@@ -91,6 +93,15 @@ class Importer:
             if (other.shape, other.dtype) != (layers[0].shape, layers[0].dtype):
                 raise rule.error(f"cannot stack {_shown(layers[0])} with {_shown(other)}")
         return derived.stacked(layers, grid)
+
+    def _grid(self, use: Use, cells: set[tuple[int, ...]]) -> tuple[int, ...]:
+        """The first axes of a stack. Skipped layers leave no gap, since the others close up."""
+        rule, name = use.rule, self.file_names(use)[0]
+        lengths = tuple(len(set(numbers)) for numbers in zip(*cells))
+        if self._skipped_cells[rule] and math.prod(lengths) == len(cells):
+            rule.grid(rule.only_in_file, cells | self._skipped_cells[rule], name)  # finds real gaps
+            return lengths
+        return rule.grid(rule.only_in_file, cells, name)
 
     def _take(self, number: int, layer: tuple[int, ...]) -> ArraySource:
         self.taken.add(number)
@@ -124,16 +135,17 @@ class Importer:
                 match = expression.match(name)
                 if match is None and source.endswith(BOX_SUFFIX):  # which the names leave out
                     match = expression.match(name + BOX_SUFFIX)
-                if match is None or number is None:
+                if match is None or not all(match[p].isdecimal() for p in rule.only_in_file):
                     continue
                 values = match.groupdict()
-                if all(values[placeholder].isdecimal() for placeholder in rule.only_in_file):
+                cell = rule.cell(rule.only_in_file, values)
+                if name in self.skipped_names:
+                    self._skipped_cells[rule].add(cell)
+                elif number is not None:
                     shared = sorted(
                         item for item in values.items() if item[0] not in rule.only_in_file
                     )
-                    stacks[name[match.end() :], *shared][rule.cell(rule.only_in_file, values)] = (
-                        number
-                    )
+                    stacks[name[match.end() :], *shared][cell] = number
             self._stacks[rule, source] = stacks
         return self._stacks[rule, source]
 
@@ -147,7 +159,7 @@ class Importer:
             name = values.dtype.name
             fits = name == expected.dtype or (cast_to and dtypes.is_floating(name))
             if values.shape != expected.shape or not fits:
-                advice = ". Cast floating arrays with dtype=" * (values.shape == expected.shape)
+                advice = _cast_advice(name, expected) * (values.shape == expected.shape)
                 raise rule.error(
                     f"gave {name}{list(values.shape)} from {', '.join(map(_shown, inputs))}, and"
                     f" {expected.path} needs {expected.dtype}{list(expected.shape)}{advice}"
@@ -161,6 +173,12 @@ class Importer:
         return derived.computed(
             structs.replace(header, dtype=cast_to or expected.dtype, **plain_array), compute
         )
+
+
+def _cast_advice(dtype: str, expected: Expected) -> str:
+    if dtypes.is_floating(dtype) and dtypes.is_floating(expected.dtype):
+        return ". Cast floating arrays with dtype="
+    return ". Cast it in to_model"
 
 
 def _has_layer(array: ArraySource, layer: tuple[int, ...]) -> bool:

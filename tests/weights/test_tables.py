@@ -194,3 +194,30 @@ def test_what_is_skipped_by_its_name_in_the_file_is_hidden_from_rules():
         "f.npz", {"l": np.zeros((2, 2, 3), "f")}, paths={"l": "h.{i}"}, skip=["h.2"]
     )
     np.testing.assert_equal(got["l"], np.stack([A, B]))
+
+
+@pytest.mark.parametrize("rule", ["h.{i}.w", ckpt.Mapped("h.{i}.w", to_model=np.copy)])
+def test_a_stack_closes_up_around_skipped_layers(rule):
+    np.savez("f.npz", **LAYERS)
+    like, skip = {"w": np.zeros((9, 2, 3), "f")}, ["h.0", "h.3", "h.10"]
+    got = ckpt.load_into("f.npz", like, paths={"w": rule}, skip=skip)
+    kept = [LAYERS[f"h.{i}.w"] for i in (1, 2, 4, 5, 6, 7, 8, 9, 11)]
+    np.testing.assert_equal(got["w"], np.stack(kept))
+    np.savez("gap.npz", **{name: w for name, w in LAYERS.items() if name != "h.5.w"})
+    with pytest.raises(ckpt.MismatchError, match=r"there is no h\.5\.w"):
+        ckpt.load_into("gap.npz", like, paths={"w": rule}, skip=skip)
+
+
+@pytest.mark.parametrize("rule", ["misspelt", ckpt.Mapped("log_scale", to_model=np.exp)])
+def test_a_rule_that_cannot_fill_its_scalar_is_an_error(rule):
+    np.savez("f.npz", w=A, log_scale=np.float32(2))
+    like = {"w": 0 * A, "scale": 1.0}
+    assert ckpt.load_into("f.npz", like, paths={"scale": "log_scale"})["scale"] == 2
+    with pytest.raises(ckpt.MismatchError, match="'scale' of `paths` fills nothing"):
+        ckpt.load_into("f.npz", like, paths={"scale": rule}, extra="ignore")
+
+
+def test_a_function_that_gives_floats_for_integers_is_told_to_cast_them():
+    np.savez("f.npz", w=A)
+    with pytest.raises(ckpt.MismatchError, match="Cast it in to_model"):
+        ckpt.load_into("f.npz", {"w": np.zeros((3, 2), "int8")}, paths={"w": flip("w")})

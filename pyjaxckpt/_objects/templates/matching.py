@@ -49,6 +49,7 @@ class Matching:
                 slot.stored = patterns.unboxed(self._index, slot.stored)
         self._apply_rules({slot: use for slot, use in uses.items() if slot.is_array})
         self._match_names(uses)
+        self._check_rules_of_scalars(uses)
         self._join_ties()
 
     def _hide_skipped(self, uses: dict[Slot, Use]) -> None:
@@ -61,7 +62,8 @@ class Matching:
                 map(self._names.find, names)
             )
         table = self._names.by_plain_name
-        table.update({name: None for name, number in table.items() if number in skipped})
+        self.importer.skipped_names = {name for name, number in table.items() if number in skipped}
+        table.update(dict.fromkeys(self.importer.skipped_names))
 
     def _release(self, slot: Slot) -> None:
         """What is at the slot's own path is now spare."""
@@ -116,6 +118,18 @@ class Matching:
             else:
                 slot.stored = leaf.value
                 self._claimed.add(leaf.path)
+
+    def _check_rules_of_scalars(self, uses: dict[Slot, Use]) -> None:
+        """A scalar may stay as it is unremarked, but not one that has a rule to itself."""
+        working = {
+            use.rule for slot, use in uses.items() if slot.is_array or slot.stored is not ABSENT
+        }
+        for slot, use in uses.items():
+            if use.rule not in working and not use.rest and not slot.is_skipped:
+                raise use.rule.error(
+                    f"fills nothing. {slot.name} is not an array, so a rule can only rename it to"
+                    " one of the file's names. To compute it, make it an array in the template"
+                )
 
     def _join_ties(self) -> None:
         groups: defaultdict[Any, list[Slot]] = defaultdict(list)
