@@ -24,15 +24,21 @@ from .._objects.encoding.encode import Encoded
 from .._objects.encoding.live_paths import ARRAY_LIKES
 from .._objects.kinds.kind import Given
 from .._objects.kinds.stand_ins import StandIn
+from .._objects.libraries import has_role
 from .._objects.reflect.contents import SCALARS
 from .._objects.trust.policy import Policy
 
 
 class LiveTree:
-    """Pairs each node, name and array of a graph with the object that it was made from."""
+    """Pairs each node, name and array of a graph with the object that it was made from.
+
+    As under `jax.jit`, each reference to a shared array is a value of its own. So `graph` numbers
+    them apart, and `stored_numbers` has the number that each has in the file.
+    """
 
     def __init__(self, tree: Any, encoded: Encoded) -> None:
-        self.encoded, self.graph = encoded, encoded.graph
+        self.encoded = encoded
+        self.graph, self.stored_numbers = _with_separate_arrays(encoded.graph)
         self.objects: dict[Ref, Any] = {}
         describer, pending = Describer(), [(self.graph.root, tree)]
         while pending:
@@ -53,12 +59,14 @@ class LiveTree:
 
     @functools.cached_property
     def headers(self) -> list[Array]:
-        return self.encoded.table.records()[0]
+        stored = self.encoded.table.records()[0]
+        return [stored[number] for number in self.stored_numbers]
 
     def array_types(self) -> dict[int, jax.ShapeDtypeStruct]:
         """The arrays that JAX can trace, typed as they are in memory and with no sharding."""
         arrays = {ref.array: obj for ref, obj in self.objects.items() if ref.array >= 0}
-        return {index: self._type_of(index, arrays[index]) for index in sorted(arrays)}
+        in_file_order = sorted(arrays, key=lambda index: (self.stored_numbers[index], index))
+        return {index: self._type_of(index, arrays[index]) for index in in_file_order}
 
     def _type_of(self, index: int, array: Any) -> jax.ShapeDtypeStruct:
         header = self.headers[index]
@@ -89,7 +97,7 @@ class LiveTree:
         return copier.build(subgraph, lambda i: (paths.shown(traversal.path_of(self.graph, i)), ""))
 
     def _graph_to_copy(self) -> Graph:
-        graph, copied = self.graph, traversal.nodes_with_arrays(self.graph) | self._pytree_nodes()
+        graph, copied = self.graph, self._nodes_to_copy()
 
         def to_copy(value: Any) -> Any:
             if type(value) is not Ref or value.float or value.array >= 0:
@@ -107,12 +115,15 @@ class LiveTree:
         }
         return Graph(to_copy(graph.root), graph.with_nodes(refilled).nodes)
 
-    def _pytree_nodes(self) -> set[int]:
-        """The nodes that `jax.jit` would copy too. A model may change them, arrays or not."""
+    def _nodes_to_copy(self) -> set[int]:
+        """Those with arrays, and the pytrees and containers in them, which a call may change."""
 
         def is_copied(value: Any) -> bool:
-            is_node = type(value) is Ref and value.node >= 0
-            return is_node and jax_internals.is_pytree_node(type(self.objects[value]))
+            if type(value) is not Ref or value.node < 0:
+                return False
+            cls = type(self.objects[value])
+            is_container = self.graph.nodes[value.node].traits.role == "container"
+            return is_container or jax_internals.is_pytree_node(cls) or has_role(cls, "call_state")
 
         def children(index: int) -> list[int]:
             node = self.graph.nodes[index]
@@ -120,7 +131,8 @@ class LiveTree:
             return [v.node for i, v in enumerate(node.values()) if i not in static and is_copied(v)]
 
         starts = ordering.targets(list(filter(is_copied, [self.graph.root])))
-        return set(ordering.finish_order(starts, children)[0])
+        with_arrays = traversal.nodes_with_arrays(self.graph)
+        return set(ordering.finish_order([*starts, *with_arrays], children)[0])
 
     def skipped_weights(self) -> list[str]:
         """The paths of the skipped values that hold arrays."""
@@ -140,6 +152,21 @@ class _Copier(StandInBuilder):
         except (TypeError, ValueError, AttributeError, CheckpointError):
             # A hook that needs real values, as a data loader's may, must not stop the export.
             return self.originals[Ref(index)]
+
+
+def _with_separate_arrays(graph: Graph) -> tuple[Graph, list[int]]:
+    """A graph in which no array has two references, and the old number of each of its arrays."""
+    old_numbers: list[int] = []
+
+    def separate(value: Any) -> Any:
+        if type(value) is not Ref or value.array < 0:
+            return value
+        old_numbers.append(value.array)
+        return Ref(array=len(old_numbers) - 1)
+
+    root = separate(graph.root)
+    refilled = tuple(node.refill(list(map(separate, node.values()))) for node in graph.nodes)
+    return Graph(root, refilled), old_numbers
 
 
 def _holds_arrays(obj: Any) -> bool:
