@@ -141,6 +141,17 @@ class LazyArray:
     def __bool__(self) -> bool:
         return bool(np.asarray(self) if self.size == 1 else np.broadcast_to(False, self.shape))
 
+    def __int__(self) -> int:
+        return int(self._only_element())
+
+    def __float__(self) -> float:
+        return float(self._only_element())
+
+    def _only_element(self) -> np.ndarray:
+        if self.shape:
+            raise TypeError(f"{self!r} is not a single number. Index it first.")
+        return np.asarray(self)
+
     # Python's own comparison is by identity, and would call `array == 0` false without a look.
     def __eq__(self, other: Any) -> Any:
         return np.asarray(self) == other if _has_numbers(other) else NotImplemented

@@ -148,3 +148,21 @@ def test_a_select_that_would_not_work_is_not_advised():
     for saved in ({"net.w": np.ones(1)}, {"net": {"v": np.ones(1)}}):
         with pytest.raises(ckpt.MismatchError, match="Match moved paths"):
             into(saved, {"w": np.zeros(1)})
+
+
+@pytest.mark.parametrize("name", ["weights.npz", "weights.safetensors"])
+def test_exported_arrays_of_a_function_are_reported_as_such(tmp_path, name):
+    def model(value):
+        return {"w": jnp.full(2, value), "f": functools.partial(jnp.add, jnp.full(2, value))}
+
+    ckpt.save_arrays(tmp_path / name, model(1.0))
+    with pytest.warns(UserWarning, match=r"functions hold these arrays(.|\n)*f\.args\.0"):
+        filled = ckpt.load_into(tmp_path / name, model(0.0))
+    assert (filled["w"].tolist(), filled["f"](0).tolist()) == ([1, 1], [0, 0])
+    with pytest.raises(ckpt.MismatchError, match=r"extra: f\.args\.0"):
+        ckpt.load_into(tmp_path / name, {"w": jnp.zeros(2), "fn": jnp.add})
+
+
+def test_state_that_has_grown_points_to_load():
+    with pytest.raises(ckpt.MismatchError, match="list that has grown, use load"):
+        into({"losses": [1.0, 2.0]}, {"losses": []})

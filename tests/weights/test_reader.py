@@ -190,3 +190,11 @@ def test_a_lazy_array_is_compared_by_its_values():
         assert (reader["a"] == 0.1).tolist() == [True, False]
         assert (reader["a"] != reader["b"]).tolist() == [True, False]
         assert reader["a"] not in (None, "a")
+
+
+def test_a_lazy_scalar_is_a_number(tmp_path):
+    ckpt.save(tmp_path / "a", {"step": np.array(5), "loss": np.array(0.5), "w": np.ones(2)})
+    with ckpt.Reader(tmp_path / "a") as reader:
+        assert (int(reader["step"]), float(reader["loss"])) == (5, 0.5)
+        with pytest.raises(TypeError, match="not a single number"):
+            float(reader["w"])

@@ -112,6 +112,7 @@ class Pairing:
         self.slots: list[Slot] = []
         self.extra: list[Leaf] = []
         self.other_settings: list[str] = []  # static scalars of which the file has another value
+        self.function_paths: list[str] = []  # of the template's functions, which stay as they are
         self._described: dict[int, tuple[Any, Description]] = {}
         self._tasks: list[_Task] = []
         self._nodes: list[Any] = []
@@ -215,6 +216,8 @@ class Pairing:
             if stored_scalar(self._stored, stored) != obj:
                 self.other_settings.append(path)
             return Given(obj)
+        if callable(obj):
+            self.function_paths.append(path)
         # Where the template has code, the settings inside the file's code are no loss.
         is_data = context.is_data and (obj is None or is_whole_value(self._stored, stored))
         self._note_extra(stored, path, is_data, context.is_skipped)

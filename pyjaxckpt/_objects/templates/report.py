@@ -10,6 +10,7 @@ from ..._format.graph.nodes import Graph, Ref
 from ..._io.opened import ForeignFile, Opened
 from ..._runtime.display import bullets
 from ..._runtime.gc_pause import deferred_collection
+from ..._weights.names import plain
 from ..._weights.table import PathTable
 from .matching import Matching, has_value
 from .pairing import Pairing, Slot
@@ -115,7 +116,10 @@ def account_for(
             kept.append(slot)
         if problem:
             misfits.append((problem[0], paths.extend(prefix, slot.name), problem[1]))
-    left = [_under_own_name(opened, leaf) for leaf in matching.left_over()]
+    left = matching.left_over()
+    if isinstance(opened, ForeignFile):
+        functions = tuple(f"{plain(paths.extend(prefix, p))}." for p in pairing.function_paths)
+        left = [_as_in_foreign_file(opened, leaf, functions) for leaf in left]
     unexpected = [leaf for leaf in left if not leaf.is_skipped and options.extra == "error"]
     misfits += [
         ("extra", leaf.path, "only in the file") for leaf in unexpected if not leaf.is_in_function
@@ -123,7 +127,8 @@ def account_for(
     lacking = [slot for slot in kept if not slot.is_skipped]
     if misfits:
         is_mostly_lacking = len(lacking) > len(loaded)
-        raise _misfit(misfits, _select_advice(graph, lacking, left) if is_mostly_lacking else "")
+        advice = _select_advice(graph, lacking, left) if is_mostly_lacking else ""
+        raise _misfit(misfits, advice or _general_advice(misfits, opened))
     _check_something_is_loaded(graph, loaded, lacking, left)
     if unexpected and options.report is None:
         warn(
@@ -138,10 +143,12 @@ def account_for(
     )
 
 
-def _under_own_name(opened: Opened, leaf: Leaf) -> Leaf:
-    if isinstance(opened, ForeignFile) and type(leaf.value) is Ref and leaf.value.array >= 0:
-        return leaf._replace(path=opened.manifest.arrays[leaf.value.array].path)
-    return leaf
+def _as_in_foreign_file(opened: ForeignFile, leaf: Leaf, functions: tuple[str, ...]) -> Leaf:
+    """An array under its own name, which alone can tell that a function held it."""
+    if type(leaf.value) is not Ref or leaf.value.array < 0:
+        return leaf
+    path = opened.manifest.arrays[leaf.value.array].path
+    return leaf._replace(path=path, is_in_function=plain(path).startswith(functions))
 
 
 def _select_advice(graph: Graph, lacking: list[Slot], left: list[Leaf]) -> str:
@@ -152,14 +159,17 @@ def _select_advice(graph: Graph, lacking: list[Slot], left: list[Leaf]) -> str:
     return f"The file has the template's arrays under {subtree}. Pass select={subtree!r}."
 
 
-def _misfit(misfits: list[tuple[str, str, str]], select_advice: str) -> MismatchError:
-    lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(misfits))
+def _general_advice(misfits: list[tuple[str, str, str]], opened: Opened) -> str:
     advice = [text for kind, text in _ADVICE.items() if any(m[0] == kind for m in misfits)]
     advice.append("Keep the template's value, or ignore the file's, with skip=[path].")
-    return MismatchError(
-        f"the checkpoint does not fit the template:{bullets(lines)}\n"
-        + (select_advice or " ".join(advice))
-    )
+    if not isinstance(opened, ForeignFile):
+        advice.append("To get a value as it was saved, such as a list that has grown, use load.")
+    return " ".join(advice)
+
+
+def _misfit(misfits: list[tuple[str, str, str]], advice: str) -> MismatchError:
+    lines = (f"{kind}: {paths.shown(path)} ({why})" for kind, path, why in sorted(misfits))
+    return MismatchError(f"the checkpoint does not fit the template:{bullets(lines)}\n{advice}")
 
 
 def _check_something_is_loaded(
