@@ -23,6 +23,7 @@ from . import timing
 
 BLOCKS, WIDTH = 48, 8
 _LOOP_STEPS = 4000
+_PROCESS_ROUNDS = 5
 
 
 class NnxBlock(nnx.Module):
@@ -111,16 +112,13 @@ def _first_load(folder: Path) -> dict[str, float]:
         "new process, load": "import pyjaxckpt; pyjaxckpt.load('state.jaxckpt')",
         "new process, pickle": "import pickle; pickle.load(open('state.pickle', 'rb'))",
     }
-    results = {}
-    for name, script in scripts.items():
-        command = [
-            sys.executable,
-            "-c",
-            f"import os, {__name__}; os.chdir({str(folder)!r}); {script}",
-        ]
-        seconds = [timing.timed(subprocess.check_call, command)[0] for _ in range(3)]
-        results[name] = 1000 * min(seconds)
-    return results
+    start = f"import os, {__name__}; os.chdir({str(folder)!r})"
+    samples: dict[str, list[float]] = {name: [] for name in scripts}
+    for _ in range(_PROCESS_ROUNDS):  # in turns, so that a slow spell does not fall on one of them
+        for name, script in scripts.items():
+            command = [sys.executable, "-c", f"{start}; {script}"]
+            samples[name].append(timing.timed(subprocess.check_call, command)[0])
+    return {name: 1000 * min(seconds) for name, seconds in samples.items()}
 
 
 def loop_slowdown(folder: Path, rounds: int) -> dict[str, float]:
