@@ -205,6 +205,7 @@ def test_a_load_names_the_module_or_the_script_to_import(modules, monkeypatch):
         saving.setattr(sys.modules["__main__"], "Config", config, raising=False)
         from_script = ckpt.dumps(config(3))
     modules.forget()
+    modules.write("unrelated", source)  # a namesake must not hide the script
     with pytest.raises(ckpt.UntrustedError, match="has not imported trainer"):
         ckpt.loads(from_module)
     with pytest.raises(ckpt.MismatchError, match="If the script trainer is yours, import it"):

@@ -99,6 +99,8 @@ def why_missing(name: str, script: str) -> str:
         return "it was defined inside a function, so it cannot be found by name"
     if module == MAIN:
         reason = "this script or notebook has not defined it, and loading never runs another"
+        if script and not (scripts.imported_as(script) or scripts.is_running(script)):
+            reason += f". If the script {script} is yours, import it before the load"
     else:
         reason = "it does not exist in this program"
     outermost = qualname.partition(".")[0]
@@ -106,10 +108,4 @@ def why_missing(name: str, script: str) -> str:
         if lookup.plain_name(lookup.find(f"{other}:{outermost}")) == f"{other}:{outermost}":
             line = f"rename={{'{module}:{outermost}': '{other}:{outermost}'}}"
             return f"{reason}. If it is the {outermost} of {other}, pass {line}"
-    if (
-        module == MAIN
-        and script
-        and not (scripts.imported_as(script) or scripts.is_running(script))
-    ):
-        return f"{reason}. If the script {script} is yours, import it before the load"
     return reason
