@@ -4,7 +4,6 @@ python -m benchmarks.incremental_hosts [FOLDER]
 """
 
 import multiprocessing
-import socket
 import statistics
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 import pyjaxckpt as ckpt
 
 from . import incremental, timing
+from .many_hosts import free_address
 
 HOSTS = 2
 
@@ -58,9 +58,7 @@ def _host(index: int, address: str, folder: Path) -> None:
 
 
 def main() -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
     # Not a pool, which ends its workers with SIGTERM: JAX takes that for a pre-emption notice.
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory(dir=next(iter(sys.argv[1:]), None)) as scratch:

@@ -89,10 +89,14 @@ def measure(folder, hosts, gibibytes, count):
         )
 
 
-def main():
+def free_address() -> str:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def main():
+    address = free_address()
     jax.distributed.initialize(
         address, 1, 0, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )

@@ -123,18 +123,20 @@ def run(args: argparse.Namespace) -> int:
         force=args.force,
     )
     source, destination = locate_weights(args.source), locate(args.destination)
-    run = convert_run(source, destination, options)
-    report = run or convert(source, destination, options)
+    run_report = convert_run(source, destination, options)
+    report = run_report or convert(source, destination, options)
     if args.json:
         losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))
         return 0
+    written, count = one_line(args.destination), len(report.files)
+    if run_report:
+        written += f" with {count} step{'s' * (count != 1)}"
+    elif count > 1:
+        written += f" and {count - 1} beside it"
     # Standard output stays free, to be the destination.
-    count = len(report.files)
-    others = f" and {count - 1} beside it" if count > 1 else ""
-    steps = f" with {count} step{'s' * (count != 1)}"
     print(
-        f"Wrote {one_line(args.destination)}{steps if run else others} ({report.source_format} to"
+        f"Wrote {written} ({report.source_format} to"
         f" {report.target_format}): {report.arrays:,} array{'s' * (report.arrays != 1)},"
         f" {decimal(report.array_bytes)}.",
         file=sys.stderr,

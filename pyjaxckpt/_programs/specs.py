@@ -71,8 +71,8 @@ def _type_of(parameter: str, example: Any, spec: Any, scope: Any) -> Any:
         if not isinstance(leaf, (*arguments.ARRAYS, *arguments.NUMBERS)):
             raise TypeError(
                 f"the example argument {name} has the type {type(leaf).__name__}."
-                " A program takes only"
-                " arrays and numbers, so fix any other value inside the function."
+                " A program takes only arrays and numbers, so fix any other value inside the"
+                " function."
             )
     concrete = jax.tree.map(_without_sharding, example)
     if spec is None:

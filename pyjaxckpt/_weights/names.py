@@ -140,9 +140,14 @@ def selected_arrays(opened: Opened, select: Selection) -> dict[int, str]:
     return chosen
 
 
+def loose_name(name: str) -> str:
+    """The spelling that every format shares, with or without boxes."""
+    return plain(name).removesuffix(BOX_SUFFIX)
+
+
 def by_loose_name(names: dict[int, str]) -> dict[str, int]:
     """Arrays by the names that every format shares, unless that would confuse two of them."""
-    loosely = {plain(name).removesuffix(BOX_SUFFIX): number for number, name in names.items()}
+    loosely = {loose_name(name): number for number, name in names.items()}
     return loosely if len(loosely) == len(names) else {name: n for n, name in names.items()}
 
 
