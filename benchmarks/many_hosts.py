@@ -18,7 +18,7 @@ import msgspec
 from pyjaxckpt._arrays import jax_internals
 from pyjaxckpt._format import container
 from pyjaxckpt._format.graph import nodes
-from pyjaxckpt._format.manifest import Array, Block, Box, Contents, Shard
+from pyjaxckpt._format.manifest import Array, Block, Contents, Region, Shard
 from pyjaxckpt._io import writer
 from pyjaxckpt._io.checkpoint import Checkpoint
 from pyjaxckpt._saving import collective, directories
@@ -35,7 +35,7 @@ def message(host, arrays, rows):
     blocks = [Block(min(writer.BLOCK_BYTES, size - start), "0" * 16) for start in starts]
     for index in range(arrays):
         for device in range(host * DEVICES_PER_HOST, (host + 1) * DEVICES_PER_HOST):
-            box = Box((device * rows, 0), (rows, COLUMNS))
+            box = Region((device * rows, 0), (rows, COLUMNS))
             written.append((index, Shard(offset, blocks, box, host)))
             offset += size
     return msgspec.json.encode(writer.WrittenBlobs(offset, written)), offset

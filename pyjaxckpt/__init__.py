@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from ._objects.kinds.stand_ins import StandIn
     from ._objects.rehearsal import Report
     from ._objects.templates.report import LoadReport
-    from ._objects.trust.standing import TrustGrant
+    from ._objects.trust.grants import TrustGrant
     from ._programs.running import Program
     from ._programs.specs import ProgramSpec
     from ._runtime.progress import Progress
@@ -77,7 +77,7 @@ _HOMES = {
     "StandIn": "_objects.kinds.stand_ins",
     "StorageOptions": "_storage.locate",
     "TreePath": "_format.graph.paths",
-    "TrustGrant": "_objects.trust.standing",
+    "TrustGrant": "_objects.trust.grants",
     "average": "_api.average",
     "check": "_api.check",
     "dumps": "_api.save",

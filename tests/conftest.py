@@ -12,7 +12,7 @@ def registries_restored():
     """`register`, `formerly` and `trust` last for the process, so no test may leave one behind."""
     from pyjaxckpt._objects.history import HISTORIES, SUCCESSORS
     from pyjaxckpt._objects.kinds.custom import USER_CODECS  # after JAX_PLATFORMS is set
-    from pyjaxckpt._objects.trust.standing import GRANTS
+    from pyjaxckpt._objects.trust.grants import GRANTS
 
     before = [(table, table.copy()) for table in (USER_CODECS, HISTORIES, SUCCESSORS)]
     yield

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from .._convert.convert import ConvertOptions, write_as
-from .._convert.opening import locate_weights, open_any
 from .._errors import warn
 from .._runtime.display import bullets
 from .._runtime.progress import Progress
 from .._storage.locate import Location, StorageOptions, locate
 from .._weights.averaging import averaged, shares_of
 from .._weights.names import Selection
+from .._weights.open import locate_weights, open_any
 
 
 def average(

@@ -6,7 +6,7 @@ from typing import Any
 from .._format.graph import paths
 from .._format.graph.paths import TreePath
 from .._objects.rehearsal import Report, check_tree
-from .._objects.trust.standing import entries_of
+from .._objects.trust.grants import entries_of
 
 
 def check(tree: Any, *, skip: Iterable[TreePath] = (), trust: Iterable[Any] = ()) -> Report:

@@ -1,8 +1,8 @@
 """`info`, which imports neither JAX nor NumPy."""
 
-from .._convert.opening import read_any
 from .._inspect.info import Info, info_of
 from .._storage.locate import Location, StorageOptions, locate
+from .._weights.open import read_any
 
 
 def info(path: Location, *, storage_options: StorageOptions = None) -> Info:

@@ -6,7 +6,6 @@ from typing import Any, Literal, ParamSpec, TypeVar, Unpack, cast
 
 from .._arrays import transfers
 from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
-from .._convert.opening import locate_weights, read_any
 from .._format.graph.paths import TreePath, parse, parse_all
 from .._io import checkpoint
 from .._io.document import document_of
@@ -22,6 +21,7 @@ from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
 from .._storage.streams import BytesPlace
 from .._weights.lazy_array import Handle
+from .._weights.open import locate_weights, read_any
 from .._weights.table import PathTable
 from .keywords import LoadKeywords
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from .._convert.opening import locate_weights, read_any
 from .._io import checkpoint
 from .._io.array_source import Request, read_many, stored_arrays
 from .._io.opened import Opened
@@ -10,6 +9,7 @@ from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
 from .._weights.names import Selection, selected_arrays
+from .._weights.open import locate_weights, read_any
 
 
 def load_arrays(

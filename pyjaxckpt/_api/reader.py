@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self, Unpack
 
-from .._convert.opening import locate_weights, open_any
 from .._errors import MismatchError
 from .._format.graph import paths, patterns, traversal
 from .._format.graph.paths import TreePath
@@ -16,6 +15,7 @@ from .._io.opened import Opened
 from .._storage.locate import Location, StorageOptions
 from .._weights.lazy_array import Handle, LazyArray, lazy
 from .._weights.names import Names
+from .._weights.open import locate_weights, open_any
 from .keywords import LoadKeywords
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from .._arrays import transfers
 from .._convert import exporting
-from .._convert.shard_sets import DEFAULT_SHARD_BYTES
 from .._errors import UnsupportedError
+from .._foreign.shard_sets import DEFAULT_SHARD_BYTES
 from .._format import dtypes
 from .._objects.encoding.live_document import document_of_arrays
 from .._runtime.progress import Progress, tracking

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._objects.trust.standing import TrustGrant, entries_of
+from .._objects.trust.grants import TrustGrant, entries_of
 
 
 def trust(*entries: Any) -> TrustGrant:

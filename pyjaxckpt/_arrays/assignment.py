@@ -8,9 +8,9 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from .._errors import UnsupportedError
-from .._format import boxes
+from .._format import regions
 from .._format.dtypes import ITEM_BYTES
-from .._format.manifest import Array, Box
+from .._format.manifest import Array, Region
 from .table import ArrayTable
 
 
@@ -19,7 +19,7 @@ class LiveShard(msgspec.Struct, gc=False):
 
     index: int  # of the array in the manifest
     array: Array
-    box: Box | UnsetType  # UNSET for the whole array
+    region: Region | UnsetType  # UNSET for the whole array
     values: Any  # on the host, or a jax.Array on one device
     is_cast: bool = False  # the values have another dtype than `array` says
 
@@ -32,7 +32,7 @@ class LiveShard(msgspec.Struct, gc=False):
 class _Cell(NamedTuple):
     """One distinct shard of a sharding's grid."""
 
-    box: Box
+    region: Region
     processes: list[int]  # those that could write it
     device: Any  # a local one that holds it, or None
 
@@ -59,7 +59,7 @@ def shards_to_write(
             grids[key] = _grid(*key)
         cells = grids[key]
         local = {shard.device: shard for shard in value.addressable_shards}
-        for box, processes, device in cells:
+        for region, processes, device in cells:
             writer = min(processes, key=assigned_bytes.__getitem__)
             assigned_bytes[writer] += array.nbytes // len(cells)
             if writer != this_process:
@@ -69,7 +69,7 @@ def shards_to_write(
                     f"cannot save {array.path} alone: other processes hold part of it."
                     " Call save on every process, without collective=False."
                 )
-            own_box = box if len(cells) > 1 else UNSET
+            own_box = region if len(cells) > 1 else UNSET
             shards.append(
                 LiveShard(index, array, own_box, local[device].data, index in table.cast_indices)
             )
@@ -77,14 +77,14 @@ def shards_to_write(
 
 
 def _grid(sharding: Any, shape: tuple[int, ...], is_shared_out: bool) -> list[_Cell]:
-    holders: dict[Box, list[Any]] = {}
+    holders: dict[Region, list[Any]] = {}
     for device, index in sharding.devices_indices_map(shape).items():
-        holders.setdefault(boxes.from_index(index, shape), []).append(device)
+        holders.setdefault(regions.from_index(index, shape), []).append(device)
     return [
         _Cell(
-            box,
+            region,
             sorted({device.process_index for device in devices}) if is_shared_out else [0],
             next((device for device in devices if device in sharding.addressable_devices), None),
         )
-        for box, devices in sorted(holders.items(), key=lambda item: item[0].start)
+        for region, devices in sorted(holders.items(), key=lambda item: item[0].start)
     ]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from msgspec import structs
 
-from .._format import boxes
+from .._format import regions
 from .._io.array_source import chunks_of
 from .._io.writer import Blob
 from .._runtime.allocator import Allocator
@@ -44,7 +44,7 @@ def _with_lazy_arrays_and_casts(
     casts = Casts()
     for shard in shards:
         if type(shard.values) is LazyArray:
-            blob = Blob(shard.index, shard.array.dtype, next(lazy), shard.box)
+            blob = Blob(shard.index, shard.array.dtype, next(lazy), shard.region)
         else:
             blob = next(live)
         if shard.is_cast:
@@ -68,7 +68,7 @@ def _has_accelerator_array(shards: Sequence[LiveShard]) -> bool:
 def _from_devices(shards: Sequence[LiveShard]) -> Iterator[Blob]:
     streams = _streams([shard.values for shard in shards])
     return (
-        Blob(shard.index, shard.array.dtype, chunks, shard.box)
+        Blob(shard.index, shard.array.dtype, chunks, shard.region)
         for shard, chunks in zip(shards, streams)
     )
 
@@ -84,11 +84,11 @@ def _from_host(shards: Sequence[LiveShard]) -> Iterator[Blob]:
             and math.prod(array.shape) <= 512
         ):
             try:
-                yield Blob(shard.index, array.dtype, b"".join((values,)), shard.box)
+                yield Blob(shard.index, array.dtype, b"".join((values,)), shard.region)
                 continue
             except (BufferError, TypeError):  # it is not in C order
                 pass
-        yield Blob(shard.index, array.dtype, (np.asarray(values),), shard.box)
+        yield Blob(shard.index, array.dtype, (np.asarray(values),), shard.region)
 
 
 def _streams(shards: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
@@ -141,7 +141,7 @@ def _download(shards: Sequence[jax.Array]) -> list[np.ndarray]:
             rest = allocator.take(shard.size * shard.dtype.itemsize)
             results.append(np.ndarray(shard.shape, shard.dtype, rest))
             for chunk in chunks:
-                source = boxes.as_bytes(np.ascontiguousarray(chunk))
+                source = regions.as_bytes(np.ascontiguousarray(chunk))
                 for start in range(0, len(source), _COPY_BYTES):
                     part = source[start : start + _COPY_BYTES]
                     yield rest[: len(part)], part

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from .._errors import UnsupportedError
-from .._format import boxes, layout
+from .._format import layout, regions
 from .._format.graph import paths
-from .._format.manifest import Array, Box
+from .._format.manifest import Array, Region
 from .._io.array_source import ArraySource, chunks_of
 from .._weights.lazy_array import LazyArray, streams_of
 from . import jax_internals, slabs, transfers
@@ -21,7 +21,7 @@ def source_of(header: Array, values: Any) -> ArraySource:
         return ArraySource(
             header,
             lambda: (chunk for chunks in streams_of([values]) for chunk in chunks),
-            pick=lambda box: np.asarray(values[boxes.within(box, whole)]),
+            pick=lambda region: np.asarray(values[regions.within(region, whole)]),
         )
     if not isinstance(values, jax.Array):
         host = np.asarray(values)
@@ -29,27 +29,27 @@ def source_of(header: Array, values: Any) -> ArraySource:
         return ArraySource(
             header,
             lambda: chunks_of(host),
-            pick=lambda box: host[boxes.within(box, whole)].astype(native),
+            pick=lambda region: host[regions.within(region, whole)].astype(native),
         )
 
     def chunks() -> Iterator[np.ndarray]:
-        for slab in boxes.slabs(header.shape, slabs.SLAB_BYTES // values.dtype.itemsize):
+        for slab in regions.slabs(header.shape, slabs.SLAB_BYTES // values.dtype.itemsize):
             yield _gathered(values, slab, header.path).reshape(-1)
 
-    return ArraySource(header, chunks, pick=lambda box: _gathered(values, box, header.path))
+    return ArraySource(header, chunks, pick=lambda region: _gathered(values, region, header.path))
 
 
-def _gathered(array: jax.Array, box: Box, path: str) -> np.ndarray:
-    """A copy of one box on the host. Only that much leaves the devices."""
-    result, filled = np.empty(box.shape, array.dtype), 0
+def _gathered(array: jax.Array, region: Region, path: str) -> np.ndarray:
+    """A copy of one region on the host. Only that much leaves the devices."""
+    result, filled = np.empty(region.shape, array.dtype), 0
     shards = {
-        boxes.from_index(shard.index, array.shape): shard for shard in array.addressable_shards
+        regions.from_index(shard.index, array.shape): shard for shard in array.addressable_shards
     }
     for held, shard in shards.items():
-        common = boxes.overlap(held, box)
+        common = regions.overlap(held, region)
         if common:
-            result[boxes.within(common, box)] = _part_of(shard.data, held, common)
-            filled += result[boxes.within(common, box)].size
+            result[regions.within(common, region)] = _part_of(shard.data, held, common)
+            filled += result[regions.within(common, region)].size
     if filled < result.size:
         raise UnsupportedError(
             f"cannot write {paths.shown(path)} alone: other processes hold part of it. Call save on"
@@ -58,9 +58,11 @@ def _gathered(array: jax.Array, box: Box, path: str) -> np.ndarray:
     return result
 
 
-def _part_of(shard: jax.Array, held: Box, wanted: Box) -> np.ndarray:
+def _part_of(shard: jax.Array, held: Region, wanted: Region) -> np.ndarray:
     is_packed = jax_internals.is_packed(shard.dtype)
     if wanted == held or is_packed or not transfers.is_in_accelerator_memory(shard.sharding):
-        return next(transfers.to_host([shard]))[boxes.within(wanted, held)]
+        return next(transfers.to_host([shard]))[regions.within(wanted, held)]
     start = tuple(first - origin for first, origin in zip(wanted.start, held.start))
-    return next(transfers.to_host([slabs.cut(shard, Box(start, wanted.shape))])).view(shard.dtype)
+    return next(transfers.to_host([slabs.cut(shard, Region(start, wanted.shape))])).view(
+        shard.dtype
+    )

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from .._errors import MismatchError
-from .._format import boxes, dtypes
+from .._format import dtypes, regions
 from .._format.graph import paths
-from .._format.manifest import Box
+from .._format.manifest import Region
 from .._io.array_source import Request, read_many
 from .._runtime.progress import is_reported, tracking
 from .._weights.casts import Casts
@@ -28,7 +28,7 @@ def restore(targets: Sequence[Target], options: ArrayOptions) -> list[Any]:
     default = _default_placement() if uses_jax else None
     placements = [_placement(target) or default for target in targets]
     requests = [
-        Request(target.source, placement.boxes if placement else None)
+        Request(target.source, placement.regions if placement else None)
         for target, placement in zip(targets, placements)
     ]
     is_counted = is_reported(options.progress) or options.dtype is not None
@@ -55,7 +55,7 @@ def restore(targets: Sequence[Target], options: ArrayOptions) -> list[Any]:
                     _to_devices(target, placement, [values[i] for i in placement.choice])
                 )
                 if uploads:
-                    uploads.note(results[-1], sum(box.nbytes for box in values))
+                    uploads.note(results[-1], sum(region.nbytes for region in values))
             else:
                 results.append(_to_numpy(target, values[0]))
             del values  # or they would be held while the next array is read
@@ -68,8 +68,10 @@ class _Placement(NamedTuple):
 
     sharding: Any
     devices: list[Any]
-    boxes: list[Box] | None  # the distinct ones that local devices hold; None for the whole array
-    choice: list[int]  # for each device, its box
+    regions: (
+        list[Region] | None
+    )  # the distinct ones that local devices hold; None for the whole array
+    choice: list[int]  # for each device, its region
 
 
 def _default_placement() -> _Placement:
@@ -86,20 +88,20 @@ def _placement(target: Target) -> _Placement | None:
         rank = len(shape_and_dtype(target)[0])
         sharding = shardings.for_key_data(sharding, rank, len(shape) - rank)
     indices = sharding.addressable_devices_indices_map(shape)
-    distinct: dict[Box, int] = {}
+    distinct: dict[Region, int] = {}
     choice = [
-        distinct.setdefault(boxes.from_index(index, shape), len(distinct))
+        distinct.setdefault(regions.from_index(index, shape), len(distinct))
         for index in indices.values()
     ]
-    is_whole = [box.shape for box in distinct] == [shape]
+    is_whole = [region.shape for region in distinct] == [shape]
     return _Placement(sharding, list(indices), None if is_whole else list(distinct), choice)
 
 
 def _shard_shape(target: Target, placement: _Placement) -> tuple[int, ...]:
-    return placement.boxes[0].shape if placement.boxes else target.array.shape
+    return placement.regions[0].shape if placement.regions else target.array.shape
 
 
-def _slabs(target: Target, placement: _Placement | None) -> list[Box]:
+def _slabs(target: Target, placement: _Placement | None) -> list[Region]:
     if not target.is_on_jax or placement is None or not placement.devices:
         return []
     if not target.source.is_seekable:  # each slab would read all of it again
@@ -108,16 +110,19 @@ def _slabs(target: Target, placement: _Placement | None) -> list[Box]:
     return slabs.slabs_of(_shard_shape(target, placement), dtype, placement.sharding)
 
 
-def _by_slab(request: Request, plan: list[Box]) -> list[Request]:
+def _by_slab(request: Request, plan: list[Region]) -> list[Request]:
     """Split a request by slab. Each has the same slab of every shard: they often share blocks."""
-    origins = [box.start for box in request.boxes or ()] or [(0,) * len(request.array.shape)]
+    origins = [region.start for region in request.regions or ()] or [
+        (0,) * len(request.array.shape)
+    ]
     return [
-        Request(request.array, [boxes.shifted(slab, origin) for origin in origins]) for slab in plan
+        Request(request.array, [regions.shifted(slab, origin) for origin in origins])
+        for slab in plan
     ] or [request]
 
 
 def _from_slabs(
-    target: Target, placement: _Placement, arrivals: Iterable[tuple[Box, list[np.ndarray]]]
+    target: Target, placement: _Placement, arrivals: Iterable[tuple[Region, list[np.ndarray]]]
 ) -> list[jax.Array]:
     shape, dtype = _shard_shape(target, placement), dtypes.numpy_dtype(target.dtype)
     assemblies = [slabs.Assembly(shape, dtype, device) for device in placement.devices]

@@ -10,24 +10,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._format import boxes
-from .._format.manifest import Box
+from .._format import regions
+from .._format.manifest import Region
 from . import jax_internals, transfers
 
 SLAB_BYTES = 32 << 20
 
 
-def slabs_of(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Box]:
+def slabs_of(shape: tuple[int, ...], dtype: np.dtype, sharding: Any) -> list[Region]:
     """The slabs of one shard, or none if it moves whole."""
     is_large = math.prod(shape) * dtype.itemsize > transfers.WHOLE_BYTES
     if not (is_large and transfers.is_in_accelerator_memory(sharding)):
         return []
     if jax_internals.is_packed(dtype):
         return []
-    return list(boxes.slabs(shape, SLAB_BYTES // dtype.itemsize))
+    return list(regions.slabs(shape, SLAB_BYTES // dtype.itemsize))
 
 
-def cut(shard: jax.Array, slab: Box) -> jax.Array:
+def cut(shard: jax.Array, slab: Region) -> jax.Array:
     """The slab's bytes, perhaps under another dtype."""
     with transfers.plainly_on(next(iter(shard.devices()))):
         return _cut(shard, _indices(slab), slab.shape)
@@ -38,11 +38,11 @@ class Assembly:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> None:
         self._device = device
-        self._sent: deque[tuple[Box, jax.Array]] = deque()
+        self._sent: deque[tuple[Region, jax.Array]] = deque()
         with transfers.plainly_on(device):
             self._shard: jax.Array = _blank(shape, dtype)
 
-    def add(self, slab: Box, values: np.ndarray) -> None:
+    def add(self, slab: Region, values: np.ndarray) -> None:
         with transfers.plainly_on(self._device):
             self._sent.append((slab, jax.device_put(values.view(_carrier(values.dtype)))))
         # Pasting waits for the slab to arrive, so it lags, and several are sent at once.
@@ -59,7 +59,7 @@ class Assembly:
                 self._shard = _paste(self._shard, update.block_until_ready(), _indices(slab))
 
 
-def _indices(slab: Box) -> Sequence[np.int64]:
+def _indices(slab: Region) -> Sequence[np.int64]:
     return tuple(map(np.int64, slab.start))
 
 

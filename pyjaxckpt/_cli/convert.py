@@ -103,10 +103,10 @@ def run(args: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
     from .._convert.convert import ConvertOptions, convert
-    from .._convert.opening import locate_weights
     from .._convert.runs import convert_run
     from .._format.encodings import FAST
     from .._storage.locate import locate
+    from .._weights.open import locate_weights
 
     options = ConvertOptions(
         source_format=args.source_format,

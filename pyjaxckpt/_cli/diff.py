@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .._convert.opening import open_any
 from .._format.graph import paths
 from .._format.scalars import parse_float
 from .._inspect import structure
@@ -18,6 +17,7 @@ from .._inspect.outline import labels
 from .._inspect.outline.text import StyledText
 from .._io.opened import Opened, one_version
 from .._runtime.display import one_line
+from .._weights.open import open_any
 from . import output
 from .places import add_json_option, add_select_option, one_checkpoint
 

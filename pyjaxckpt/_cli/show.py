@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._convert.opening import read_any
 from .._inspect.info import Info, heading, info_of, outline_of
 from .._inspect.outline import lines, text
 from .._inspect.outline.text import StyledText
 from .._io.opened import Opened
 from .._objects.trust import forecast
 from .._runtime.display import one_line
+from .._weights.open import read_any
 from . import output
 from .output import UsageError
 from .places import add_json_option, add_select_option, one_checkpoint, place_of, steps_in

@@ -8,6 +8,9 @@ from contextlib import closing
 from typing import NamedTuple
 
 from .._errors import UnsupportedError
+from .._foreign import detect, npz, safetensors, shard_sets, trees
+from .._foreign.imported import Loss, refuse
+from .._foreign.reading import FLAT_FORMATS, Input, checked_document, refusing_deep_trees
 from .._format.manifest import total_bytes
 from .._io import checkpoint as checkpoints
 from .._io import local_files
@@ -20,9 +23,7 @@ from .._storage.base import Place
 from .._storage.local import LocalPlace
 from .._weights import derived
 from .._weights.casts import Casts
-from . import flat, formats, npz, safetensors, shard_sets, trees
-from .foreign import Loss, refuse
-from .importing import FLAT_FORMATS, Input, checked_document, refusing_deep_trees
+from . import flat
 from .selection import narrow
 
 
@@ -73,7 +74,7 @@ def check_free(place: Place, may_replace: bool) -> None:
 class _Conversion:
     def __init__(self, destination: Place, options: ConvertOptions) -> None:
         self._destination, self._options = destination, options
-        self._target_format = options.target_format or formats.of_destination(destination)
+        self._target_format = options.target_format or detect.of_destination(destination)
         self._is_whole = not options.select and not options.skip
         self._is_sharded = destination.name.endswith(shard_sets.INDEX_SUFFIX)
         self._source_format = ""

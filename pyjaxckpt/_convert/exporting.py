@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import UnsupportedError, warn
+from .._foreign import npz, safetensors, shard_sets
+from .._foreign.imported import Loss
 from .._io.array_source import ArraySource
 from .._storage.base import Place
-from . import flat, npz, safetensors, shard_sets
-from .foreign import Loss
+from . import flat
 
 # `transformers` refuses a file whose metadata does not name a framework that it knows.
 _FOR_TRANSFORMERS = {"format": "pt"}

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import UNSET
 
 from .._errors import UnsupportedError
+from .._foreign.imported import Loss, refuse
 from .._format import dtypes
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
@@ -16,7 +17,6 @@ from .._io.array_source import ArraySource
 from .._io.document import Document
 from .._weights import derived
 from .._weights.to_file import own_name
-from .foreign import Loss, refuse
 
 
 def flatten(

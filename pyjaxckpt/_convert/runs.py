@@ -9,17 +9,17 @@ from typing import Any
 from msgspec import structs
 
 from .._errors import UnsupportedError
+from .._foreign import detect, orbax, runs, trees
+from .._foreign.imported import Imported, Loss
+from .._foreign.reading import Input, checked_document, refusing_deep_trees
+from .._foreign.sources import read_json
 from .._format import limits, scalars
 from .._format.manifest import Step
-from .._io import checkpoint, foreign_runs, steps
+from .._io import checkpoint, steps
 from .._io.document import Document
 from .._runtime.display import bullets
 from .._storage.base import Place
-from . import formats, orbax, trees
 from .convert import ConvertOptions, Report, check_free, write_as
-from .foreign import Imported, Loss
-from .importing import Input, checked_document, refusing_deep_trees
-from .sources import read_json
 
 
 def convert_run(source: Place, destination: Place, options: ConvertOptions) -> Report | None:
@@ -53,14 +53,14 @@ def convert_run(source: Place, destination: Place, options: ConvertOptions) -> R
 def _asks_for_a_run(destination: Place, options: ConvertOptions) -> bool:
     if destination.name.lower().endswith(".jaxckpt") or destination.kind() == "file":
         return False
-    return (options.target_format or formats.of_destination(destination)) == "jaxckpt"
+    return (options.target_format or detect.of_destination(destination)) == "jaxckpt"
 
 
 def _steps_of(source: Place) -> dict[int, Place]:
     if source.kind() != "directory" or {orbax.TREE, orbax.STEP} & source.list().keys():
         return {}
     found: dict[int, Place] = {}
-    for number, entry in foreign_runs.list_steps(source):
+    for number, entry in runs.list_steps(source):
         if not isinstance(number, int) or number in found or number > limits.SAFE_INTEGER:
             raise UnsupportedError(
                 f"{entry.name} does not have a whole step number of its own. Rename it, or move it"

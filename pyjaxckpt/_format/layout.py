@@ -13,7 +13,7 @@ from .._runtime.display import one_line
 from . import limits, scalars, strict_json
 from .container import ALIGNMENT, PREAMBLE
 from .dtypes import ITEM_BYTES
-from .manifest import Array, ArrayHeader, Box, Contents, Manifest, Shard, Sharding
+from .manifest import Array, ArrayHeader, Contents, Manifest, Region, Shard, Sharding
 
 _FORM = operator.attrgetter(*(name for name in ArrayHeader.__struct_fields__ if name != "path"))
 
@@ -22,12 +22,12 @@ def _fault(array: ArrayHeader, problem: str, code: str = "array") -> FormatError
     return FormatError(f"the array '{one_line(array.path, 200)}' is invalid: {problem}.", code)
 
 
-def box_of(array: ArrayHeader, shard: Shard) -> Box:
+def region_of(array: ArrayHeader, shard: Shard) -> Region:
     return whole(array) if shard.box is UNSET else shard.box
 
 
-def whole(array: ArrayHeader) -> Box:
-    return Box((0,) * len(array.shape), array.shape)
+def whole(array: ArrayHeader) -> Region:
+    return Region((0,) * len(array.shape), array.shape)
 
 
 def features_used(manifest: Manifest) -> list[str]:
@@ -146,17 +146,17 @@ def _check_grid(array: Array) -> None:
         if array.shards:
             raise _fault(array, "it is empty and has shards")
         return
-    boxes = [box_of(array, shard) for shard in array.shards]
+    regions = [region_of(array, shard) for shard in array.shards]
     rank = len(array.shape)
-    if any(len(box.start) != rank or len(box.shape) != rank for box in boxes):
+    if any(len(region.start) != rank or len(region.shape) != rank for region in regions):
         raise _fault(array, "a shard has another rank")
     cells = 1
     for axis, extent in enumerate(array.shape):
-        spans, reached = sorted({(box.start[axis], box.shape[axis]) for box in boxes}), 0
+        spans, reached = sorted({(region.start[axis], region.shape[axis]) for region in regions}), 0
         for start, length in spans:
             reached = start + length if start == reached and length else -1
         cells *= len(spans) if reached == extent else 0
-    if not cells or cells != len(boxes) or len(set(boxes)) != cells:
+    if not cells or cells != len(regions) or len(set(regions)) != cells:
         raise _fault(array, "its shards do not tile it as a grid")
 
 

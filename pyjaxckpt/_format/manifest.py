@@ -33,7 +33,7 @@ class Block(Record, gc=False, frozen=True):
         return self.stored or self.size
 
 
-class Box(Record, frozen=True, gc=False):
+class Region(Record, frozen=True, gc=False):
     start: Shape
     shape: Shape
 
@@ -41,7 +41,7 @@ class Box(Record, frozen=True, gc=False):
 class Shard(Record, gc=False, frozen=True):
     offset: Count
     blocks: Annotated[list[Block], Meta(min_length=1)]
-    box: Box | msgspec.UnsetType = msgspec.UNSET
+    box: Region | msgspec.UnsetType = msgspec.UNSET
     part: Count = -1
 
 

@@ -49,6 +49,8 @@ def _reference(name: str) -> Schema:
 
 def _document(model: type, title: str) -> Schema:
     _, components = msgspec.json.schema_components([model, nodes.Graph])
+    # The published schemas call a region by the format's own word.
+    components = json.loads(json.dumps(components).replace('Region"', 'Box"'))
     definitions = {name: _tidy(schema) for name, schema in sorted(components.items())}
     # One schema for all forms of a value: each keyword applies only to its own JSON type.
     definitions["Value"] = {

@@ -11,14 +11,14 @@ import msgspec
 import numpy as np
 
 from .._errors import UnsupportedError
-from .._format import boxes, dtypes, layout
+from .._format import dtypes, layout, regions
 from .._format.graph import paths
-from .._format.manifest import Array, Box
+from .._format.manifest import Array, Region
 from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from . import reader
 from .blocks import BlockFile
-from .indexing import bounding_box
+from .indexing import bounding_region
 from .opened import ForeignFile, Opened, one_version
 
 CHUNK_BYTES = 16 << 20
@@ -33,7 +33,7 @@ class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
     header: Array
     origin: BlockFile | Stream
     problem: str = ""  # why it cannot be read, which matters only if it is wanted
-    pick: Callable[[Box], np.ndarray] | None = None  # reads part of a stream without the rest
+    pick: Callable[[Region], np.ndarray] | None = None  # reads part of a stream without the rest
 
     @property
     def is_seekable(self) -> bool:
@@ -51,9 +51,9 @@ class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
         """The same values, described differently."""
         return msgspec.structs.replace(self, header=msgspec.structs.replace(self.header, **changes))
 
-    def read(self, box: Box | None = None) -> np.ndarray:
-        """One box, or else the whole array."""
-        ((values,),) = read_many([Request(self, None if box is None else [box])])
+    def read(self, region: Region | None = None) -> np.ndarray:
+        """One region, or else the whole array."""
+        ((values,),) = read_many([Request(self, None if region is None else [region])])
         return values
 
     def chunks(self, chunk_bytes: int = CHUNK_BYTES) -> Generator[np.ndarray, None, None]:
@@ -62,22 +62,22 @@ class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
             yield from next(streams)
 
     def __getitem__(self, index: Any) -> Any:
-        box, index_in_box = bounding_box(index, self.shape)
-        return self.read(box)[index_in_box]
+        region, index_in_region = bounding_region(index, self.shape)
+        return self.read(region)[index_in_region]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.read(), dtype)
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
-    """Some boxes of an array."""
+    """Some regions of an array."""
 
     array: ArraySource
-    boxes: Sequence[Box] | None = None  # None for the whole array, as one box
+    regions: Sequence[Region] | None = None  # None for the whole array, as one region
 
     @property
     def nbytes(self) -> int:
-        return reader.wanted_bytes(self.array.header, self.boxes)
+        return reader.wanted_bytes(self.array.header, self.regions)
 
 
 def stored_arrays(opened: Opened) -> Sequence[ArraySource]:
@@ -88,11 +88,13 @@ def stored_arrays(opened: Opened) -> Sequence[ArraySource]:
 
 def chunks_of(values: np.ndarray) -> Iterator[np.ndarray]:
     """An array of any layout as a stream, with no copy of the whole."""
-    whole = Box((0,) * values.ndim, values.shape)
+    whole = Region((0,) * values.ndim, values.shape)
     # NumPy moves plain integers several times faster than it moves bfloat16.
     raw = values.view(f"u{values.itemsize}" if values.itemsize <= 8 else "V16")
-    for slab in boxes.slabs(values.shape, CHUNK_BYTES // values.itemsize):
-        chunk = np.ascontiguousarray(raw[boxes.within(slab, whole)]).reshape(-1).view(values.dtype)
+    for slab in regions.slabs(values.shape, CHUNK_BYTES // values.itemsize):
+        chunk = (
+            np.ascontiguousarray(raw[regions.within(slab, whole)]).reshape(-1).view(values.dtype)
+        )
         yield chunk if chunk.dtype.isnative else chunk.byteswap().view(chunk.dtype.newbyteorder())
 
 
@@ -122,14 +124,14 @@ def even_chunks(
 def read_many(
     requests: Sequence[Request], *, mmap: bool = False, advance: Advance | None = None
 ) -> Generator[list[np.ndarray], None, None]:
-    """Yield the boxes of each request in turn. Those of one checkpoint share its reads."""
+    """Yield the regions of each request in turn. Those of one checkpoint share its reads."""
     for origin, group in itertools.groupby(requests, operator.attrgetter("array.origin")):
         if not callable(origin):
-            wanted = [(request.array.header, request.boxes) for request in group]
-            yield from reader.read_boxes(origin, wanted, mmap=mmap, advance=advance)
+            wanted = [(request.array.header, request.regions) for request in group]
+            yield from reader.read_regions(origin, wanted, mmap=mmap, advance=advance)
             continue
         for request in group:
-            pick, part = request.array.pick, request.boxes
+            pick, part = request.array.pick, request.regions
             is_partial = pick and part is not None and request.nbytes < request.array.header.nbytes
             yield list(map(pick, part)) if pick and part and is_partial else _from_stream(request)
             if advance:
@@ -137,14 +139,14 @@ def read_many(
 
 
 def stream_many(
-    wanted: Sequence[tuple[ArraySource, Box | None]], chunk_bytes: int = CHUNK_BYTES
+    wanted: Sequence[tuple[ArraySource, Region | None]], chunk_bytes: int = CHUNK_BYTES
 ) -> Generator[Iterator[np.ndarray], None, None]:
-    """Yield the chunks of each array, or of a box of it. Use each up before taking the next.
+    """Yield the chunks of each array, or of a region of it. Use each up before taking the next.
 
     Reading runs ahead from one array into the next. Chunks of a checkpoint's arrays have at most
     `chunk_bytes`, and depend only on the shape. Those of a whole stream come as it gives them.
     """
-    plans = [_slab_requests(array, box, chunk_bytes) for array, box in wanted]
+    plans = [_slab_requests(array, region, chunk_bytes) for array, region in wanted]
     with closing(read_many([request for plan in plans for request in plan or ()])) as results:
         for (array, _), plan in zip(wanted, plans):
             if plan is None:
@@ -153,15 +155,17 @@ def stream_many(
                 yield (slab.reshape(-1) for (slab,) in itertools.islice(results, len(plan)))
 
 
-def _slab_requests(array: ArraySource, box: Box | None, chunk_bytes: int) -> list[Request] | None:
+def _slab_requests(
+    array: ArraySource, region: Region | None, chunk_bytes: int
+) -> list[Request] | None:
     """None for a whole stream, which is best taken as it comes."""
-    if box is None and callable(array.origin):
+    if region is None and callable(array.origin):
         return None
-    box = box or layout.whole(array.header)
+    region = region or layout.whole(array.header)
     elements = max(chunk_bytes // dtypes.ITEM_BYTES[array.header.dtype], 1)
     return [
-        Request(array, [boxes.shifted(slab, box.start)])
-        for slab in boxes.slabs(box.shape, elements)
+        Request(array, [regions.shifted(slab, region.start)])
+        for slab in regions.slabs(region.shape, elements)
     ]
 
 
@@ -174,14 +178,14 @@ def _stream_of(array: ArraySource) -> Iterator[np.ndarray]:
 
 def _from_stream(request: Request) -> list[np.ndarray]:
     array, whole = request.array, layout.whole(request.array.header)
-    wanted = [whole] if request.boxes is None else request.boxes
+    wanted = [whole] if request.regions is None else request.regions
     allocator = Allocator(request.nbytes)
-    buffers = [allocator.take(reader.wanted_bytes(array.header, [box])) for box in wanted]
+    buffers = [allocator.take(reader.wanted_bytes(array.header, [region])) for region in wanted]
     targets = [(b, np.ndarray(b.shape, array.dtype, buffer)) for b, buffer in zip(wanted, buffers)]
     first = 0
     for chunk in _stream_of(array):  # to its end, where a format may keep its checksum
         stop = first + chunk.size
-        boxes.scatter(boxes.as_bytes(chunk), boxes.copies(whole, first, stop, targets))
+        regions.scatter(regions.as_bytes(chunk), regions.copies(whole, first, stop, targets))
         first = stop
     assert first == math.prod(array.shape)
     return [values for _, values in targets]

@@ -8,7 +8,7 @@ from msgspec import UNSET, structs
 
 from .._format import layout
 from .._format.graph.nodes import Graph
-from .._format.manifest import Box, Contents, Manifest
+from .._format.manifest import Contents, Manifest, Region
 from .._runtime.progress import Advance
 from .._storage.base import Place
 from . import writer
@@ -50,9 +50,11 @@ def rewrite(
     if checkpoint.has_readable_graph:
         _ = checkpoint.graph  # so that an invalid one is not passed on
     shards = [
-        (index, None if box.shape == array.shape else box)
+        (index, None if region.shape == array.shape else region)
         for index, array in enumerate(manifest.arrays)
-        for box in sorted((layout.box_of(array, s) for s in array.shards), key=lambda b: b.start)
+        for region in sorted(
+            (layout.region_of(array, s) for s in array.shards), key=lambda b: b.start
+        )
     ]
     draft = structs.replace(manifest, parts=UNSET)
     _copy(draft, stored_arrays(checkpoint), shards, place, level, advance)
@@ -61,14 +63,14 @@ def rewrite(
 def _copy(
     draft: Manifest,
     arrays: Sequence[ArraySource],
-    shards: Sequence[tuple[int, Box | None]],
+    shards: Sequence[tuple[int, Region | None]],
     place: Place,
     level: int | None,
     advance: Advance | None,
 ) -> None:
-    with closing(stream_many([(arrays[index], box) for index, box in shards])) as streams:
+    with closing(stream_many([(arrays[index], region) for index, region in shards])) as streams:
         blobs = (
-            writer.Blob(index, arrays[index].header.dtype, chunks, box or UNSET)
-            for (index, box), chunks in zip(shards, streams)
+            writer.Blob(index, arrays[index].header.dtype, chunks, region or UNSET)
+            for (index, region), chunks in zip(shards, streams)
         )
         writer.write_file(place, draft, blobs, level, advance)

@@ -1,14 +1,14 @@
-"""NumPy's basic indices, as the boxes that must be read to answer them."""
+"""NumPy's basic indices, as the regions that must be read to answer them."""
 
 from typing import Any
 
 import numpy as np
 
-from .._format.manifest import Box
+from .._format.manifest import Region
 
 
-def bounding_box(index: Any, shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:
-    """The smallest box that holds what a NumPy index picks, and the same index within that box."""
+def bounding_region(index: Any, shape: tuple[int, ...]) -> tuple[Region, tuple[Any, ...]]:
+    """The smallest region that holds what a NumPy index picks, and the index within it."""
     items = index if isinstance(index, tuple) else (index,)
     if not all(map(_is_basic, items)):
         raise TypeError(
@@ -31,7 +31,7 @@ def bounding_box(index: Any, shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ..
     spans += map(range, axes)
     starts = tuple(min(span[0], span[-1]) if span else 0 for span in spans)
     lengths = tuple(abs(span[-1] - span[0]) + 1 if span else 0 for span in spans)
-    return Box(starts, lengths), tuple(inner)
+    return Region(starts, lengths), tuple(inner)
 
 
 def _is_basic(item: Any) -> bool:

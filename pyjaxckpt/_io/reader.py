@@ -1,4 +1,4 @@
-"""Read boxes of a checkpoint's arrays: in merged requests, on threads, with every block checked."""
+"""Read regions of a checkpoint's arrays: in merged requests, on threads, checking each block."""
 
 import itertools
 import math
@@ -8,36 +8,36 @@ from contextlib import closing
 import msgspec
 import numpy as np
 
-from .._format import boxes, layout
+from .._format import layout, regions
 from .._format.dtypes import ITEM_BYTES, numpy_dtype
 from .._format.encodings import Coder
-from .._format.manifest import Array, Box, Shard
+from .._format.manifest import Array, Region, Shard
 from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from .._runtime.threads import ordered_map
 from .._storage.base import Buffer
 from .blocks import BlockFile, BlockGroup, LocatedBlock, groups_ahead, located_blocks, unpack
 
-# An array, and the boxes of it that are wanted. None stands for the whole array, as one box.
-Wanted = tuple[Array, Sequence[Box] | None]
+# An array, and the regions of it that are wanted. None stands for the whole array, as one region.
+Wanted = tuple[Array, Sequence[Region] | None]
 
 _MAPPED_BATCH_BYTES = 16 << 20
 
 
-def wanted_bytes(array: Array, wanted: Sequence[Box] | None) -> int:
+def wanted_bytes(array: Array, wanted: Sequence[Region] | None) -> int:
     if wanted is None:
         return array.nbytes
-    return sum(math.prod(box.shape) for box in wanted) * ITEM_BYTES[array.dtype]
+    return sum(math.prod(region.shape) for region in wanted) * ITEM_BYTES[array.dtype]
 
 
-def read_boxes(
+def read_regions(
     file: BlockFile,
     requests: Sequence[Wanted],
     *,
     mmap: bool = False,
     advance: Advance | None = None,
 ) -> Generator[list[np.ndarray], None, None]:
-    """Yield the boxes of each request in turn, reading only a little ahead of the consumer."""
+    """Yield the regions of each request in turn, reading only a little ahead of the consumer."""
     tuning, coder = file.tuning, Coder()
     planned = _Planner(file, requests, mmap).batches()
 
@@ -60,7 +60,7 @@ class _BlockRead(msgspec.Struct, gc=False):
 
     located: LocatedBlock
     target: Buffer | None  # the decoded block belongs here as it is,
-    copies: Sequence[boxes.Copy] = ()  # or else these parts of it are wanted
+    copies: Sequence[regions.Copy] = ()  # or else these parts of it are wanted
     is_mapped: bool = False  # the target is the file's own memory, so it needs only checking
 
 
@@ -97,22 +97,22 @@ class _Planner:
         yield batch
 
     def _plan(
-        self, array: Array, wanted: Sequence[Box] | None, reads: list[_BlockRead]
+        self, array: Array, wanted: Sequence[Region] | None, reads: list[_BlockRead]
     ) -> list[np.ndarray]:
-        """Return an empty array for each box, and add the reads that will fill them."""
+        """Return an empty array for each region, and add the reads that will fill them."""
         if wanted is None and len(array.shards) == 1:
             return [self._plan_whole_shard(array, array.shards[0], array.shape, reads)]
-        shards = {layout.box_of(array, shard): shard for shard in array.shards}
+        shards = {layout.region_of(array, shard): shard for shard in array.shards}
         results, cut = [], []
-        for box in [layout.whole(array)] if wanted is None else wanted:
-            if box in shards:
-                results.append(self._plan_whole_shard(array, shards[box], box.shape, reads))
+        for region in [layout.whole(array)] if wanted is None else wanted:
+            if region in shards:
+                results.append(self._plan_whole_shard(array, shards[region], region.shape, reads))
             else:
-                buffer = self._allocator.take(wanted_bytes(array, [box]))
-                results.append(np.ndarray(box.shape, numpy_dtype(array.dtype), buffer))
-                cut.append((box, results[-1]))
+                buffer = self._allocator.take(wanted_bytes(array, [region]))
+                results.append(np.ndarray(region.shape, numpy_dtype(array.dtype), buffer))
+                cut.append((region, results[-1]))
         for held, shard in shards.items() if cut else ():
-            targets = [(box, result) for box, result in cut if boxes.overlap(box, held)]
+            targets = [(region, result) for region, result in cut if regions.overlap(region, held)]
             if targets:
                 reads += _reads_of_part_of_shard(array, shard, held, targets)
         return results
@@ -136,16 +136,16 @@ class _Planner:
 
 
 def _reads_of_part_of_shard(
-    array: Array, shard: Shard, held: Box, targets: list[tuple[Box, np.ndarray]]
+    array: Array, shard: Shard, held: Region, targets: list[tuple[Region, np.ndarray]]
 ) -> Iterator[_BlockRead]:
     item_bytes = ITEM_BYTES[array.dtype]
-    lowest, highest = boxes.span(held, [box for box, _ in targets])
+    lowest, highest = regions.span(held, [region for region, _ in targets])
     for located in located_blocks(array, shard):
         first = located.position // item_bytes
         stop = first + located.block.size // item_bytes
         if stop <= lowest or highest < first:
             continue
-        copies = boxes.copies(held, first, stop, targets)
+        copies = regions.copies(held, first, stop, targets)
         target = copies[0].as_target(located.block.size) if len(copies) == 1 else None
         if target is not None:
             yield _BlockRead(located, target)
@@ -160,7 +160,7 @@ def _fetch(file: BlockFile, batch: _Batch, coder: Coder) -> int:
     delivered = 0
     for read, data in zip(reads, stored):
         decoded = unpack(read.located, data, coder, read.target)
-        delivered += boxes.scatter(decoded, read.copies) if read.copies else len(decoded)
+        delivered += regions.scatter(decoded, read.copies) if read.copies else len(decoded)
     return delivered
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import UNSET, structs
 
 from .._errors import FormatError
-from .._format import boxes, container, dtypes, layout, limits, strict_json
+from .._format import container, dtypes, layout, limits, regions, strict_json
 from .._format.graph import paths, rules, traversal
 from .._format.manifest import Array, ArrayHeader, Contents
 from .._format.text_records import TextArray, TextForm
@@ -84,7 +84,7 @@ def _array_fragments(array: Array, chunks: Iterable[np.ndarray], hex_only: bool)
             return
     yield b', "hex": "'
     for chunk in chunks:
-        yield binascii.hexlify(boxes.as_bytes(chunk).data)
+        yield binascii.hexlify(regions.as_bytes(chunk).data)
     yield b'"}'
 
 

@@ -12,18 +12,18 @@ import xxhash
 from msgspec import UNSET, UnsetType, structs
 
 from .._errors import FormatError, UnsupportedError
-from .._format import boxes, container, layout, limits
+from .._format import container, layout, limits, regions
 from .._format.encodings import Coder
 from .._format.graph import ordering, paths, rules, traversal
 from .._format.graph.nodes import Graph
 from .._format.manifest import (
     Array,
     Block,
-    Box,
     Contents,
     Features,
     Manifest,
     Parts,
+    Region,
     Shard,
     total_bytes,
 )
@@ -47,7 +47,7 @@ class Blob(msgspec.Struct, gc=False):
     dtype: str
     # Arrays whose elements follow each other in C order. Bytes are a whole shard of one block.
     chunks: Iterable[np.ndarray] | bytes
-    box: Box | UnsetType = UNSET
+    region: Region | UnsetType = UNSET
 
 
 class WrittenBlobs(msgspec.Struct, array_like=True):
@@ -266,7 +266,7 @@ def _append_blobs(
                     if padding:
                         buffers.append(_ZEROS[:padding])
                         offset += padding
-                    shards.append((blob.array, Shard(offset, [block], blob.box, part)))
+                    shards.append((blob.array, Shard(offset, [block], blob.region, part)))
                     current = blob
                 buffers.append(data)
                 offset += len(data)
@@ -365,8 +365,11 @@ def _views(chunk: np.ndarray, first: int, stop: int) -> list[np.ndarray]:
         return [chunk]
     if chunk.flags.c_contiguous:
         return [chunk.reshape(-1)[first:stop]]
-    whole = Box((0,) * chunk.ndim, chunk.shape)
-    return [chunk[boxes.within(box, whole)] for box in boxes.range_as_boxes(whole, first, stop)]
+    whole = Region((0,) * chunk.ndim, chunk.shape)
+    return [
+        chunk[regions.within(region, whole)]
+        for region in regions.range_as_regions(whole, first, stop)
+    ]
 
 
 def _without_copy(views: list[np.ndarray]) -> Buffer | list[np.ndarray]:
@@ -376,11 +379,11 @@ def _without_copy(views: list[np.ndarray]) -> Buffer | list[np.ndarray]:
         return views
     if view.nbytes < _SMALL_BYTES:
         return view.tobytes()
-    return boxes.as_bytes(view) if view.flags.c_contiguous else views
+    return regions.as_bytes(view) if view.flags.c_contiguous else views
 
 
 def _gather(views: list[np.ndarray]) -> np.ndarray:
     """Copy one block together. An array of any layout or byte order is never copied whole."""
     raw = np.dtype(f"V{views[0].itemsize}")
     joined = np.concatenate([view.view(raw).reshape(-1) for view in views]).view(views[0].dtype)
-    return boxes.as_bytes(joined if joined.dtype.isnative else joined.byteswap())
+    return regions.as_bytes(joined if joined.dtype.isnative else joined.byteswap())

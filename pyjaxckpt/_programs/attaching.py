@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import structs
 
 from .._errors import warn
-from .._objects.decoding import standing_in
+from .._objects.decoding import stand_in_builder
 from .._objects.encoding.encode import Encoded
 
 if TYPE_CHECKING:
@@ -47,12 +47,12 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
 
 def note_dropped_programs(tree: Any, encoded: Encoded) -> Encoded:
     """Warn if the tree has stand-ins from a file with programs, which their user cannot remake."""
-    if not standing_in.SOURCES_WITH_PROGRAMS:
+    if not stand_in_builder.SOURCES_WITH_PROGRAMS:
         return encoded
     from .live_tree import LiveTree
 
     objects = LiveTree(tree, encoded).objects.values()
-    dropped = sorted({name for obj in objects for name in standing_in.programs_beside(obj)})
+    dropped = sorted({name for obj in objects for name in stand_in_builder.programs_beside(obj)})
     if dropped:
         warn(
             f"this tree came from a file with programs, which are dropped: {', '.join(dropped)}."

@@ -18,7 +18,7 @@ from .._objects.decoding.build import Subgraph
 from .._objects.decoding.compare import fit_to_program
 from .._objects.decoding.renames import Renames
 from .._objects.decoding.resolve import resolve
-from .._objects.decoding.standing_in import StandInBuilder, nodes_to_keep
+from .._objects.decoding.stand_in_builder import StandInBuilder, nodes_to_keep
 from .._objects.encoding.describe import Describer
 from .._objects.encoding.encode import Encoded
 from .._objects.encoding.live_paths import ARRAY_LIKES

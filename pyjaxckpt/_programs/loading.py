@@ -15,7 +15,7 @@ from .._format.graph import nodes
 from .._format.graph.slots import Slot
 from .._io.document import Document
 from .._objects.decoding import sharding_trees
-from .._objects.trust import standing
+from .._objects.trust import grants
 from .._objects.trust.policy import Policy
 from .._runtime.display import one_line
 from . import calls, jax_internals, modules, results
@@ -40,9 +40,9 @@ def load(
     require_programs("cannot run a program")
     rule = sharding_trees.as_function(sharding, document, document.graph.root)
     options = ArrayOptions("jax", sharding=rule)
-    record, entries = choose_program(document, name), standing.entries_of(trust)
+    record, entries = choose_program(document, name), grants.entries_of(trust)
     parsed = modules.parse_modules(record)
-    modules.require_trust(record, parsed, [*entries, *standing.granted()])
+    modules.require_trust(record, parsed, [*entries, *grants.granted()])
     slots = modules.weight_slots(record, parsed.forward, [a.header for a in document.arrays])
     _check_machine(record, parsed.forward, slots)
     # The file chose the names of its custom calls, so they must not count as trusted modules.

@@ -12,7 +12,7 @@ from .._objects.decoding.compare import fit_to_program
 from .._objects.decoding.field_changes import rename_fields
 from .._objects.decoding.renames import Renames
 from .._objects.decoding.resolve import resolve
-from .._objects.decoding.standing_in import StandInBuilder, nodes_to_keep
+from .._objects.decoding.stand_in_builder import StandInBuilder, nodes_to_keep
 from .._objects.encoding.encode import encode
 from .._objects.trust.policy import Policy
 

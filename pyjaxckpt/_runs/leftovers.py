@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from .._errors import FormatError
 from .._io import metric_files, steps
-from .._saving import claims, directories
+from .._saving import directories, step_locks
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import late_metrics
@@ -71,7 +71,7 @@ def _remove_if_empty(folder: Place) -> None:
 
 
 def _is_abandoned(run: Run, number: int, files: list[Place], older_than: float) -> bool:
-    is_claimed = claims.is_claimed(run.place, number)
+    is_claimed = step_locks.is_claimed(run.place, number)
     if is_claimed is not None or older_than == 0:
         return not is_claimed
     times = [file.modified() for file in files]

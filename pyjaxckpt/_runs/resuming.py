@@ -7,7 +7,7 @@ from .._errors import warn
 from .._objects.decoding.renames import Rename, Renames
 from .._objects.encoding.encode import Encoded
 from .._objects.rehearsal import arguments, rehearse
-from .._objects.trust.standing import entries_of
+from .._objects.trust.grants import entries_of
 
 
 class Resuming:

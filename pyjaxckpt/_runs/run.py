@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from .._errors import CheckpointError, FormatError, StepNotFoundError, warn
+from .._foreign import runs
 from .._format.manifest import Step
-from .._io import checkpoint, foreign_runs, metric_files, steps, verification
+from .._io import checkpoint, metric_files, steps, verification
 from .._saving import directories
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -44,7 +45,7 @@ class Run:
     def numbers(self) -> list[int]:
         """The committed steps, in rising order. Another library's run is not an empty one."""
         numbers = self._list()
-        foreign = [] if numbers else foreign_runs.list_steps(self.place)
+        foreign = [] if numbers else runs.list_steps(self.place)
         if foreign:
             latest, entry = foreign[-1]
             raise CheckpointError(

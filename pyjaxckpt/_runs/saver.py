@@ -14,9 +14,9 @@ import jax
 from .._errors import StepExistsError
 from .._format.manifest import Step
 from .._saving import background, collective
-from .._saving.drafting import Drafter
 from .._saving.incremental import Increment, IncrementalHistory
 from .._saving.job import SaveJob, prepare_save
+from .._saving.manifest_builder import Drafter
 from .._saving.options import SaveOptions
 from .._saving.peers import Turn
 from . import local_state

@@ -15,10 +15,10 @@ from msgspec import UNSET
 from .._arrays import host_values, transfers
 from .._arrays.assignment import LiveShard
 from .._arrays.table import ArrayTable
-from .._format import boxes, layout
+from .._format import layout, regions
 from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
-from .._format.manifest import Array, Box, Manifest
+from .._format.manifest import Array, Manifest, Region
 from .._io import writer
 
 Outline = dict[str, str]
@@ -36,13 +36,13 @@ class Replicas(NamedTuple):
         """With values that the caller can no longer change. `held` are such shards already."""
         if not self.shards:
             return self
-        copies = {(shard.index, shard.box): shard for shard in held}
-        missing = [shard for shard in self.shards if (shard.index, shard.box) not in copies]
+        copies = {(shard.index, shard.region): shard for shard in held}
+        missing = [shard for shard in self.shards if (shard.index, shard.region) not in copies]
         # A NumPy array is quicker to hash now than to copy.
         digests = _digests([shard for shard in missing if isinstance(shard.values, np.ndarray)])
         others = host_values.snapshot([s for s in missing if s.array.path not in digests])
-        copies |= {(shard.index, shard.box): shard for shard in others}
-        shards = [copies[s.index, s.box] for s in self.shards if s.array.path not in digests]
+        copies |= {(shard.index, shard.region): shard for shard in others}
+        shards = [copies[s.index, s.region] for s in self.shards if s.array.path not in digests]
         return Replicas(shards, digests)
 
 
@@ -57,8 +57,8 @@ def replicas(table: ArrayTable, arrays: Sequence[Array]) -> Replicas:
         elif not isinstance(value, jax.Array) or len(value.sharding.device_set) == 1:
             found.append(LiveShard(index, array, UNSET, value))
         else:
-            held = {boxes.from_index(s.index, array.shape): s for s in value.addressable_shards}
-            found += [LiveShard(index, array, box, shard.data) for box, shard in held.items()]
+            held = {regions.from_index(s.index, array.shape): s for s in value.addressable_shards}
+            found += [LiveShard(index, array, region, shard.data) for region, shard in held.items()]
     return Replicas(found)
 
 
@@ -71,8 +71,8 @@ def _is_whole_on_every_process(sharding: Any) -> bool:
 def _digests(replicas: Sequence[LiveShard]) -> dict[str, str]:
     digests, held, filled = {}, [], 0
     for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
-        array, box = shard.array, shard.box
-        held.append((layout.whole(array) if box is UNSET else box, values))
+        array, region = shard.array, shard.region
+        held.append((layout.whole(array) if region is UNSET else region, values))
         filled += values.size
         if filled == math.prod(array.shape):
             digests[array.path] = f"contents {_digest(array, held)}"
@@ -95,18 +95,20 @@ def describe_arrays(manifest: Manifest, replicas: Replicas) -> list[str]:
     return descriptions
 
 
-def _digest(array: Array, held: list[tuple[Box, np.ndarray]]) -> str:
+def _digest(array: Array, held: list[tuple[Region, np.ndarray]]) -> str:
     """Hash the elements in C order, however they are split, with no copy of the whole."""
     digest, raw = xxhash.xxh3_64(), np.dtype(f"V{held[0][1].itemsize}")
     if len(held) == 1 and held[0][1].flags.c_contiguous:
-        return xxhash.xxh3_64_hexdigest(boxes.as_bytes(held[0][1]).data)
-    for slab in boxes.slabs(array.shape, writer.BLOCK_BYTES // raw.itemsize):
+        return xxhash.xxh3_64_hexdigest(regions.as_bytes(held[0][1]).data)
+    for slab in regions.slabs(array.shape, writer.BLOCK_BYTES // raw.itemsize):
         joined = np.empty(slab.shape, raw)
-        for box, values in held:
-            common = boxes.overlap(slab, box)
+        for region, values in held:
+            common = regions.overlap(slab, region)
             if common:
-                joined[boxes.within(common, slab)] = values.view(raw)[boxes.within(common, box)]
-        digest.update(boxes.as_bytes(joined).data)
+                joined[regions.within(common, slab)] = values.view(raw)[
+                    regions.within(common, region)
+                ]
+        digest.update(regions.as_bytes(joined).data)
     return digest.hexdigest()
 
 

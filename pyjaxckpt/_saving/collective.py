@@ -14,7 +14,7 @@ from .._io import local_files, writer
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place
 from .._storage.local import LocalPlace
-from . import agreement, background, claims, directories
+from . import agreement, background, directories, step_locks
 from .payload import Payload
 from .peers import Peers, Turn, sharing_failure
 
@@ -43,7 +43,7 @@ def write(
         if peers.index == 0:
             _refuse_to_replace_a_file(place)
         save_id, has_local = _agree(payload, replicas, peers)
-        stack.enter_context(claims.claiming(place))
+        stack.enter_context(step_locks.claiming(place))
         manifest = _write_files(place, payload, peers, save_id, has_local)
         peers.conclude(commit)
     if payload.increment:

@@ -14,9 +14,9 @@ from .._format.manifest import Step
 from .._objects.encoding.encode import Encoded, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
-from . import agreement, background, claims, collective, directories
+from . import agreement, background, collective, directories, step_locks
 from .agreement import Replicas
-from .drafting import Drafter
+from .manifest_builder import Drafter
 from .options import SaveOptions, check_timeout
 from .payload import Payload
 from .peers import Turn
@@ -57,7 +57,7 @@ class SaveJob:
                 peers = self.turn.take()
                 collective.write(self.place, self.payload, self.replicas, peers, self.after_commit)
                 return
-            with claims.claiming(self.place):
+            with step_locks.claiming(self.place):
                 self.payload.write_file(self.place)
             self.after_commit()
 

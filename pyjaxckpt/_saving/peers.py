@@ -22,7 +22,7 @@ from .._arrays import jax_internals
 from .._errors import CheckpointError, PeerTimeoutError
 from . import background
 from .jax_internals import process_count
-from .verdicts import FAILED, OK, Failure, as_unicode
+from .peer_failures import FAILED, OK, Failure, as_unicode
 
 _POLL_SECONDS = 0.5  # a wait inside the client hears neither Ctrl-C nor another key
 

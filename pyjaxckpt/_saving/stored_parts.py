@@ -10,18 +10,18 @@ from msgspec import UNSET
 from .._arrays.assignment import LiveShard
 from .._errors import FormatError
 from .._format import container, limits
-from .._format.manifest import Box, Shard
+from .._format.manifest import Region, Shard
 from .._io.writer import Digest
 from .._storage.base import Buffer, Place
 from .._storage.local import LocalPlace
 from . import directories
 
-ShardKey = tuple[str, str, tuple[int, ...], Box | None]  # path, dtype, shape and box
+ShardKey = tuple[str, str, tuple[int, ...], Region | None]  # path, dtype, shape and region
 
 
 def key_of(shard: LiveShard) -> ShardKey:
     array = shard.array
-    return array.path, array.dtype, array.shape, None if shard.box is UNSET else shard.box
+    return array.path, array.dtype, array.shape, None if shard.region is UNSET else shard.region
 
 
 class StoredShard(msgspec.Struct, array_like=True, gc=False):

@@ -58,10 +58,10 @@ class Casts:
         self._allocator = Allocator(expected_bytes)
         self._spoilt: dict[str, str] = {}
 
-    def apply(self, boxes: list[np.ndarray], array: Array, name: str) -> list[np.ndarray]:
+    def apply(self, regions: list[np.ndarray], array: Array, name: str) -> list[np.ndarray]:
         if name == array.dtype:
-            return boxes
-        return [self.cast(box, array.path, name) for box in boxes]
+            return regions
+        return [self.cast(region, array.path, name) for region in regions]
 
     def cast(self, values: np.ndarray, path: str, name: str) -> np.ndarray:
         dtype = dtypes.numpy_dtype(name)

@@ -8,8 +8,8 @@ from contextlib import closing
 import numpy as np
 from msgspec import structs
 
-from .._format import boxes, dtypes
-from .._format.manifest import Array, Box
+from .._format import dtypes, regions
+from .._format.manifest import Array, Region
 from .._io.array_source import CHUNK_BYTES, ArraySource, Request, chunks_of, read_many, stream_many
 from .._io.document import Document
 from .._runtime.progress import Advance
@@ -33,7 +33,7 @@ def mapped(
         with closing(source.chunks()) as stream:
             yield from map(change, stream)
 
-    pick = (lambda box: change(source.read(box))) if source.is_seekable else None
+    pick = (lambda region: change(source.read(region))) if source.is_seekable else None
     return ArraySource(with_dtype(source.header, dtype), chunks, source.problem, pick)
 
 
@@ -60,14 +60,14 @@ def stacked(layers: Sequence[ArraySource], grid: tuple[int, ...]) -> ArraySource
         with closing(stream_many([(layer, None) for layer in layers])) as streams:
             yield from itertools.chain.from_iterable(streams)
 
-    def pick(box: Box) -> np.ndarray:
+    def pick(region: Region) -> np.ndarray:
         inner, result = (
-            Box(box.start[rank:], box.shape[rank:]),
-            np.empty(box.shape, layers[0].dtype),
+            Region(region.start[rank:], region.shape[rank:]),
+            np.empty(region.shape, layers[0].dtype),
         )
-        cells = list(np.ndindex(box.shape[:rank]))
+        cells = list(np.ndindex(region.shape[:rank]))
         numbers = (
-            int(np.ravel_multi_index(np.add(cell, box.start[:rank]), grid)) for cell in cells
+            int(np.ravel_multi_index(np.add(cell, region.start[:rank]), grid)) for cell in cells
         )
         with closing(read_many([Request(layers[n], [inner]) for n in numbers])) as parts:
             for cell, (part,) in zip(cells, parts):
@@ -84,13 +84,13 @@ def sliced(source: ArraySource, index: tuple[int, ...]) -> ArraySource:
         return source
     shape = source.shape[len(index) :]
 
-    def pick(box: Box) -> np.ndarray:
-        outer = Box((*index, *box.start), (*(1,) * len(index), *box.shape))
-        return source.read(outer).reshape(box.shape)
+    def pick(region: Region) -> np.ndarray:
+        outer = Region((*index, *region.start), (*(1,) * len(index), *region.shape))
+        return source.read(outer).reshape(region.shape)
 
     def chunks() -> Iterator[np.ndarray]:
         step = CHUNK_BYTES // dtypes.ITEM_BYTES[source.header.dtype]
-        for slab in boxes.slabs(shape, step if source.is_seekable else math.prod(shape)):
+        for slab in regions.slabs(shape, step if source.is_seekable else math.prod(shape)):
             yield from chunks_of(pick(slab))
 
     header = reshaped(source.header, shape)

@@ -21,7 +21,7 @@ from support.converted import assert_same_bits, noise
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._format.graph import nodes
-from pyjaxckpt._format.manifest import Array, Box, Contents
+from pyjaxckpt._format.manifest import Array, Contents, Region
 from pyjaxckpt._io import writer
 from pyjaxckpt._storage.locate import locate
 
@@ -58,7 +58,7 @@ def test_a_directory_of_parts_becomes_one_file(convert):
     sizes, folder = [], locate("hosts")
     for part, column in enumerate((4, 0)):
         blob = writer.Blob(
-            0, array.dtype, [values[:, column : column + 4]], Box((0, column), (6, 4))
+            0, array.dtype, [values[:, column : column + 4]], Region((0, column), (6, 4))
         )
         place = folder.child(f"{'a' * 32}-{part}")
         sizes.append(

@@ -82,22 +82,22 @@ def test_a_lifted_class_that_a_global_holds_loads_in_a_new_run(modules, name, ex
 T = typing.TypeVar("T")
 
 
-class Box(typing.Generic[T]):
+class Region(typing.Generic[T]):
     def __init__(self, item):
         self.item = item
 
 
 def sized(size):
-    return type(f"Box{size}", (Box,), {"size": size})
+    return type(f"Region{size}", (Region,), {"size": size})
 
 
 Wide = sized(8)
 
 
 def test_an_instance_of_a_generic_class_keeps_its_parameter():
-    loaded, alias = trip([Box[int](3), Box[float]], trust=[__name__])
-    assert (type(loaded), loaded.item, loaded.__orig_class__) == (Box, 3, Box[int])
-    assert alias == Box[float]
+    loaded, alias = trip([Region[int](3), Region[float]], trust=[__name__])
+    assert (type(loaded), loaded.item, loaded.__orig_class__) == (Region, 3, Region[int])
+    assert alias == Region[float]
 
 
 def test_a_generated_class_is_found_by_the_global_that_holds_it():

@@ -39,7 +39,7 @@ class Mode(enum.IntFlag):
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Box(typing.Generic[T]):
+class Region(typing.Generic[T]):
     item: object
 
     def get(self):
@@ -71,7 +71,7 @@ MESH = jax.make_mesh((1,), ("data",))
 VALUES = [
     [(), [], {}, set(), frozenset()],
     {1.5: 0, None: 1, True: 2, (1, ("a",)): 3, b"k": 4, Mode.READ | Mode.WRITE: 5, 2**70: 6},
-    {frozenset({1, "a"}), (2, 3), Point(1), Box(4), -0.0},
+    {frozenset({1, "a"}), (2, 3), Point(1), Region(4), -0.0},
     collections.OrderedDict(z=1, a=2),
     collections.Counter("abca"),
     collections.deque([1, 2], 5),
@@ -79,13 +79,13 @@ VALUES = [
     types.SimpleNamespace(a=1),
     argparse.Namespace(lr=0.1),
     Point(1, Point([2])),
-    Box(Box(1)),
+    Region(Region(1)),
     *(Mode(0), Mode.WRITE, Mode(9), slice(1, None, -2), range(2, 9, 3), bytearray(b"ab")),
     *(pathlib.Path("a/b"), pathlib.PureWindowsPath("C:/x"), uuid.UUID(int=5)),
     *(dt.date(2020, 2, 29), dt.time(1, 2, 3, 4), dt.timedelta(-1, 2, 3)),
     dt.datetime(2020, 1, 2, 3, tzinfo=dt.timezone(dt.timedelta(hours=2), "X")),
     *(decimal.Decimal("1.10"), fractions.Fraction(2, 3)),
-    *(Box[int], Box[T], list[int], int | None, typing.Literal["a"], typing.Optional[int]),  # noqa: UP045
+    *(Region[int], Region[T], list[int], int | None, typing.Literal["a"], typing.Optional[int]),  # noqa: UP045
     *(np.dtype("bfloat16"), np.dtype(">i2"), jax.random.key(0).dtype),
     jax.tree.structure({"a": Point(1, [2, None]), "b": collections.OrderedDict(c=3)}),
     jax.ShapeDtypeStruct((2, 0), jnp.int8, weak_type=True),
@@ -160,7 +160,7 @@ def test_cycles():
     through_tuple = ([],)
     through_tuple[0].append(through_tuple)
     link = Link()
-    link.peer = {link: Box(link).get, "call": functools.partial(dict, owner=link)}
+    link.peer = {link: Region(link).get, "call": functools.partial(dict, owner=link)}
     got, loop = trip([through_tuple, link])
     assert got[0][0] is got
     assert loop.peer[loop]() is loop

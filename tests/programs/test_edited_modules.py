@@ -17,13 +17,13 @@ CALLS = []
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass
-class Box:
+class Region:
     x: object
 
 
 jax.export.register_pytree_node_serialization(
-    Box,
-    serialized_name="test_edited_modules.Box",
+    Region,
+    serialized_name="test_edited_modules.Region",
     serialize_auxdata=lambda _: b"data",
     deserialize_auxdata=lambda data: CALLS.append(data) or (),
 )
@@ -48,11 +48,11 @@ def with_module(data, member, function, *args, **kwargs):
 @pytest.mark.parametrize(
     ("function", "args", "kwargs"),
     [
-        (lambda x: [Box(x)], [X], {}),
-        (lambda x: Box(x), [X], {}),
+        (lambda x: [Region(x)], [X], {}),
+        (lambda x: Region(x), [X], {}),
         (lambda x: {"y": x}, [X], {}),
-        (lambda box: [box.x], [Box(X)], {}),
-        (lambda box: [box.x], [], {"box": Box(X)}),
+        (lambda box: [box.x], [Region(X)], {}),
+        (lambda box: [box.x], [], {"box": Region(X)}),
     ],
     ids=["in the result", "as the result", "a dictionary", "an argument", "a keyword"],
 )

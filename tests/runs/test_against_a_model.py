@@ -19,7 +19,7 @@ from support.interrupts import ctrl_c, signal_at
 from support.system_calls import System
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._saving import claims
+from pyjaxckpt._saving import step_locks
 from pyjaxckpt._storage import atomic
 
 pytestmark = pytest.mark.core
@@ -163,6 +163,6 @@ def test_the_disk_matches_the_model(tmp_path):
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*(already has step|fork)")
     atomic._sync = lambda fd: None  # a killed process loses nothing that it has written
-    claims._file_system_of = lambda _: "ext4"
+    step_locks._file_system_of = lambda _: "ext4"
     SEEDS = int(sys.argv[2]) if sys.argv[2:] else SEEDS
     scenarios.run([the_disk_matches_the_model], Path(sys.argv[1]))

@@ -11,7 +11,7 @@ from support.system_calls import System, files_under
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._runs import run as run_module
-from pyjaxckpt._saving import claims
+from pyjaxckpt._saving import step_locks
 from pyjaxckpt._storage.local import LocalPlace
 
 pytestmark = pytest.mark.core
@@ -219,7 +219,7 @@ def litter(folder):
 
 
 def test_clean_spares_steps_other_files_and_a_live_writer(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "_file_system_of", lambda _: "ext4")
+    monkeypatch.setattr(step_locks, "_file_system_of", lambda _: "ext4")
     manager = filled(tmp_path, [1], "mine")
     manager.add_metrics(1, {"loss": 1})
     for file in (tmp_path / f".notes.{ID[:16]}.tmp", entry(tmp_path, 1) / "notes"):
@@ -237,7 +237,7 @@ def test_clean_spares_steps_other_files_and_a_live_writer(tmp_path, monkeypatch)
 
 
 def test_on_shared_storage_clean_goes_by_age(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "_file_system_of", lambda _: "nfs4")
+    monkeypatch.setattr(step_locks, "_file_system_of", lambda _: "nfs4")
     manager, left = filled(tmp_path, [1], "mine"), litter(tmp_path)
     assert manager.clean() == left[-1:]
     for file in left[:-1]:
@@ -250,7 +250,7 @@ def test_on_shared_storage_clean_goes_by_age(tmp_path, monkeypatch):
 
 def test_the_kind_of_file_system_is_found():
     descriptor = os.open("/proc", os.O_RDONLY)
-    assert claims._file_system_of(descriptor) == "proc"
+    assert step_locks._file_system_of(descriptor) == "proc"
     os.close(descriptor)
 
 

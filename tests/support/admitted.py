@@ -13,7 +13,7 @@ import warnings
 
 from pyjaxckpt._objects.kinds.names import Namer
 from pyjaxckpt._objects.libraries import LIBRARIES, library_of
-from pyjaxckpt._objects.reflect import lookup, sites, source
+from pyjaxckpt._objects.reflect import lookup, nested_functions, source
 from pyjaxckpt._objects.trust import admitted
 from pyjaxckpt._objects.trust.policy import Policy
 from pyjaxckpt._runtime.cpython import bytecode
@@ -76,7 +76,9 @@ def _nested(name, module, policy):
         return
     whole = source.module_code(vars(module))
     for qualname in (
-        {sites.qualname_of(code) for code in bytecode.nested_codes(whole)} if whole else ()
+        {nested_functions.qualname_of(code) for code in bytecode.nested_codes(whole)}
+        if whole
+        else ()
     ):
         last = qualname.rpartition(".")[2]
         is_function = "<" in qualname and (last == "<lambda>" or "<" not in last)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pyjaxckpt._format.graph import nodes
 from pyjaxckpt._format.graph.nodes import Graph, Ref
-from pyjaxckpt._format.manifest import Array, Box, Contents
+from pyjaxckpt._format.manifest import Array, Contents, Region
 from pyjaxckpt._io import writer
 from pyjaxckpt._saving import directories
 from pyjaxckpt._storage.locate import locate
@@ -17,7 +17,7 @@ def write_parts(path, value, count=3, level=None):
     manifest = writer.draft(Contents(), [array], graph)
     folder, save_id, written = locate(path), directories.new_save_id(), []
     for number, band in enumerate(np.split(value, count)):
-        box = Box((number * len(band), *(0,) * (value.ndim - 1)), band.shape)
+        box = Region((number * len(band), *(0,) * (value.ndim - 1)), band.shape)
         place, blobs = (
             folder.child(f"{save_id}-{number}"),
             [writer.Blob(0, array.dtype, [band], box)],

@@ -23,7 +23,7 @@ from .compare import fit_to_program, versions_then_and_now
 from .field_changes import rename_fields
 from .renames import Renames
 from .resolve import resolve
-from .standing_in import StandInBuilder, nodes_to_keep
+from .stand_in_builder import StandInBuilder, nodes_to_keep
 
 
 class LoadOptions(NamedTuple):

@@ -11,8 +11,8 @@ from ..kinds import upgrades
 from ..kinds.kind import Given
 from ..reflect import lookup
 from ..reflect.classes import ClassLayouts
-from . import mirrors
-from .mirrors import Changes
+from . import optimiser_keys
+from .optimiser_keys import Changes
 from .renames import Renames
 
 
@@ -32,7 +32,7 @@ def rename_fields(graph: Graph, renames: Renames, *, runs_upgrades: bool) -> Gra
                 pending[index] = steps
     if not changes and not pending:
         return graph
-    mirrored = mirrors.follow(graph, changes, set(pending))
+    mirrored = optimiser_keys.follow(graph, changes, set(pending))
     edited = {index: _with_names(graph.nodes[index], found) for index, found in changes.items()}
     for index, steps in pending.items():
         renamed = edited.get(index, graph.nodes[index])

@@ -7,7 +7,7 @@ from ..._format.graph import nodes
 from ..kinds.functions import guards
 from ..kinds.kind import Loading
 from ..libraries import guard_for, library_of
-from ..reflect import lookup, sites
+from ..reflect import lookup, nested_functions
 from ..reflect.lookup import ABSENT
 from ..trust.hook_audit import HookAudit
 from ..trust.policy import Policy
@@ -92,7 +92,7 @@ class _Resolver:
             self.result.objects[name] = holder
             return []
         if is_site:
-            site = sites.find(holder, qualname)
+            site = nested_functions.find(holder, qualname)
             if site is None:
                 self.result.missing[name] = why_missing(spelling, self._renames.script)
             elif self._policy.admits_site(spelling, site.module, site.qualname) or _is_inside(

@@ -85,7 +85,9 @@ class Describer:
         """Most instances are plainly no global and no decorator's work, and need no search."""
         is_known = _is_known(layout.cls) and layout.cls.__eq__ is object.__eq__
         library = library_of(lookup.home_of(layout.cls))
-        global_ids = self.namer.holders.globals_in(library.package) if library and is_known else {}
+        global_ids = (
+            self.namer.references.globals_in(library.package) if library and is_known else {}
+        )
 
         def describe(obj: Any) -> Description:
             own = lookup.own_dict(obj)

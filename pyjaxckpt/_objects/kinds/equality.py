@@ -14,7 +14,7 @@ from ..._errors import UnsupportedError
 from ..._format.graph import leaf_codecs, nodes, paths
 from ..leaf_codec import LeafCodec
 from ..libraries import adapter_for
-from ..reflect import lookup, sites
+from ..reflect import lookup, nested_functions
 from ..reflect.classes import ClassLayouts, base_value
 from ..reflect.contents import SCALARS
 from ..reflect.nested import MAPPINGS
@@ -101,7 +101,7 @@ def _parts(obj: Any, layouts: ClassLayouts, codec_for: Callable[[Any], LeafCodec
             code: obj.__defaults__,
             0: obj.__kwdefaults__,
             1: vars(obj),
-            **dict(sites.cells_of(obj)),
+            **dict(nested_functions.cells_of(obj)),
         }
     layout = layouts[cls]
     if not layout.is_plain or lookup.is_class(obj):

@@ -12,7 +12,7 @@ from msgspec import UNSET
 
 from ..._format.graph import nodes
 from ..libraries import is_own, library_of
-from ..reflect import contents, holders, lookup
+from ..reflect import contents, global_references, lookup
 from ..reflect.classes import ClassLayout
 from ..reflect.lookup import MAIN
 from . import codecs, equality
@@ -25,10 +25,10 @@ def hint_for(obj: Any, layout: ClassLayout, saving: Saving) -> dict[str, str]:
     home = lookup.home_of(layout.cls)
     if saving.is_template or lookup.package_of(home) in sys.stdlib_module_names:
         return {}
-    saving.namer.holders.include(home)
+    saving.namer.references.include(home)
     if library_of(home) and layout.is_node and layout.cls.__eq__ is not object.__eq__:
         return {}  # these libraries compare their nodes by value
-    holder = _holder_of(obj, home, saving.namer.holders)
+    holder = _holder_of(obj, home, saving.namer.references)
     # A program's own global model must load as a copy: the program may go on training the global.
     if holder is None or (is_own(home) and contents.holds_arrays(obj, saving.layouts)):
         return {}
@@ -40,7 +40,7 @@ def possibly_held(objects: Sequence[Any], saving: Saving) -> list[int]:
     """The positions of the objects that may be a global, a class attribute or a default."""
     homes = {lookup.home_of(cls) for cls in set(map(type, objects))}
     held: set[int] = set()
-    ids, search = set(map(id, objects)), saving.namer.holders
+    ids, search = set(map(id, objects)), saving.namer.references
     for home in homes:
         package = lookup.package_of(home)
         if package not in sys.stdlib_module_names:
@@ -50,7 +50,7 @@ def possibly_held(objects: Sequence[Any], saving: Saving) -> list[int]:
     return [position for position, obj in enumerate(objects) if id(obj) in held] if held else []
 
 
-def _holder_of(obj: Any, home: str, search: holders.Holders) -> str | None:
+def _holder_of(obj: Any, home: str, search: global_references.GlobalReferences) -> str | None:
     # A script's globals are its working variables, and not constants.
     places = [] if home == MAIN else search.globals_in(lookup.package_of(home)).get(id(obj))
     if not places:
@@ -63,7 +63,7 @@ def _holder_of(obj: Any, home: str, search: holders.Holders) -> str | None:
 def original_of(copy: Any, node: nodes.Object, loading: Loading) -> Any:
     """The object that a loaded one is an exact copy of, or else the loaded one."""
     holder = node.same_as or f"{lookup.home_of(type(copy))}:{node.singleton}"
-    original = holders.find(holder)
+    original = global_references.find(holder)
     if type(original) is not type(copy):
         return copy
     layout = loading.layouts[type(copy)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._format.graph.nodes import Closure, Graph, Node
 from ..reflect.classes import ClassLayouts
-from ..reflect.sites import Site
+from ..reflect.nested_functions import Site
 from .names import Namer
 
 # One level of an object: a node that holds its live children, a name, or None for an array.

@@ -8,7 +8,7 @@ from typing import Any
 from ..._format.graph.rules import NAME
 from ..libraries import STANDARD_NAMES, is_own, library_of
 from ..reflect import lookup
-from ..reflect.holders import Holders
+from ..reflect.global_references import GlobalReferences
 from ..reflect.lookup import ABSENT, MAIN
 
 
@@ -17,7 +17,7 @@ class Namer:
 
     def __init__(self) -> None:
         self._found: dict[int, tuple[Any, str | None]] = {}
-        self.holders = Holders()
+        self.references = GlobalReferences()
         self._given_names: dict[type, str] = {}
         self.unfindable: dict[str, type] = {}  # classes that will need `rename`
 
@@ -85,7 +85,9 @@ class Namer:
         """The name of a bare marker, or of an instance that is a global of an installed package."""
         home = lookup.home_of(type(obj))
         if type(obj) is object:
-            places = [(m, n) for m, n in self.holders.globals_in("").get(id(obj), ()) if m != MAIN]
+            places = [
+                (m, n) for m, n in self.references.globals_in("").get(id(obj), ()) if m != MAIN
+            ]
             return _best(places, "", ())
         if is_own(home):
             return None
@@ -94,7 +96,7 @@ class Namer:
 
     def of_any_global(self, obj: Any) -> str | None:
         """The name of a global in any module that holds a class or function made at run time."""
-        places = self.holders.globals_in("").get(id(obj), [])
+        places = self.references.globals_in("").get(id(obj), [])
         # Whoever made it is likely to be the program, and a module outlasts a script.
         for wanted in (lambda m: m != MAIN and is_own(m), lambda m: m != MAIN, lambda m: True):
             name = _best([place for place in places if wanted(place[0])], "", ())
@@ -111,7 +113,7 @@ class Namer:
         for module in filter(lookup.is_public, likely if name else ()):  # this spares a search
             if lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
                 return f"{module}:{name}"
-        places = self.holders.globals_in(package).get(id(obj), [])
+        places = self.references.globals_in(package).get(id(obj), [])
         if not places:
             return None
         if library:  # which other modules are imported must not change the name

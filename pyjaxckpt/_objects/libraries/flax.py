@@ -16,7 +16,7 @@ from ..leaf_codec import (
     expect_options,
     is_metaclass,
 )
-from ..reflect import sites
+from ..reflect import nested_functions
 from ..reflect.lookup import ABSENT, base_names, class_member
 from .library import WRAPPER, Adapter, Library, drop_copied, names, words
 
@@ -152,9 +152,9 @@ def _lifted_methods(cls: type) -> dict[str, dict[str, Any]]:
         return {}
     found = {}
     for name, member in vars(cls).items():
-        for function in sites.functions_behind(member):
+        for function in nested_functions.functions_behind(member):
             is_lifted = function.__code__.co_qualname.startswith("module_class_lift_transform")
-            cells = dict(sites.cells_of(function))
+            cells = dict(nested_functions.cells_of(function))
             if is_lifted and cells.get("module_class") is cls.__base__:
                 found[name] = cells
     return found

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._errors import UnsupportedError, warn
 from ..leaf_codec import LeafCodec, exactly, expect
-from ..reflect import annotations, lookup, sites
+from ..reflect import annotations, lookup, nested_functions
 
 # A file chooses among these by name, since the loader calls no stored function.
 _TYPECHECKERS = {"beartype": "beartype", "typeguard": "typechecked"}
@@ -33,8 +33,10 @@ def _split(wrapper: Any) -> tuple[Any, ...]:
 
 
 def _typechecker_of(wrapper: Any) -> str | None:
-    cells = dict(sites.cells_of(wrapper))
-    checker = dict(sites.cells_of(cells.get("wrapped_fn_impl", wrapper))).get("typechecker")
+    cells = dict(nested_functions.cells_of(wrapper))
+    checker = dict(nested_functions.cells_of(cells.get("wrapped_fn_impl", wrapper))).get(
+        "typechecker"
+    )
     if checker is None:
         return None
     # The import hook puts a function of its own around the checker, which then names it.

@@ -18,7 +18,7 @@ from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT, MAIN, is_within
 from ..reflect.scripts import is_running, running_name
-from . import standing
+from . import grants
 
 _LISTED_METHODS = ("__call__",)
 
@@ -35,7 +35,7 @@ class Policy:
         # Trusted objects, under the names that they give themselves.
         self.given: dict[str, Any] = {}
         self.mentions_main = False  # whether the caller has spelt `__main__`
-        for entry in (*standing.entries_of(trust), *standing.granted(), *classes_with_codecs()):
+        for entry in (*grants.entries_of(trust), *grants.granted(), *classes_with_codecs()):
             self.add(entry)
 
     def add(self, entry: Any) -> None:

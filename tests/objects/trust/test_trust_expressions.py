@@ -20,7 +20,7 @@ HOLDERS = """
 import dataclasses
 
 @dataclasses.dataclass
-class Box:
+class Region:
     held: object
     def method(self):
         EVENTS.append("call")
@@ -64,7 +64,7 @@ def assert_refused(body, argument):
 
 def test_it_reaches_data_fields_and_trusted_properties(made):
     holders, marker = made
-    box = holders.Box(marker.mark)
+    box = holders.Region(marker.mark)
     assert run(attr(var(), "held"), box) is run(attr(var(), "same"), box) is marker.mark
     assert run(attr(var(), "held"), holders.Proxy(box)) is marker.mark
     assert run(attr(var(), "f"), holders.Proxy({"f": marker.mark})) is marker.mark
@@ -74,7 +74,7 @@ def test_it_reaches_data_fields_and_trusted_properties(made):
 
 def test_it_reaches_no_method_and_no_stranger_s_property(made):
     holders, _ = made
-    assert_refused(call(attr(var(), "method")), holders.Box(1))
+    assert_refused(call(attr(var(), "method")), holders.Region(1))
     assert_refused(Expression("method", [var()], name="sum"), holders.Stranger())
     assert_refused(attr(var(), "computed"), holders.Stranger())
     assert_refused(attr(var(), "anything"), holders.Stranger())
@@ -112,7 +112,7 @@ def test_a_forwarding_class_does_not_yield_the_members_of_a_class(made):
 @pytest.mark.parametrize("held", [math, sys._getframe(), [].append, str.format], ids=type)
 def test_machinery_is_refused_even_where_it_is_held_as_data(made, held):
     for attribute in ("held", "same"):
-        assert_refused(attr(var(), attribute), made[0].Box(held))
+        assert_refused(attr(var(), attribute), made[0].Region(held))
     assert_refused(Expression("item", [var(), Expression("const", value=0)]), [held])
 
 

@@ -13,9 +13,9 @@ from ...._errors import UnsupportedError
 from ...._format.graph import nodes
 from ...._format.graph.rules import NAME
 from ...libraries import library_of
-from ...reflect import lookup, sites, source
+from ...reflect import lookup, nested_functions, source
 from ...reflect.classes import HARMLESS_DUNDERS
-from ...reflect.sites import Site
+from ...reflect.nested_functions import Site
 from ..kind import FITS, Fit, Kind, Loading, Saving
 from . import default_arguments, global_values
 
@@ -27,7 +27,7 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
     if key not in saving.sites:
         saving.sites[key] = code, *_locate(function)
     _, site, template = saving.sites[key]
-    values = dict(sites.cells_of(function))
+    values = dict(nested_functions.cells_of(function))
     imports = {
         name: value.__name__
         for name, value in values.items()
@@ -53,7 +53,7 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
 def _locate(function: types.FunctionType) -> tuple[Site, nodes.Closure]:
     """Look the function up as a load would, and make sure that this finds it."""
     code, module = function.__code__, function.__globals__.get("__name__")
-    site = sites.find(sys.modules.get(str(module)), sites.qualname_of(code))
+    site = nested_functions.find(sys.modules.get(str(module)), nested_functions.qualname_of(code))
     name = f"{site.module}:{site.qualname}" if site else ""
     if site is None or not NAME.fullmatch(name):
         raise UnsupportedError(

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from ...._format.graph import nodes
-from ...reflect import holders, lookup, sites
+from ...reflect import global_references, lookup, nested_functions
 from ...reflect.contents import SCALARS
 from .. import codecs, equality
 from ..kind import Loading
@@ -22,7 +22,7 @@ def original_of(copy: types.FunctionType, node: nodes.Closure, loading: Loading)
         loading.default_functions = _default_functions(loading)
     for default in loading.default_functions.get(copy.__code__, ()):
         is_equal = equality.difference(copy, default, loading.layouts, codecs.for_value) is None
-        if is_equal and all(_is_constant(value) for _, value in sites.cells_of(default)):
+        if is_equal and all(_is_constant(value) for _, value in nested_functions.cells_of(default)):
             return default
     return copy
 
@@ -31,7 +31,8 @@ def _default_functions(loading: Loading) -> dict[types.CodeType, list[Any]]:
     found = collections.defaultdict(list)
     for cls in filter(lookup.is_class, loading.objects.values()):
         arguments = [
-            value for _, value in holders.defaults_of(lookup.class_member(cls, "__init__"))
+            value
+            for _, value in global_references.defaults_of(lookup.class_member(cls, "__init__"))
         ]
         fields = [lookup.class_member(cls, name) for name in loading.layouts[cls].field_names]
         for value in arguments + fields:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ...._errors import UntrustedError
 from ...._format.graph import expressions
 from ...libraries import has_role
-from ...reflect import contents, lookup, sites
+from ...reflect import contents, lookup, nested_functions
 from ...reflect.classes import ClassLayouts
 from ...reflect.lookup import ABSENT
 from . import access
@@ -37,7 +37,11 @@ class Surroundings:
         code = function.__code__
         self._cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         module = sys.modules.get(str(function.__globals__.get("__name__")))
-        site = sites.find(module, sites.qualname_of(code)) if self._cells else None
+        site = (
+            nested_functions.find(module, nested_functions.qualname_of(code))
+            if self._cells
+            else None
+        )
         names = site.rebound_variables() if site else ()
         # The variables that another function may assign to.
         self.rebound = {name: cell for name, cell in self._cells.items() if name in names}
@@ -93,7 +97,7 @@ class Surroundings:
 
     def _variable(self, name: str) -> Any:
         if name in self._cells:
-            value = dict(sites.cells_of(self._function)).get(name, ABSENT)
+            value = dict(nested_functions.cells_of(self._function)).get(name, ABSENT)
         else:
             value = self._function.__globals__.get(name, vars(builtins).get(name, ABSENT))
         if value is ABSENT or name.startswith("__") or name in ("super", "locals", "globals"):

@@ -33,7 +33,7 @@ def defaults_of(function: Any) -> list[tuple[str, Any]]:
     return defaults
 
 
-class Holders:
+class GlobalReferences:
     """Finds the holders of objects, during one save."""
 
     def __init__(self) -> None:

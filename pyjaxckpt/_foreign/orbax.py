@@ -17,14 +17,14 @@ import msgspec
 import numpy as np
 
 from .._errors import FormatError
-from .._format import boxes, dtypes, strict_json
-from .._format.manifest import Box
+from .._format import dtypes, regions, strict_json
+from .._format.manifest import Region
 from .._io.array_source import CHUNK_BYTES, ArraySource
 from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import trees
-from .foreign import Imported, Loss, foreign_array, unreadable
+from .imported import Imported, Loss, foreign_array, unreadable
 from .sources import OpenFiles, check_expansion, damaged, read_json
 
 TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
@@ -236,7 +236,7 @@ class _Item:
             )
         chunks = functools.partial(_chunks, store, name)
         found = foreign_array(store.dtype.name, store.shape, chunks, _KINDS[kind])
-        found = msgspec.structs.replace(found, pick=functools.partial(_read_box, store, name))
+        found = msgspec.structs.replace(found, pick=functools.partial(_read_region, store, name))
         if name in self._prngs:
             return found.with_header(kind="key", prng=self._prngs[name])
         return found
@@ -270,8 +270,8 @@ def _containers(branch: Mapping[tuple[bool, str], Any] | list[Any]) -> Any:
     return items
 
 
-def _read_box(store: Any, name: str, box: Box) -> np.ndarray:
-    index = tuple(slice(first, first + n) for first, n in zip(box.start, box.shape))
+def _read_region(store: Any, name: str, region: Region) -> np.ndarray:
+    index = tuple(slice(first, first + n) for first, n in zip(region.start, region.shape))
     with _reading(name):
         return np.asarray(store[index].read().result().view(dtypes.numpy_dtype(store.dtype.name)))
 
@@ -281,8 +281,8 @@ def _chunks(store: Any, name: str) -> Iterator[np.ndarray]:
     # A chunk is decompressed whole, so take whole rows of chunks, and each is read once.
     band = math.prod((*store.chunk_layout.read_chunk.shape[:1], *shape[1:])) if shape else 1
     count = band * max(CHUNK_BYTES // dtype.itemsize // max(band, 1), 1)
-    for slab in boxes.slabs(shape, min(count, _MAX_SLAB_BYTES // dtype.itemsize)):
-        values = _read_box(store, name, slab).reshape(-1)
+    for slab in regions.slabs(shape, min(count, _MAX_SLAB_BYTES // dtype.itemsize)):
+        values = _read_region(store, name, slab).reshape(-1)
         step = CHUNK_BYTES // dtype.itemsize
         for first in range(0, values.size, step):
             yield values[first : first + step]

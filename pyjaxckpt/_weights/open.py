@@ -69,7 +69,7 @@ def _open_foreign(place: Place, error: FormatError | FileNotFoundError) -> Forei
     else:
         may_be_foreign = place.name.endswith(".safetensors")  # it may have an index instead
     if may_be_foreign:
-        from .importing import open_foreign  # only now, since it imports NumPy
+        from .._foreign.reading import open_foreign  # only now, since it imports NumPy
 
         with checkpoint.prefix_errors_with(place):
             found = open_foreign(place)

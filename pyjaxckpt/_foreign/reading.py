@@ -15,8 +15,8 @@ from .._io.document import Document
 from .._io.opened import ForeignFile
 from .._io.text_form import read_text
 from .._storage.base import Place, Source
-from . import flax, formats, npz, orbax, safetensors, shard_sets, trees
-from .foreign import Imported
+from . import detect, flax, npz, orbax, safetensors, shard_sets, trees
+from .imported import Imported
 from .sources import OpenFiles
 
 FLAT_FORMATS = ("safetensors", "npz")
@@ -39,7 +39,7 @@ class Input:
         try:
             self._source = self._open_file()
         except IsADirectoryError:
-            found = given or formats.of_directory(self.place)
+            found = given or detect.of_directory(self.place)
             if found in ("jaxckpt", "orbax"):
                 return found
             if found not in ("safetensors", "flax"):
@@ -48,7 +48,7 @@ class Input:
             self.place = self._shards[0]
             self._source = self.files.open(self.place)
             return found
-        return given or formats.of_file(self._source)
+        return given or detect.of_file(self._source)
 
     def _open_file(self) -> Source:
         try:
@@ -78,7 +78,7 @@ class Input:
         if self.format == "npz":
             return Imported(npz.read(source, raw_dtype, is_limited))
         read_file = safetensors.read_file if self.format == "safetensors" else flax.read_file
-        if formats.content_of(source) == "json":
+        if detect.content_of(source) == "json":
             imported = shard_sets.read_index(self.place, source, self.files, read_file)
         elif len(self._shards) > 1:
             imported = shard_sets.read_shards(self._shards, self.files, read_file)

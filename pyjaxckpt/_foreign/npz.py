@@ -16,12 +16,12 @@ from msgspec import structs
 from numpy.lib import format as npy
 
 from .._errors import FormatError
-from .._format import boxes, dtypes
-from .._format.manifest import Box
+from .._format import dtypes, regions
+from .._format.manifest import Region
 from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
-from .foreign import foreign_array, unreadable
+from .imported import foreign_array, unreadable
 from .sources import RawFile, as_file, check_expansion, damaged, may_exhaust_memory
 
 DTYPES = frozenset(
@@ -119,11 +119,11 @@ def _array(
     if member.compress_type != zipfile.ZIP_STORED or not dtype.isnative:
         return array
 
-    def pick(box: Box) -> np.ndarray:
+    def pick(region: Region) -> np.ndarray:
         """A member has one checksum, so only a read of all of it is checked."""
         lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size))
         offset = member.header_offset + _LOCAL_HEADER.size + sum(lengths) + start
-        return RawFile(source).array(offset, name, shape).read(box)
+        return RawFile(source).array(offset, name, shape).read(region)
 
     return structs.replace(array, pick=pick)
 
@@ -187,4 +187,4 @@ def write(arrays: Mapping[str, ArraySource], place: Place, compress: bool) -> No
                     file, {"descr": descr, "fortran_order": False, "shape": header.shape}
                 )
                 for chunk in chunks:
-                    file.write(boxes.as_bytes(chunk).data)
+                    file.write(regions.as_bytes(chunk).data)

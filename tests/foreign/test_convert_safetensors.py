@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from support.converted import assert_same_bits, lost, noise
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._convert.safetensors import CODES
+from pyjaxckpt._foreign.safetensors import CODES
 
 INDEX = "model.safetensors.index.json"
 

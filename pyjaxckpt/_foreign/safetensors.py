@@ -14,13 +14,13 @@ from typing import Any
 
 import msgspec
 
-from .._format import boxes, strict_json
+from .._format import regions, strict_json
 from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Shape
 from .._format.records import Count
 from .._io.array_source import ArraySource, stream_many
 from .._storage.base import Place, Source, Write
-from .foreign import Imported, Loss, unreadable
+from .imported import Imported, Loss, unreadable
 from .sources import RawFile, damaged
 
 SUFFIX = ".safetensors"
@@ -123,4 +123,4 @@ def append(write: Write, arrays: Mapping[str, ArraySource], metadata: Mapping[st
     write([_LENGTH.pack(len(text)), text])
     with closing(stream_many([(arrays[name], None) for name in order])) as streams:
         for chunk in itertools.chain.from_iterable(streams):
-            write([boxes.as_bytes(chunk)])
+            write([regions.as_bytes(chunk)])

@@ -14,7 +14,7 @@ from .._io.array_source import ArraySource
 from .._runtime.display import one_line
 from .._storage.base import Place, Source
 from . import safetensors
-from .foreign import Imported, Loss
+from .imported import Imported, Loss
 from .sources import OpenFiles, damaged, parse_json
 
 INDEX_SUFFIX = ".index.json"

@@ -13,7 +13,7 @@ from .._format import limits
 from .._format.dtypes import ITEM_BYTES
 from .._io.array_source import ArraySource
 from .._storage.base import Source
-from .foreign import Imported, foreign_array, unreadable
+from .imported import Imported, foreign_array, unreadable
 from .sources import RawFile, as_file, damaged
 
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types

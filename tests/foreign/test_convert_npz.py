@@ -8,7 +8,7 @@ import pytest
 from support.converted import assert_same_bits, lost, noise
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._convert.npz import DTYPES
+from pyjaxckpt._foreign.npz import DTYPES
 from pyjaxckpt._format.dtypes import ITEM_BYTES, is_complex, numpy_dtype
 
 

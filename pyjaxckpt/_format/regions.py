@@ -9,33 +9,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._storage.base import Buffer
-from .manifest import Box
+from .manifest import Region
 
 
-def overlap(a: Box, b: Box) -> Box | None:
+def overlap(a: Region, b: Region) -> Region | None:
     start = tuple(map(max, a.start, b.start))
     shape = tuple(
         min(a0 + an, b0 + bn) - first
         for a0, an, b0, bn, first in zip(a.start, a.shape, b.start, b.shape, start)
     )
-    return Box(start, shape) if all(extent > 0 for extent in shape) else None
+    return Region(start, shape) if all(extent > 0 for extent in shape) else None
 
 
-def within(inner: Box, outer: Box) -> tuple[Any, ...]:
+def within(inner: Region, outer: Region) -> tuple[Any, ...]:
     """The index of `inner` in an array that holds `outer`. It always gives a view."""
     spans = zip(inner.start, inner.shape, outer.start)
     return (*(slice(start - origin, start - origin + n) for start, n, origin in spans), ...)
 
 
-def from_index(index: tuple[slice, ...], shape: tuple[int, ...]) -> Box:
+def from_index(index: tuple[slice, ...], shape: tuple[int, ...]) -> Region:
     spans = [part.indices(extent)[:2] for part, extent in zip(index, shape)]
-    return Box(tuple(start for start, _ in spans), tuple(stop - start for start, stop in spans))
+    return Region(tuple(start for start, _ in spans), tuple(stop - start for start, stop in spans))
 
 
-def span(held: Box, wanted: list[Box]) -> tuple[int, int]:
-    """The first and the last element of `held`, in C order, that any wanted box covers."""
+def span(held: Region, wanted: list[Region]) -> tuple[int, int]:
+    """The first and the last element of `held`, in C order, that any wanted region covers."""
     ends = []
-    for common in filter(None, (overlap(held, box) for box in wanted)):
+    for common in filter(None, (overlap(held, region) for region in wanted)):
         low = high = 0
         for start, length, origin, extent in zip(
             common.start, common.shape, held.start, held.shape
@@ -45,27 +45,27 @@ def span(held: Box, wanted: list[Box]) -> tuple[int, int]:
     return min(ends), max(ends)
 
 
-def range_as_boxes(box: Box, first: int, stop: int) -> Iterator[Box]:
-    """The few boxes that, in order, make up elements `first` to `stop` of `box` in C order."""
-    if not box.shape:
-        yield box
+def range_as_regions(region: Region, first: int, stop: int) -> Iterator[Region]:
+    """The few regions that make up elements `first` to `stop` of `region` in C order."""
+    if not region.shape:
+        yield region
         return
-    strides = [math.prod(box.shape[axis + 1 :]) for axis in range(len(box.shape))]
+    strides = [math.prod(region.shape[axis + 1 :]) for axis in range(len(region.shape))]
     while first < stop:
-        index = [first // stride % extent for stride, extent in zip(strides, box.shape)]
+        index = [first // stride % extent for stride, extent in zip(strides, region.shape)]
         axis = next(a for a, s in enumerate(strides) if first % s == 0 and s <= stop - first)
-        count = min((stop - first) // strides[axis], box.shape[axis] - index[axis])
-        start = tuple(origin + i for origin, i in zip(box.start, index))
-        yield Box(start, (*(1,) * axis, count, *box.shape[axis + 1 :]))
+        count = min((stop - first) // strides[axis], region.shape[axis] - index[axis])
+        start = tuple(origin + i for origin, i in zip(region.start, index))
+        yield Region(start, (*(1,) * axis, count, *region.shape[axis + 1 :]))
         first += count * strides[axis]
 
 
-def slabs(shape: tuple[int, ...], elements: int) -> Iterator[Box]:
-    """Consecutive boxes of at most `elements` elements that cover an array in C order."""
+def slabs(shape: tuple[int, ...], elements: int) -> Iterator[Region]:
+    """Consecutive regions of at most `elements` elements that cover an array in C order."""
     if not math.prod(shape):
         return
     if math.prod(shape) <= elements:
-        yield Box((0,) * len(shape), shape)
+        yield Region((0,) * len(shape), shape)
         return
     axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= elements)
     inner = shape[axis + 1 :]
@@ -73,12 +73,12 @@ def slabs(shape: tuple[int, ...], elements: int) -> Iterator[Box]:
     for outer in itertools.product(*map(range, shape[:axis])):
         for row in range(0, shape[axis], rows):
             count = min(rows, shape[axis] - row)
-            yield Box((*outer, row, *(0,) * len(inner)), (*(1,) * axis, count, *inner))
+            yield Region((*outer, row, *(0,) * len(inner)), (*(1,) * axis, count, *inner))
 
 
-def shifted(box: Box, origin: tuple[int, ...]) -> Box:
-    """A box that was given relative to `origin`, in the coordinates of the whole array."""
-    return Box(tuple(map(operator.add, origin, box.start)), box.shape)
+def shifted(region: Region, origin: tuple[int, ...]) -> Region:
+    """A region that was given relative to `origin`, in the coordinates of the whole array."""
+    return Region(tuple(map(operator.add, origin, region.start)), region.shape)
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
 
 
 class Copy(NamedTuple):
-    """One box inside a block, and where it belongs."""
+    """One region inside a block, and where it belongs."""
 
     first: int  # of the block's elements
     shape: tuple[int, ...]
@@ -100,15 +100,17 @@ class Copy(NamedTuple):
         return as_bytes(self.destination) if fits else None
 
 
-def copies(held: Box, first: int, stop: int, targets: list[tuple[Box, np.ndarray]]) -> list[Copy]:
+def copies(
+    held: Region, first: int, stop: int, targets: list[tuple[Region, np.ndarray]]
+) -> list[Copy]:
     """How to move elements `first` to `stop` of a shard into the targets that want them."""
     found, position = [], 0
-    for inner in range_as_boxes(held, first, stop):
-        for box, out in targets:
-            common = overlap(inner, box)
+    for inner in range_as_regions(held, first, stop):
+        for region, out in targets:
+            common = overlap(inner, region)
             if common:
                 found.append(
-                    Copy(position, inner.shape, within(common, inner), out[within(common, box)])
+                    Copy(position, inner.shape, within(common, inner), out[within(common, region)])
                 )
         position += math.prod(inner.shape)
     return found

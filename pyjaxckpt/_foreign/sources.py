@@ -12,7 +12,7 @@ from .._format.manifest import Block, Shard
 from .._io.array_source import ArraySource
 from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
-from .foreign import foreign_array
+from .imported import foreign_array
 
 
 class OpenFiles:

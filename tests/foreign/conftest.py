@@ -1,0 +1,1 @@
+from support.converting import convert, run  # noqa: F401
