@@ -8,7 +8,7 @@ from typing import Any
 
 from . import uploads
 from .base import Write
-from .faults import os_error, os_errors
+from .driver_errors import os_error, os_errors
 from .remote import Entry, RemotePlace
 
 _MAX_STALLS = 5

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from .base import FAR_AWAY, Buffer, Place, Source, Write, refuse_trailing_slash
-from .faults import os_error, os_errors, status_of, with_retries
+from .driver_errors import os_error, os_errors, status_of, with_retries
 from .streams import BytesSource, StreamPlace
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import uploads
 from .base import Source, Write
-from .faults import os_error, status_of
+from .driver_errors import os_error, status_of
 from .remote import Entry, RemotePlace, RemoteSource, entry_of
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .base import Buffer, Write
-from .faults import os_errors
+from .driver_errors import os_errors
 
 PIECE_BYTES = 8 << 20
 _MAX_PIECES = 9000  # S3 allows 10,000

@@ -7,7 +7,7 @@ from typing import Any, Self
 from urllib.parse import quote, urljoin, urlsplit
 
 from .base import Source, Write
-from .faults import os_error
+from .driver_errors import os_error
 from .remote import Entry, RemotePlace, entry_of
 
 

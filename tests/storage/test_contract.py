@@ -13,7 +13,7 @@ from support.faulty_server import HANG_UP
 from support.stores import PIECE
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._storage import faults
+from pyjaxckpt._storage import driver_errors
 
 
 def on(*kinds):
@@ -208,7 +208,7 @@ def test_a_run(store, collective):
     ],
 )
 def test_a_fault_is_the_right_error_and_never_a_missing_file(store, fault, number, monkeypatch):
-    monkeypatch.setattr(faults, "_PAUSES", (0,))
+    monkeypatch.setattr(driver_errors, "_PAUSES", (0,))
     store.put("a", LARGE[:100_000])
     place = store.place("a")
     source = place.open()

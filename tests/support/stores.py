@@ -11,7 +11,7 @@ from urllib.parse import quote
 from werkzeug.exceptions import HTTPException
 from werkzeug.utils import redirect, send_from_directory
 
-from pyjaxckpt._storage import faults, uploads
+from pyjaxckpt._storage import driver_errors, uploads
 from pyjaxckpt._storage.locate import locate
 
 from . import gcs_server
@@ -97,7 +97,7 @@ def keep_to_this_machine(patch):
 
 def make_small_and_quick(patch):
     patch.setattr(uploads, "PIECE_BYTES", PIECE)
-    patch.setattr(faults, "_PAUSES", (0,) * len(faults._PAUSES))
+    patch.setattr(driver_errors, "_PAUSES", (0,) * len(driver_errors._PAUSES))
 
 
 def open_local(patch, folder):
