@@ -6,7 +6,7 @@ import secrets
 from contextlib import AbstractContextManager
 from typing import Any
 
-from . import uploads
+from . import driver_internals, uploads
 from .base import Write
 from .remote import Entry, RemotePlace, entry_of
 
@@ -18,7 +18,7 @@ class AzurePlace(RemotePlace):
 
     def __init__(self, filesystem: Any, path: str, name: str) -> None:
         super().__init__(filesystem, path, name)
-        key = filesystem._strip_protocol(self._path).partition("/")[2]
+        key = driver_internals.strip_protocol(filesystem, self._path, name).partition("/")[2]
         if not name.rstrip("/").endswith(key):
             raise ValueError(
                 f"{name}: adlfs reads `?` and `#` as in a web address, and would take this for"
@@ -57,7 +57,9 @@ class AzurePlace(RemotePlace):
 
 
 class _Blocks(uploads.UploadProtocol):
-    """Staged blocks stay out of sight until their list is committed, or expire after a week."""
+    """Upload a blob as blocks, which stay out of sight until their list is committed."""
+
+    # There is no `abort`: blocks that are never committed expire after a week.
 
     def __init__(self, blob: Any) -> None:
         self._blob = blob

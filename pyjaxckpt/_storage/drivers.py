@@ -8,6 +8,7 @@ from typing import Any
 from .azure import AzurePlace
 from .base import Place
 from .cached import CachedPlace
+from .driver_internals import strip_protocol
 from .gcs import GcsPlace
 from .remote import RemotePlace
 from .s3 import S3Place
@@ -49,7 +50,7 @@ def place_in(filesystem: Any, path: str, name: str) -> Place:
     """The place for a path of a driver that is already connected."""
     classes = _class_names(filesystem)
     if "fsspec.CachingFileSystem" in classes and not filesystem.compression:
-        place = place_in(filesystem.fs, filesystem.fs._strip_protocol(path), name)
+        place = place_in(filesystem.fs, strip_protocol(filesystem.fs, path, name), name)
         # A cache of blocks is there to spare a whole download, as ranged reads do anyway.
         if "fsspec.WholeFileCacheFileSystem" in classes and isinstance(place, RemotePlace):
             return CachedPlace(place, filesystem)
@@ -64,5 +65,5 @@ def _class_names(filesystem: Any) -> list[str]:
 
 
 def _wraps_another_store(driver: type) -> bool:
-    """Whether it opens something that lies in another store, as `zip://a::s3://b/c.zip` does."""
+    """Return whether a driver reads from another store, as in `zip://a::s3://b/c.zip`."""
     return not {"fo", "target_protocol"}.isdisjoint(inspect.signature(driver.__init__).parameters)  # type: ignore[misc]

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
-from . import uploads
-from .base import Write
+from . import driver_internals, uploads
+from .base import Place, Write
 from .driver_errors import os_error, os_errors
 from .remote import Entry, RemotePlace
 
@@ -15,11 +15,17 @@ _MAX_STALLS = 5
 
 
 class GcsPlace(RemotePlace):
-    """Lists by itself, since gcsfs answers from a cache, and spends three requests on a miss."""
+    """An object or a folder in a GCS bucket."""
 
     _can_copy = True
 
+    def duplicate(self, source: Place) -> bool:
+        # Copy no part for a save whose other uploads would then be refused.
+        driver_internals.gcs_calls(self._fs, self.name)
+        return super().duplicate(source)
+
     def _stat(self) -> Entry:
+        # gcsfs's own `info` and `ls` answer from a cache, and spend three requests on a miss.
         bucket, key, generation = self._fs.split_path(self._path)
         if key:
             with suppress(FileNotFoundError):
@@ -32,7 +38,10 @@ class GcsPlace(RemotePlace):
         return Entry("directory")
 
     def _listed(self, limit: int | None = None) -> dict[str, int | None]:
-        """The entries under this prefix. The folder's own marker object has the empty name."""
+        """Map each name under this prefix to its size, or to None for a folder.
+
+        The folder's own marker object has the empty name.
+        """
         bucket, _, key = self._path.partition("/")  # a folder has no generation to split off
         prefix = f"{key}/" if key else ""
         query = {"prefix": prefix or None, "delimiter": "/", "maxResults": limit}
@@ -64,24 +73,18 @@ class GcsPlace(RemotePlace):
         if generation:
             problem = "gcsfs takes `#` and a number for a past version of a file. Use another name"
             raise os_error(errno.EINVAL, self.name, problem)
-        if self._writes_in_place(bucket):
+        calls = driver_internals.gcs_calls(self._fs, self.name)
+        with os_errors(self.name):
+            writes_in_place = self._await(calls.writes_in_place(bucket))
+        if writes_in_place:
             raise os_error(
                 errno.ENOTSUP,
                 self.name,
                 "in a zonal bucket, or with rcu_rapid_write, gcsfs replaces an object before the"
                 " new one is whole. Nothing was written. Save to a regional bucket",
             )
-        protocol = _Resumable(self._fs, bucket, key)
+        protocol = _Resumable(self._fs, calls, bucket, key)
         return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
-
-    def _writes_in_place(self, bucket: str) -> bool:
-        # Releases of gcsfs with neither method use only the JSON API, which is atomic.
-        for name in ("_should_use_grpc_write_path", "_is_zonal_bucket"):
-            if hasattr(self._fs, name):
-                with os_errors(self.name):
-                    question = getattr(self._fs, name)(bucket)
-                    return self._await(question)
-        return False
 
 
 def _entry_of(found: dict[str, Any]) -> Entry:
@@ -96,12 +99,19 @@ class _Resumable(uploads.UploadProtocol):
     in_flight = 1  # the pieces must arrive in order
     commit_takes_last_piece = True
 
-    def __init__(self, filesystem: Any, bucket: str, key: str) -> None:
+    def __init__(
+        self, filesystem: Any, calls: driver_internals.GcsCalls, bucket: str, key: str
+    ) -> None:
         from gcsfs import checkers, core
 
-        self._core, self._fs, self._bucket, self._key = core, filesystem, bucket, key
+        self._core = core
+        self._fs = filesystem
+        self._calls = calls
+        self._bucket = bucket
+        self._key = key
         self._checker = checkers.get_consistency_checker(filesystem.consistency)
-        self._session, self._sent = "", 0
+        self._session = ""
+        self._sent = 0
 
     async def put(self, data: bytes) -> None:
         # A single request would do, but only within a session is a retried commit the same commit.
@@ -120,10 +130,12 @@ class _Resumable(uploads.UploadProtocol):
     async def _append(self, piece: bytes, is_last: bool) -> bytes:
         """Send a piece until the server has all of it, which it may take in several goes."""
         self._checker.update(piece)
-        start, end, stalls = self._sent, self._sent + len(piece), 0
+        start = self._sent
+        end = start + len(piece)
+        stalls = 0
         while stalls < _MAX_STALLS:
             span = f"{self._sent}-{end - 1}" if self._sent < end else "*"
-            status, headers, _, body = await self._fs._request(
+            status, headers, _, body = await self._calls.request(
                 "POST",
                 self._session,
                 headers={"Content-Range": f"bytes {span}/{end if is_last else '*'}"},
@@ -134,10 +146,12 @@ class _Resumable(uploads.UploadProtocol):
             kept = int(headers["Range"].rpartition("-")[2]) + 1 if "Range" in headers else 0
             if status != 308 or not start <= kept <= end:
                 raise OSError(errno.EIO, f"the upload was cancelled or lost (status {status})")
-            stalls, self._sent = stalls + (kept <= self._sent), kept
+            if kept <= self._sent:
+                stalls += 1
+            self._sent = kept
             if kept == end and not is_last:
                 return body
         raise OSError(errno.EIO, "the store takes no more bytes")
 
     async def abort(self) -> None:
-        await self._fs._call("DELETE", self._session)
+        await self._calls.cancel(self._session)

@@ -38,7 +38,7 @@ def locate(path: "Location | Place", storage_options: StorageOptions = None) -> 
 
 
 def _path_of(url: str) -> str:
-    """Undoes `Path.as_uri`, with its escapes and drive letters."""
+    """Turn a file:// URL into a path, undoing the escapes and drive letters of `Path.as_uri`."""
     from urllib.request import url2pathname
 
     return url2pathname(re.sub(r"^file://(localhost(?=/))?", "", url))
@@ -51,14 +51,16 @@ def _remote(url: str, options: Mapping[str, Any]) -> Place:
 
 
 def _universal_path(path: Any, options: Mapping[str, Any]) -> Place:
-    """A `UPath` of universal_pathlib, which carries its own driver and options."""
+    """Return the place for a `UPath`, through the driver and options that it carries."""
     if path.protocol in ("", "file", "local"):
         return _local(path.path)
+    from .driver_internals import strip_protocol
     from .drivers import place_in
 
     if options:
         path = type(path)(path.path, protocol=path.protocol, **{**path.storage_options, **options})
-    return place_in(path.fs, path.fs._strip_protocol(path.path), str(path))
+    name = str(path)
+    return place_in(path.fs, strip_protocol(path.fs, path.path, name), name)
 
 
 def _local(path: str) -> Place:

@@ -4,7 +4,7 @@ import errno
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from . import uploads
+from . import driver_internals, uploads
 from .base import Source, Write
 from .driver_errors import os_error, status_of
 from .remote import Entry, RemotePlace, RemoteSource, entry_of
@@ -14,8 +14,9 @@ class S3Place(RemotePlace):
     _can_copy = True
 
     def open(self) -> Source:
+        call = driver_internals.s3_call(self._fs, self.name)
         try:
-            entry, tail = self._ask(self._read_tail)
+            entry, tail = self._ask(lambda: self._read_tail(call))
         except FileNotFoundError:
             is_folder = self._ask(self._has_children)
             raise os_error(errno.EISDIR if is_folder else errno.ENOENT, self.name) from None
@@ -25,17 +26,16 @@ class S3Place(RemotePlace):
             return super().open()  # it is empty, or the store cannot count a range from the end
         return RemoteSource(self, entry, tail)
 
-    def _read_tail(self) -> tuple[Entry, bytes]:
-        """An object's size and its last bytes. One request, so both are of the same version."""
+    def _read_tail(self, call: driver_internals.AsyncCall) -> tuple[Entry, bytes]:
+        """Fetch an object's entry and its last bytes."""
         bucket, key, version = self._fs.split_path(self._path)
         if not key:
             raise FileNotFoundError(self._path)
         wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
 
         async def fetch() -> tuple[Entry, bytes]:
-            reply = await self._fs._call_s3(
-                "get_object", self._fs.req_kw, Range=f"bytes=-{self.tuning.tail_bytes}", **wanted
-            )
+            # One request, so that the size and the bytes are of the same version.
+            reply = await call("get_object", Range=f"bytes=-{self.tuning.tail_bytes}", **wanted)
             try:
                 tail = await reply["Body"].read()
             finally:
@@ -53,7 +53,7 @@ class S3Place(RemotePlace):
         return False
 
     def _forget(self) -> None:
-        """Nothing to do: s3fs can be told to pass its cache by."""
+        """Leave the cache of listings alone, since `_stat` and `_children` pass it by."""
 
     def _stat(self) -> Entry:
         info = self._fs.info(self._path, refresh=True)
@@ -81,31 +81,33 @@ class S3Place(RemotePlace):
 class _Multipart(uploads.UploadProtocol):
     def __init__(self, filesystem: Any, path: str, name: str) -> None:
         bucket, key, _ = filesystem.split_path(path)
-        self._fs, self._name, self._target = filesystem, name, {"Bucket": bucket, "Key": key}
+        self._s3_call = driver_internals.s3_call(filesystem, name)
+        self._name = name
+        self._target = {"Bucket": bucket, "Key": key}
         # S3 wants back the checksum that the upload was begun with, and no other.
         algorithm = filesystem.s3_additional_kwargs.get("ChecksumAlgorithm", "SHA256")
         self._receipt_keys = ("ETag", f"Checksum{algorithm.upper()}")
 
-    async def _call(self, method: str, **arguments: Any) -> Any:
-        return await self._fs._call_s3(method, self._fs.req_kw, **self._target, **arguments)
+    async def _perform(self, method: str, **arguments: Any) -> Any:
+        return await self._s3_call(method, **self._target, **arguments)
 
     async def put(self, data: bytes) -> None:
-        await self._call("put_object", Body=data)
+        await self._perform("put_object", Body=data)
 
     async def begin(self) -> None:
-        self._target["UploadId"] = (await self._call("create_multipart_upload"))["UploadId"]
+        self._target["UploadId"] = (await self._perform("create_multipart_upload"))["UploadId"]
 
     async def send(self, number: int, piece: bytes) -> Any:
-        reply = await self._call("upload_part", PartNumber=number, Body=piece)
+        reply = await self._perform("upload_part", PartNumber=number, Body=piece)
         return {key: reply[key] for key in self._receipt_keys if key in reply} | {
             "PartNumber": number
         }
 
     async def commit(self, receipts: list[Any], last_piece: bytes) -> None:
         try:
-            await self._call("complete_multipart_upload", MultipartUpload={"Parts": receipts})
+            await self._perform("complete_multipart_upload", MultipartUpload={"Parts": receipts})
         except FileNotFoundError:  # also the answer to a retry, when the first reply was lost
             raise os_error(errno.EIO, self._name, "the store no longer knows the upload") from None
 
     async def abort(self) -> None:
-        await self._call("abort_multipart_upload")
+        await self._perform("abort_multipart_upload")

@@ -13,6 +13,14 @@ FILES = sorted(PACKAGE.rglob("*.py"))
 WITHOUT_JAX = ("_runtime", "_storage", "_format", "_io", "_weights", "_inspect", "_convert", "_cli")
 PRIVATE_IN_JAX = {"_impl", "_jit_info", "aval", "default_registry", "from_node_data_and_children"}
 PRIVATE_IN_CPYTHON = {"__basicsize__", "__flags__", "_getframe", "_register_atexit"}
+PRIVATE_IN_DRIVERS = {
+    "_call",
+    "_call_s3",
+    "_is_zonal_bucket",
+    "_request",
+    "_should_use_grpc_write_path",
+    "_strip_protocol",
+}
 
 
 def documented_layers(heading):
@@ -74,3 +82,18 @@ def test_a_module_uses_only_what_it_may(file):
     }
     assert not attributes & PRIVATE_IN_JAX or file.name == "jax_internals.py"
     assert not attributes & PRIVATE_IN_CPYTHON or file.parent.name == "cpython"
+
+
+def attributes_and_strings(file):
+    """Yield the attributes of objects other than `self`, and the strings, for `getattr`."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+            yield node.attr
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def test_one_file_names_the_private_methods_of_drivers():
+    used = {file: PRIVATE_IN_DRIVERS.intersection(attributes_and_strings(file)) for file in FILES}
+    users = {file: names for file, names in used.items() if names}
+    assert users == {PACKAGE / "_storage/driver_internals.py": PRIVATE_IN_DRIVERS}

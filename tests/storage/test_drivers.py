@@ -1,6 +1,8 @@
 """What is particular to one store or one driver. test_contract.py has what they share."""
 
 import gzip
+import re
+import sys
 import types
 import zipfile
 
@@ -11,8 +13,10 @@ from support.stores import PIECE
 from upath import UPath
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._runtime.probes import InternalsChangedError
 from pyjaxckpt._storage import azure
 from pyjaxckpt._storage.drivers import place_in
+from pyjaxckpt._storage.locate import locate
 
 TREE = {"big": np.arange(300_000), "small": np.arange(5)}  # three pieces of an upload
 DATA = ckpt.dumps(TREE)
@@ -49,7 +53,35 @@ class ControlApi:
         self._server.folders.discard(folder)
 
 
-def in_hierarchical_bucket(store, name, location_type):
+def hide(monkeypatch, client, *methods):
+    """Imitate a release that has renamed these methods: only the driver itself finds them."""
+
+    class Renamed(type(client)):
+        def __getattribute__(self, name):
+            if name in methods and sys._getframe(1).f_globals["__name__"].startswith("pyjaxckpt"):
+                raise AttributeError(name)
+            return super().__getattribute__(name)
+
+    monkeypatch.setattr(client, "__class__", Renamed)
+
+
+def own_place(store, name):
+    """A place whose client no other test shares."""
+    return locate(store.url(name), store.options | {"skip_instance_cache": True})
+
+
+def assert_refused(store, place, tree, method):
+    store.put("a", b"old")
+    store.server.requests.clear()
+    with pytest.raises(InternalsChangedError) as refusal:
+        ckpt.save(place, tree)
+    assert {request.method for request in store.server.requests} <= {"GET", "HEAD"}
+    assert store.get("a") == b"old"
+    pattern = rf"{re.escape(place.name)}: \w+ 20\S+ lacks the private method {method},.*Upgrade"
+    assert re.match(pattern, str(refusal.value))
+
+
+def in_hierarchical_bucket(store, name, location_type, **options):
     """The place as gcsfs's default class sees it, with both of its gRPC clients replaced."""
     from gcsfs.extended_gcsfs import ExtendedGcsFileSystem
 
@@ -63,7 +95,7 @@ def in_hierarchical_bucket(store, name, location_type):
         async def _get_grpc_client(self):
             raise AssertionError("gRPC was used for data")
 
-    client = Client(**store.options, skip_instance_cache=True)
+    client = Client(**store.options, **options, skip_instance_cache=True)
     return place_in(client, f"bucket/{key_of(store, name)}", store.url(name))
 
 
@@ -76,6 +108,88 @@ def test_a_zonal_bucket_is_refused_before_anything_is_written(store, tree):
         ckpt.save(in_hierarchical_bucket(store, "a", "zone"), tree)
     assert {request.method for request in store.server.requests} <= {"GET"}
     assert store.get("a") == b"old"
+
+
+@pytest.mark.parametrize("tree", [1, TREE], ids=["small", "large"])
+@pytest.mark.parametrize(
+    ("store", "method"),
+    [("gcs", "_request"), ("gcs", "_call"), ("s3", "_call_s3")],
+    indirect=["store"],
+)
+def test_a_driver_that_lacks_a_private_method_writes_nothing(store, monkeypatch, method, tree):
+    place = own_place(store, "a")
+    hide(monkeypatch, place._fs, method)
+    assert_refused(store, place, tree, method)
+
+
+@on("s3")
+def test_a_read_blames_the_driver_and_not_the_store(store, monkeypatch):
+    store.put("a", DATA)
+    place = own_place(store, "a")
+    hide(monkeypatch, place._fs, "_call_s3")
+    with pytest.raises(InternalsChangedError, match="s3fs.*_call_s3"):
+        ckpt.load(place)
+
+
+def test_a_driver_that_cannot_strip_a_protocol():
+    with pytest.raises(InternalsChangedError, match="az://bucket/a: fsspec.*_strip_protocol"):
+        azure.AzurePlace(object(), "bucket/a", "az://bucket/a")
+
+
+@on("gcs")
+def test_a_gcsfs_that_cannot_upload_copies_nothing(store, monkeypatch):
+    store.put("a", b"old")
+    source = own_place(store, "a")
+    hide(monkeypatch, source._fs, "_call")
+    with pytest.raises(InternalsChangedError):
+        source.sibling("b").duplicate(source)
+    assert list(store.place().list()) == ["a"]
+
+
+@on("gcs")
+@pytest.mark.parametrize("location_type", ["zone", "region"])
+def test_a_grpc_client_that_cannot_be_asked_is_refused(store, monkeypatch, location_type):
+    place = in_hierarchical_bucket(store, "a", location_type)
+    hide(monkeypatch, place._fs, "_should_use_grpc_write_path", "_is_zonal_bucket")
+    assert_refused(store, place, TREE, "_is_zonal_bucket")
+
+
+@on("gcs")
+def test_the_older_question_still_finds_a_zonal_bucket(store, monkeypatch):
+    place = in_hierarchical_bucket(store, "a", "zone")
+    hide(monkeypatch, place._fs, "_should_use_grpc_write_path")
+    with pytest.raises(OSError, match="zonal bucket.*Nothing was written"):
+        ckpt.save(place, 1)
+
+
+@on("gcs")
+def test_the_older_question_does_not_answer_for_rapid_writes(store, monkeypatch):
+    place = in_hierarchical_bucket(store, "a", "region", rcu_rapid_write=True)
+    hide(monkeypatch, place._fs, "_should_use_grpc_write_path")
+    assert_refused(store, place, 1, "_should_use_grpc_write_path")
+
+
+@on("gcs")
+@pytest.mark.parametrize("member", ["grpc_client", "_in_zonal_bucket"])
+def test_grpc_in_the_basic_class_of_gcsfs_is_refused(store, monkeypatch, member):
+    place = own_place(store, "a")
+    monkeypatch.setattr(f"gcsfs.core.GCSFileSystem.{member}", None, raising=False)
+    with pytest.raises(InternalsChangedError, match="is atomic"):
+        ckpt.save(place, 1)
+    assert store.place().list() == {}
+
+
+@on("gcs")
+def test_a_subclass_of_the_json_client_needs_no_question(store):
+    from gcsfs.core import GCSFileSystem
+
+    class Client(GCSFileSystem):
+        pass
+
+    client = Client(**store.options, skip_instance_cache=True)
+    assert not hasattr(client, "_is_zonal_bucket")
+    ckpt.save(place_in(client, f"bucket/{key_of(store, 'a')}", store.url("a")), TREE)
+    assert store.get("a") == DATA
 
 
 @on("gcs")
