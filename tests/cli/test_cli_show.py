@@ -1,4 +1,5 @@
 import dataclasses
+import pstats
 import subprocess
 import sys
 
@@ -90,6 +91,17 @@ def test_the_names_to_trust_are_those_that_load_asks_for(cli, state):
     assert [name for name in names if names[name] == "import"] == [f"{__name__}:Config"]
     listed = cli("show", state).out.split("Names that need trust=:\n")[1].split("\n\n")[0]
     assert set(listed.split()) == set(refusal.value.names)
+
+
+def test_the_label_does_not_promise_that_an_installed_dataclass_loads(cli):
+    ckpt.save("a", pstats.FunctionProfile("1", 0.0, 0.0, 0.0, 0.0, "file", 1))
+    with pytest.raises(ckpt.UntrustedError) as refusal:
+        ckpt.load("a")  # although its module is imported
+    assert refusal.value.names == ("pstats:FunctionProfile",)
+    assert cli("show", "a", "--json").json["names"] == {"pstats:FunctionProfile": "import"}
+    label, name = cli("show", "a").out.splitlines()[-2:]
+    assert name.strip() == "pstats:FunctionProfile"
+    assert "may load" in label and "plain dataclasses only if they are your own" in label
 
 
 def test_names_are_not_imported(state):

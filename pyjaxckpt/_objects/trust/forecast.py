@@ -15,7 +15,8 @@ Verdict: TypeAlias = Literal["trust", "import", "codec", "default"]
 
 ADVICE: dict[Verdict, str] = {
     "trust": "need trust=",
-    "import": "load once the program has imported them, and otherwise need trust=",
+    # Whether a dataclass is a pytree node, or is the program's own, shows only once it is imported.
+    "import": "may load without trust= once imported (plain dataclasses only if they are your own)",
     "codec": "need a codec from pyjaxckpt.register",
     "default": "are trusted by default",
 }
@@ -33,7 +34,7 @@ def judge(graph: Graph) -> dict[str, Verdict]:
 
 
 def _recorded(name: str) -> Verdict | None:
-    """The policy's own answer, for a name in the standard library's list or a known library."""
+    """Return the policy's answer for a standard or known library's name, or None for others."""
     if name in STANDARD_NAMES:
         return "default"
     if library_of(name.partition(":")[0]) is None:
