@@ -9,48 +9,53 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._errors import (
-    CheckpointError,
-    CheckpointWarning,
-    FormatError,
-    MismatchError,
-    PeerTimeoutError,
-    StepExistsError,
-    StepNotFoundError,
-    UnsupportedError,
-    UntrustedError,
+    CheckpointError as CheckpointError,
+    CheckpointWarning as CheckpointWarning,
+    FormatError as FormatError,
+    MismatchError as MismatchError,
+    PeerTimeoutError as PeerTimeoutError,
+    StepExistsError as StepExistsError,
+    StepNotFoundError as StepNotFoundError,
+    UnsupportedError as UnsupportedError,
+    UntrustedError as UntrustedError,
 )
-from ._version import __version__
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ._api.average import average
-    from ._api.check import check
-    from ._api.formerly import formerly
-    from ._api.info import info
-    from ._api.load import load, load_into, loads
-    from ._api.manager import Manager
-    from ._api.programs import load_program, program
-    from ._api.read import load_arrays, verify
-    from ._api.reader import Reader
-    from ._api.register import register
-    from ._api.save import dumps, save, save_async
-    from ._api.save_arrays import save_arrays
-    from ._api.trust import trust
-    from ._arrays.targets import ArraysAs, ShardingRule
-    from ._format.graph.paths import TreePath
-    from ._inspect.info import ArrayInfo, Info, ProgramInfo, ShardingInfo
-    from ._objects.decoding.edits import Replace
-    from ._objects.decoding.renames import Rename
-    from ._objects.kinds.stand_ins import StandIn
-    from ._objects.rehearsal import Report
-    from ._objects.templates.report import LoadReport
-    from ._objects.trust.grants import TrustGrant
-    from ._programs.running import Program
-    from ._programs.specs import ProgramSpec
-    from ._runtime.progress import Progress
-    from ._storage.locate import Location, StorageOptions
-    from ._weights.lazy_array import LazyArray
-    from ._weights.names import Selection
-    from ._weights.table import Mapped, PathTable
+    from ._api.average import average as average
+    from ._api.check import check as check
+    from ._api.formerly import formerly as formerly
+    from ._api.info import info as info
+    from ._api.load import load as load, load_into as load_into, loads as loads
+    from ._api.manager import Manager as Manager
+    from ._api.programs import load_program as load_program, program as program
+    from ._api.read import load_arrays as load_arrays, verify as verify
+    from ._api.reader import Reader as Reader
+    from ._api.register import register as register
+    from ._api.save import dumps as dumps, save as save, save_async as save_async
+    from ._api.save_arrays import save_arrays as save_arrays
+    from ._api.trust import trust as trust
+    from ._arrays.targets import ArraysAs as ArraysAs, ShardingRule as ShardingRule
+    from ._format.graph.paths import TreePath as TreePath
+    from ._inspect.info import (
+        ArrayInfo as ArrayInfo,
+        Info as Info,
+        ProgramInfo as ProgramInfo,
+        ShardingInfo as ShardingInfo,
+    )
+    from ._objects.decoding.edits import Replace as Replace
+    from ._objects.decoding.renames import Rename as Rename
+    from ._objects.kinds.stand_ins import StandIn as StandIn
+    from ._objects.rehearsal import Report as Report
+    from ._objects.templates.report import LoadReport as LoadReport
+    from ._objects.trust.grants import TrustGrant as TrustGrant
+    from ._programs.running import Program as Program
+    from ._programs.specs import ProgramSpec as ProgramSpec
+    from ._runtime.progress import Progress as Progress
+    from ._storage.locate import Location as Location, StorageOptions as StorageOptions
+    from ._weights.lazy_array import LazyArray as LazyArray
+    from ._weights.names import Selection as Selection
+    from ._weights.table import Mapped as Mapped, PathTable as PathTable
 
 # Imported on first use, so that looking inside a file never starts JAX.
 _HOMES = {
@@ -96,61 +101,10 @@ _HOMES = {
     "trust": "_api.trust",
     "verify": "_api.read",
 }
-__all__ = [
-    "ArrayInfo",
-    "ArraysAs",
-    "CheckpointError",
-    "CheckpointWarning",
-    "FormatError",
-    "Info",
-    "LazyArray",
-    "LoadReport",
-    "Location",
-    "Manager",
-    "Mapped",
-    "MismatchError",
-    "PathTable",
-    "PeerTimeoutError",
-    "Program",
-    "ProgramInfo",
-    "ProgramSpec",
-    "Progress",
-    "Reader",
-    "Rename",
-    "Replace",
-    "Report",
-    "Selection",
-    "ShardingInfo",
-    "ShardingRule",
-    "StandIn",
-    "StepExistsError",
-    "StepNotFoundError",
-    "StorageOptions",
-    "TreePath",
-    "TrustGrant",
-    "UnsupportedError",
-    "UntrustedError",
-    "__version__",
-    "average",
-    "check",
-    "dumps",
-    "formerly",
-    "info",
-    "load",
-    "load_arrays",
-    "load_into",
-    "load_program",
-    "loads",
-    "program",
-    "register",
-    "save",
-    "save_arrays",
-    "save_async",
-    "trust",
-    "verify",
-]
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # a type checker goes by the imports above
+    _ERRORS = [name for name in globals() if name.endswith(("Error", "Warning"))]
+    __all__ = sorted([*_ERRORS, *_HOMES, "__version__"])
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -72,7 +72,9 @@ class CheckpointWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside this package."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(printable(message), CheckpointWarning, stacklevel=level)

@@ -11,7 +11,7 @@ from .._runtime.progress import Progress
 from .._storage.locate import Location, StorageOptions, locate
 from .._weights.averaging import averaged, shares_of
 from .._weights.names import Selection
-from .._weights.open import locate_weights, open_any
+from .._weights.open import locate_weights, open_document
 
 
 def average(
@@ -25,8 +25,8 @@ def average(
 ) -> None:
     """Write the weighted mean of several files, holding only a few megabytes of each at a time.
 
-    Floating and complex arrays are summed in 64 bits, and get the dtype that they have in the
-    last source. All else, such as classes, counters and metadata, comes from the last source.
+    Floating and complex weights are matched by name, summed in 64 bits, and get the dtype that they
+    have in the last source. All else, such as static data, counters and metadata, is that source's.
 
     Args:
         sources: Checkpoints, or files of any format that `load_arrays` reads.
@@ -37,7 +37,8 @@ def average(
         storage_options: As for `save`.
 
     Raises:
-        MismatchError: The sources do not have the same selected arrays. Nothing is written.
+        MismatchError: The sources do not have the same selected arrays, or the last one's dtype
+            cannot hold a mean. Nothing is written.
 
     Examples:
         >>> import numpy as np, pyjaxckpt as ckpt
@@ -54,10 +55,10 @@ def average(
         raise ValueError("there are no sources to average")
     shares = shares_of(weights, len(places))
     with ExitStack() as stack:
-        files = [stack.enter_context(closing(open_any(place))) for place in places]
+        documents = [stack.enter_context(closing(open_document(place))) for place in places]
         options = ConvertOptions(force=True, progress=progress)
         report = write_as(
-            averaged(files, shares, select), locate(destination, storage_options), options
+            averaged(documents, shares, select), locate(destination, storage_options), options
         )
     if report.losses:
         warn(f"{report.target_format} cannot hold these:{bullets(map(str, report.losses))}")

@@ -2,7 +2,7 @@
 
 from .._inspect.info import Info, info_of
 from .._storage.locate import Location, StorageOptions, locate
-from .._weights.open import read_any
+from .._weights.open import read_document
 
 
 def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
@@ -22,4 +22,4 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
         >>> found.metadata, found.arrays["w"].shape
         ({'epoch': 4}, (2, 3))
     """
-    return read_any(locate(path, storage_options), info_of)
+    return read_document(locate(path, storage_options), info_of)

@@ -21,6 +21,7 @@ class _CommonKeywords(TypedDict, total=False):
     select: TreePath | None
     rename: Rename
     dtype: Any
+    sharding: ShardingRule
     progress: Progress
     storage_options: StorageOptions
 
@@ -30,7 +31,6 @@ class LoadKeywords(_CommonKeywords, total=False):
 
     replace: Replace
     arrays: ArraysAs
-    sharding: ShardingRule
     mmap: bool
     stand_ins: bool
 

@@ -1,27 +1,29 @@
 """`load`, `loads` and `load_into`."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, TypeVar, Unpack, cast
 
 from .._arrays import transfers
+from .._arrays.mappings import document_of_mapping
 from .._arrays.targets import ArrayOptions, ArraysAs, ShardingRule
 from .._format.graph.paths import TreePath, parse, parse_all
 from .._io import checkpoint
-from .._io.document import document_of
-from .._io.opened import ForeignFile
+from .._io.document import CheckpointDocument, Document
 from .._objects.decoding import edits
-from .._objects.decoding.decode import LoadOptions, load_tree
+from .._objects.decoding.decode import load_tree
+from .._objects.decoding.plan import LoadOptions
 from .._objects.decoding.renames import Rename, Renames
-from .._objects.templates.filling import fill
+from .._objects.templates.fill import fill
 from .._objects.templates.report import FillOptions, LoadReport
+from .._objects.trust.grants import entries_of
 from .._objects.trust.policy import Policy
 from .._runtime.progress import Progress
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
 from .._storage.streams import BytesPlace
 from .._weights.lazy_array import Handle
-from .._weights.open import locate_weights, read_any
+from .._weights.open import locate_weights, read_document
 from .._weights.table import PathTable
 from .keywords import LoadKeywords
 
@@ -30,7 +32,7 @@ T = TypeVar("T")
 
 
 def _refusing_a_template(function: Callable[P, Any]) -> Callable[P, Any]:
-    """Other libraries take a model after the path, and Python's own error would not help."""
+    """Point to `load_into` when a model follows the path, as it does in other libraries."""
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -73,7 +75,7 @@ def load(
         arrays: `"saved"` (each as the kind it was), `"numpy"`, `"jax"`, or `"abstract"`
             (`ShapeDtypeStruct`s, with no array read). With `"lazy"` they are `LazyArray`s, which
             keep the file open for as long as any of them lives.
-        dtype: Casts floating arrays. Integers, booleans and keys stay as they are.
+        dtype: Casts floating weights. Static data, dictionary keys and tables stay as they are.
         sharding: A `Mesh` for the saved specs, one `Sharding` or `PartitionSpec`, a pytree of
             those, or `fn(path, struct)`. Specs use the active mesh. By default arrays are placed
             as saved if this program has such devices, and else on the default device.
@@ -105,16 +107,15 @@ def load(
         with checkpoint.prefix_errors_with(place):
             opened = checkpoint.open_one_version(place)
         opened.hold_parts()
-        return _load_from(Handle(opened), options, replace)
+        return _load_from(Handle(CheckpointDocument(opened)), options, replace)
     with transfers.allow_transfers():
         return checkpoint.read(
-            place, lambda opened: load_tree(document_of(opened), options, replace)
+            place, lambda opened: load_tree(CheckpointDocument(opened), options, replace)
         )
 
 
 def _load_from(handle: Handle, options: LoadOptions, replace: edits.Replace) -> Any:
-    with handle.reading() as opened, transfers.allow_transfers():
-        document = opened.as_stored() if isinstance(opened, ForeignFile) else document_of(opened)
+    with handle.reading() as document, transfers.allow_transfers():
         return load_tree(document, options._replace(handle=handle), replace)
 
 
@@ -137,12 +138,13 @@ def loads(data: bytes | bytearray | memoryview, **load_options: Unpack[LoadKeywo
 
 
 def load_into(
-    path: "Location | Place",
+    path: "Location | Place | Mapping[Any, Any]",
     like: T,
     *,
     select: TreePath | None = None,
     skip: Iterable[TreePath] = (),
     dtype: Any = None,
+    sharding: ShardingRule = None,
     trust: Iterable[Any] = (),
     rename: Rename = None,
     progress: Progress = None,
@@ -154,16 +156,21 @@ def load_into(
 ) -> T:
     """Return `like` with its arrays and Python scalars filled, by path, from a file.
 
-    The template gives the classes, static data, functions and shardings, so the file's own
-    classes need not exist. It may be abstract, as from `jax.eval_shape`, and is not changed.
+    With a template from the same code, the result is what `load` returns. The template gives the
+    classes, static data and functions, so the file's own classes need not exist. It may be
+    abstract, as from `jax.eval_shape`, or traced, and is not changed.
 
     Args:
-        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL.
+        path: A checkpoint, or safetensors, .npz, Flax msgpack or Orbax, as a path or a URL. Or a
+            flat or nested mapping of arrays, such as a PyTorch `state_dict` or an open HDF5 file.
         like: The template.
         select: The part of the file that `like` stands for.
         skip: Paths or patterns at which the template's value stays, or the file's is ignored.
-        dtype: Casts floating arrays, whose dtype then need not match the template's.
-        trust: Needed only for the state of a class with a registered codec.
+        dtype: A dtype casts floating weights, which then need not match the template's dtype.
+            `"template"` casts each array to the dtype of its place, while it is read.
+        sharding: As for `load`, with the template's paths. An array that it does not place goes
+            where the template has it, or else where `load` would put it.
+        trust: Needed only for the classes inside a value that is taken whole, such as a set.
         rename: As for `load`. Renamed fields are matched under their new names.
         progress: As for `load`.
         storage_options: As for `load`.
@@ -171,7 +178,8 @@ def load_into(
             one step. Paths that it does not cover match by their own names.
         missing: With `"keep"`, a value that the file lacks stays the template's.
         extra: With `"ignore"`, a value that the template has no place for is passed over.
-        report: A function, such as `print`, that is given a `LoadReport` of the load.
+        report: A function, such as `print`, that is given a `LoadReport` of the load. It
+            takes the place of the warning that static data differs from the file's.
 
     Returns:
         A copy of the template that has the file's values.
@@ -185,17 +193,33 @@ def load_into(
         >>> ckpt.load_into("old.jaxckpt", {"body": np.zeros(2), "head": np.zeros(3)}, skip=["head"])
         {'body': array([1., 1.]), 'head': array([0., 0., 0.])}
     """
-    options = _options(select, trust, rename, ArrayOptions(dtype=dtype, progress=progress))
-    fill_options = FillOptions(
-        skip=parse_all(skip, "skip"), table=paths, missing=missing, extra=extra, report=report
+    casts_to_template = isinstance(dtype, str) and dtype == "template"
+    arrays = ArrayOptions(
+        dtype=None if casts_to_template else dtype, sharding=sharding, progress=progress
     )
-    place = locate_weights(path, storage_options)
+    entries = entries_of(trust)
+    options = _options(select, entries, rename, arrays)
+    fill_options = FillOptions(
+        skip=parse_all(skip, "skip"),
+        table=paths,
+        missing=missing,
+        extra=extra,
+        report=report,
+        casts_to_template=casts_to_template,
+        trust=entries,
+    )
+
+    def fill_from(document: Document) -> T:
+        return cast(T, fill(document, like, fill_options, options))
+
     with transfers.allow_transfers():
-        return cast(T, read_any(place, lambda opened: fill(opened, like, fill_options, options)))
+        if isinstance(path, Mapping):
+            return fill_from(document_of_mapping(path))
+        return read_document(locate_weights(path, storage_options), fill_from)
 
 
 def _options(
     select: TreePath | None, trust: Iterable[Any], rename: Rename, arrays: ArrayOptions
 ) -> LoadOptions:
     steps = parse(() if select is None else select)
-    return LoadOptions(steps, Policy(trust), Renames(rename), arrays)
+    return LoadOptions(Policy(trust), Renames(rename), steps, arrays)

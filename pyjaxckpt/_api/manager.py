@@ -106,7 +106,9 @@ class Manager:
         self._resuming = Resuming(trust, rename)
         self._run = Run(locate(directory, storage_options))
         self._saver = Saver(self._run, self._retention, self._resuming, incremental)
-        self._collective, self._timeout, self._read_only = collective, timeout, read_only
+        self._collective = collective
+        self._timeout = timeout
+        self._read_only = read_only
         if self._schedule.preemption:
             self._schedule.preemption.listen(self._involves_others())
 

@@ -6,7 +6,7 @@ from typing import Any
 from .._arrays import transfers
 from .._arrays.targets import ShardingRule
 from .._io import checkpoint
-from .._io.document import document_of
+from .._io.document import CheckpointDocument
 from .._programs import loading
 from .._programs.running import Program
 from .._programs.specs import ProgramSpec, make_spec
@@ -83,5 +83,5 @@ def load_program(
     with transfers.allow_transfers():
         return checkpoint.read(
             locate(path, storage_options),
-            lambda opened: loading.load(document_of(opened), name, trust, sharding),
+            lambda opened: loading.load(CheckpointDocument(opened), name, trust, sharding),
         )

@@ -3,13 +3,13 @@
 import numpy as np
 
 from .._io import checkpoint
-from .._io.array_source import Request, read_many, stored_arrays
-from .._io.opened import Opened
+from .._io.array_source import Request, read_many
+from .._io.document import Document
 from .._io.verification import check
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate
 from .._weights.names import Selection, selected_arrays
-from .._weights.open import locate_weights, read_any
+from .._weights.open import locate_weights, read_document
 
 
 def load_arrays(
@@ -38,14 +38,14 @@ def load_arrays(
         {'layers.0.w': array([1., 1.])}
     """
 
-    def read(opened: Opened) -> dict[str, np.ndarray]:
-        chosen, sources = selected_arrays(opened, select), stored_arrays(opened)
-        requests = [Request(sources[index]) for index in chosen]
+    def read(document: Document) -> dict[str, np.ndarray]:
+        chosen = selected_arrays(document, select)
+        requests = [Request(document.arrays[number]) for number in chosen]
         with tracking(progress, sum(request.nbytes for request in requests), "Loading") as advance:
             arrays = [whole for (whole,) in read_many(requests, advance=advance)]
         return dict(zip(chosen.values(), arrays))
 
-    return read_any(locate_weights(path, storage_options), read)
+    return read_document(locate_weights(path, storage_options), read)
 
 
 def verify(

@@ -2,20 +2,15 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, Self, Unpack
 
-from .._errors import MismatchError
-from .._format.graph import paths, patterns, traversal
 from .._format.graph.paths import TreePath
 from .._inspect.info import Info, info_of
-from .._io.array_source import stored_arrays
-from .._io.checkpoint import Checkpoint
-from .._io.opened import Opened
+from .._io.document import CheckpointDocument
 from .._storage.locate import Location, StorageOptions
 from .._weights.lazy_array import Handle, LazyArray, lazy
-from .._weights.names import Names
-from .._weights.open import locate_weights, open_any
+from .._weights.names import DocumentIndex, hint_for
+from .._weights.open import locate_weights, open_document
 from .keywords import LoadKeywords
 
 
@@ -41,11 +36,11 @@ class Reader(Mapping[str, LazyArray]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's own would read every array
 
     def __init__(self, path: Location, *, storage_options: StorageOptions = None) -> None:
-        opened = open_any(locate_weights(path, storage_options))
-        self._handle = Handle(opened)
-        if isinstance(opened, Checkpoint):
-            opened.hold_parts()
-        self._sources = stored_arrays(opened)
+        document = open_document(locate_weights(path, storage_options))
+        self._handle = Handle(document)
+        if isinstance(document, CheckpointDocument):
+            document.files.hold_parts()
+        self._sources = document.arrays
         self._numbers = {array.header.path: number for number, array in enumerate(self._sources)}
 
     def __enter__(self) -> Self:
@@ -75,8 +70,8 @@ class Reader(Mapping[str, LazyArray]):
     @property
     def info(self) -> Info:
         """What `pyjaxckpt.info` gives for the version of the file that is open."""
-        with self._handle.reading() as opened:
-            return info_of(opened)
+        with self._handle.reading() as document:
+            return info_of(document)
 
     def load(self, **load_options: Unpack[LoadKeywords]) -> Any:
         """Build the tree from the open file. You may call it any number of times.
@@ -115,28 +110,15 @@ class Reader(Mapping[str, LazyArray]):
         """The array with this name, or at any of its paths. A box's `.value` may be left out."""
         number = self._find(name)
         if number is None:
-            hint = self._names.hint_for(str(name))
+            hint = hint_for(str(name), list(self._numbers))
             raise KeyError(f"{self._handle.name} has no array {name}. {hint}".rstrip())
         return lazy(self._sources[number], self._handle)
 
     def _find(self, name: TreePath) -> int | None:
-        opened = self._handle.file().opened
-        if name in self._numbers:
-            return self._numbers[str(name)]
-        if opened.has_readable_graph:
-            with suppress(MismatchError):  # another format's name need not be a path
-                for _, value in patterns.search(self._index, opened.graph.root, paths.parse(name)):
-                    array = patterns.unboxed(self._index, value)
-                    if self._index.is_array(array):
-                        return int(array.array)
-        return self._names.find(name if isinstance(name, str) else ".".join(map(str, name)))
+        self._handle.file()
+        return self._numbers[str(name)] if name in self._numbers else self._index.find(name)
 
     @functools.cached_property
-    def _index(self) -> traversal.Index:
-        with self._handle.reading() as opened:
-            return traversal.Index(opened.graph)
-
-    @functools.cached_property
-    def _names(self) -> Names:
-        opened: Opened = self._handle.file().opened
-        return Names(self._index.graph if opened.has_readable_graph else None, list(self._numbers))
+    def _index(self) -> DocumentIndex:
+        with self._handle.reading() as document:
+            return DocumentIndex(document)

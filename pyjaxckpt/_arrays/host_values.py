@@ -75,7 +75,8 @@ def _from_devices(shards: Sequence[LiveShard]) -> Iterator[Blob]:
 
 def _from_host(shards: Sequence[LiveShard]) -> Iterator[Blob]:
     for shard in shards:
-        array, values = shard.array, shard.values
+        array = shard.array
+        values = shard.values
         # Copying a few bytes out of JAX is quicker than making an array that views them.
         if (
             array.dtype in _HAVE_BUFFER_PROTOCOL
@@ -134,7 +135,8 @@ def _download(shards: Sequence[jax.Array]) -> list[np.ndarray]:
     """Copy shards into ordinary memory. Threads share the cost of touching fresh pages."""
     if not shards:
         return []
-    allocator, results = Allocator(sum(shard.nbytes for shard in shards)), []
+    allocator = Allocator(sum(shard.nbytes for shard in shards))
+    results = []
 
     def copies() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for shard, chunks in zip(shards, _streams(shards)):

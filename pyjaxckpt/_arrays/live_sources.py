@@ -41,7 +41,8 @@ def source_of(header: Array, values: Any) -> ArraySource:
 
 def _gathered(array: jax.Array, region: Region, path: str) -> np.ndarray:
     """A copy of one region on the host. Only that much leaves the devices."""
-    result, filled = np.empty(region.shape, array.dtype), 0
+    result = np.empty(region.shape, array.dtype)
+    filled = 0
     shards = {
         regions.from_index(shard.index, array.shape): shard for shard in array.addressable_shards
     }

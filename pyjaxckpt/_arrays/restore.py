@@ -37,7 +37,8 @@ def restore(targets: Sequence[Target], options: ArrayOptions) -> list[Any]:
     plans = list(map(_slabs, targets, placements)) if uploads else [[]] * len(targets)
     if any(plans):
         requests = [part for pair in zip(requests, plans) for part in _by_slab(*pair)]
-    results, casts = [], Casts(total)
+    results = []
+    casts = Casts(total)
     with (
         tracking(options.progress, total, "Loading") as advance,
         closing(read_many(requests, mmap=options.mmap, advance=advance)) as stream,
@@ -124,7 +125,8 @@ def _by_slab(request: Request, plan: list[Region]) -> list[Request]:
 def _from_slabs(
     target: Target, placement: _Placement, arrivals: Iterable[tuple[Region, list[np.ndarray]]]
 ) -> list[jax.Array]:
-    shape, dtype = _shard_shape(target, placement), dtypes.numpy_dtype(target.dtype)
+    shape = _shard_shape(target, placement)
+    dtype = dtypes.numpy_dtype(target.dtype)
     assemblies = [slabs.Assembly(shape, dtype, device) for device in placement.devices]
     for slab, values in arrivals:
         for assembly, index in zip(assemblies, placement.choice):

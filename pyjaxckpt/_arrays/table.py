@@ -47,7 +47,8 @@ class ArrayTable:
                 "a deleted array. It was probably donated to a jitted function: save that"
                 " function's result instead."
             )
-        sharding, committed = value.sharding, value.committed
+        sharding = value.sharding
+        committed = value.committed
         abstract = jax.typeof(value)  # its attributes are quicker to get than the array's
         if isinstance(abstract.dtype, np.dtype):
             entry = _entry("jax", abstract, weak=abstract.weak_type, committed=committed)
@@ -85,7 +86,7 @@ class ArrayTable:
 
     def cast(self, dtype: str, graph: Graph) -> None:
         """Have the floating arrays stored in another dtype. Their values are cast as they go."""
-        for index in casts.weights_among(self._entries, graph):
+        for index in casts.castable(self._entries, graph):
             if self._entries[index].dtype != dtype:
                 self._entries[index] = casts.with_dtype(self._entries[index], dtype)
                 self.cast_indices.add(index)

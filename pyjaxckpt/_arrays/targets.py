@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import jax
 import msgspec
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from msgspec import structs
 
 from .._errors import MismatchError, warn
 from .._format import dtypes
@@ -122,33 +123,47 @@ class TargetChooser:
     """Applies the caller's options to the arrays of one file."""
 
     def __init__(self, saved_shardings: Sequence[Sharding], options: ArrayOptions) -> None:
-        self._records, self._options = saved_shardings, options
+        self._records = saved_shardings
+        self._options = options
         self._float_name = options.float_name
         self._saved: dict[int, jax.sharding.Sharding | None] = {-1: None}
         self._has_warned = False
 
     def target(self, source: ArraySource, *, may_cast: bool = True) -> Target:
-        array, mode, rule = source.header, self._options.arrays, self._options.sharding
-        kind, dtype = array.kind, self.dtype_for(array) if may_cast else array.dtype
-        if kind in ("numpy", "scalar") and mode == "jax":
+        array = source.header
+        kind = array.kind
+        dtype = self.dtype_for(array) if may_cast else array.dtype
+        if kind in ("numpy", "scalar") and self._options.arrays == "jax":
             kind = "jax"
-        elif kind in ("jax", "key") and mode == "numpy":
+        elif kind in ("jax", "key") and self._options.arrays == "numpy":
             kind = "numpy"
-        if kind in ("numpy", "scalar"):
-            return Target(source, kind, dtype)
+        target = Target(source, kind, dtype)
+        if kind in ("numpy", "scalar") or (array.sharding < 0 and self._options.sharding is None):
+            return target
+        return self.placed(target, array.path, self._options.sharding)
+
+    def placed(self, target: Target, path: str, rule: ShardingRule) -> Target:
+        """Place a JAX array by the rule, else where the target is already, else as it was saved."""
+        array = target.array
+        is_placed = target.sharding is not None
         if isinstance(rule, Mesh):
-            return Target(source, kind, dtype, self._on_mesh(array, rule), True)
+            if is_placed and array.sharding < 0:  # there is no saved spec to put on the mesh
+                return target
+            return Target(
+                target.source, target.kind, target.dtype, self._on_mesh(array, rule), True
+            )
         if array.sharding not in self._saved:
             self._saved[array.sharding] = shardings.from_record(self._records[array.sharding])
         saved = self._saved[array.sharding]
-        target = Target(source, kind, dtype, saved, array.committed and saved is not None)
+        if saved is not None and not is_placed:
+            target = structs.replace(target, sharding=saved, committed=array.committed)
         if callable(rule):
-            rule = rule(array.path, abstract(target))
+            rule = rule(path, abstract(target))
             if not (rule is None or is_placement(rule)):
-                raise TypeError(f"sharding({array.path!r}, ...) gave {rule!r}, not a Sharding")
+                raise TypeError(f"sharding({path!r}, ...) gave {rule!r}, not a Sharding")
         if rule is not None:
-            return Target(source, kind, dtype, with_devices(rule), True)
-        if saved is None and array.sharding >= 0 and not self._has_warned:
+            return Target(target.source, target.kind, target.dtype, with_devices(rule), True)
+        if target.sharding is None and array.sharding >= 0 and not self._has_warned:
             self._warn_of_fallback(array, self._records[array.sharding])
         return target
 
@@ -231,7 +246,8 @@ def check_shardings(targets: Sequence[Target]) -> None:
         sharding = target.sharding
         if sharding is None:
             continue
-        shape, spec = shape_and_dtype(target)[0], getattr(sharding, "spec", ())
+        shape = shape_and_dtype(target)[0]
+        spec = getattr(sharding, "spec", ())
         try:
             # Unreduced shards are added up, and each would be given the whole value.
             if len(spec) > len(shape) or getattr(spec, "unreduced", None):

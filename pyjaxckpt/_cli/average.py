@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from .._api.average import average
-from .._convert.convert import check_free
 from .._runtime.display import one_line
 from .._weights.averaging import shares_of
+from .._weights.write import check_model_is_free
 from . import output
 from .places import add_select_option, one_checkpoint, place_of
 
@@ -34,8 +34,9 @@ All but the selected floating arrays comes from the last source.
 
 
 def run(args: argparse.Namespace) -> int:
-    sources, destination = args.sources, args.output
-    check_free(place_of(destination), args.force)
+    sources = args.sources
+    destination = args.output
+    check_model_is_free(place_of(destination), args.force)
     try:
         shares_of(args.weights, len(sources))
     except ValueError as error:

@@ -75,7 +75,8 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
     from .._conformance import checks, process, reports
     from .._conformance.suite import load_suite
 
-    suite, known = load_suite(), _known_failures(args.known_failures)
+    suite = load_suite()
+    known = _known_failures(args.known_failures)
     with process.AdapterProcess(args.command, args.timeout) as adapter:
         claims = checks.greet(adapter.ask)
         owed = list(checks.checks_for(suite, claims))
@@ -99,7 +100,8 @@ def _run_checks(args: argparse.Namespace, scratch: Path) -> "Report":
                 start = time.perf_counter()
                 problem = checks.problem(check, claims, adapter.ask, scratch)
                 seconds = time.perf_counter() - start
-                is_known, undeclared = check.id in known, check.undeclared(claims)
+                is_known = check.id in known
+                undeclared = check.undeclared(claims)
                 results.append(reports.Result(check, problem, is_known, seconds, undeclared))
     return reports.Report(claims, results, len(owed) - len(results), suite.rules)
 

@@ -29,7 +29,8 @@ examples:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description, parser.epilog = _DESCRIPTION, _EXAMPLES
+    parser.description = _DESCRIPTION
+    parser.epilog = _EXAMPLES
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     add("source", help="a file, directory or URL")
@@ -122,14 +123,16 @@ def run(args: argparse.Namespace) -> int:
         strict=args.strict,
         force=args.force,
     )
-    source, destination = locate_weights(args.source), locate(args.destination)
+    source = locate_weights(args.source)
+    destination = locate(args.destination)
     run_report = convert_run(source, destination, options)
     report = run_report or convert(source, destination, options)
     if args.json:
         losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))
         return 0
-    written, count = one_line(args.destination), len(report.files)
+    written = one_line(args.destination)
+    count = len(report.files)
     if run_report:
         written += f" with {count} step{'s' * (count != 1)}"
     elif count > 1:

@@ -15,9 +15,9 @@ from .._inspect.diff import diff
 from .._inspect.distance import Distance
 from .._inspect.outline import labels
 from .._inspect.outline.text import StyledText
-from .._io.opened import Opened, one_version
+from .._io.document import Document
 from .._runtime.display import one_line
-from .._weights.open import open_any
+from .._weights.open import open_document
 from . import output
 from .places import add_json_option, add_select_option, one_checkpoint
 
@@ -72,12 +72,12 @@ def run(args: argparse.Namespace) -> int:
     return output.FAILED if differences or arrays else output.FINE
 
 
-def _open(path: str, stack: ExitStack) -> Opened:
-    opened = stack.enter_context(closing(open_any(one_checkpoint(path))))
-    with one_version(opened):
-        if opened.has_readable_graph:
-            _ = opened.graph  # here, so that a fault in it names its file
-    return opened
+def _open(path: str, stack: ExitStack) -> Document:
+    document = stack.enter_context(closing(open_document(one_checkpoint(path))))
+    with document.one_version():
+        if document.has_readable_graph:
+            _ = document.graph  # here, so that a fault in it names its file
+    return document
 
 
 def _as_json(pair: structure.Pair, distance: Distance) -> dict[str, Any]:
@@ -148,11 +148,15 @@ def _difference_row(difference: structure.Difference) -> list[StyledText]:
 
 
 def _array_row(entry: dict[str, Any]) -> list[StyledText]:
-    largest, at = entry["largest"], entry["largest_at"]
+    largest = entry["largest"]
+    at = entry["largest_at"]
     not_finite = f" ({entry['not_finite']:,} NaN or inf)" if entry["not_finite"] else ""
     return [
         (one_line(paths.shown(entry["path"]), 300), "label"),
         (f"{largest:.6g}" if isinstance(largest, float) else str(largest), "array"),
         (str(at) if at else "", ""),
-        (f"{entry['differing']:,} of {entry['elements']:,}{not_finite}", "bad" * bool(not_finite)),
+        (
+            f"{entry['differing']:,} of {entry['elements']:,}{not_finite}",
+            "bad" if not_finite else "",
+        ),
     ]

@@ -9,7 +9,9 @@ from typing import Any
 from .._inspect.outline.text import StyledText
 from .._runtime.display import one_line, printable
 
-FINE, FAILED, MISTAKE = 0, 1, 2
+FINE = 0
+FAILED = 1
+MISTAKE = 2
 
 _STYLES = {
     "label": "bold",

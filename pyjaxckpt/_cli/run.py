@@ -42,12 +42,14 @@ A program is code: run only files whose origin you trust. `pyjaxckpt show` lists
 
 
 def run(args: argparse.Namespace) -> int:
-    name, inputs = args.name, args.inputs
+    name = args.name
+    inputs = args.inputs
     if name and name.endswith(_SUFFIXES):
         name, inputs = None, [name, *inputs]
     if not args.output.endswith(_SUFFIXES):
         raise UsageError(f"-o takes a .npy or a .npz file, not {args.output}.")
-    sources, target = list(map(_source, inputs)), place_of(args.output)
+    sources = list(map(_source, inputs))
+    target = place_of(args.output)
     program = load_program(one_checkpoint(args.path), name, trust=args.trust)
     output.write([(line, "")] for line in array_files.run_on_files(program, sources, target))
     return output.FINE

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._inspect.info import Info, heading, info_of, outline_of
+from .._inspect.info import Info, as_shown, heading, info_of, outline_of
 from .._inspect.outline import lines, text
 from .._inspect.outline.text import StyledText
-from .._io.opened import Opened
+from .._io.document import Document
 from .._objects.trust import forecast
 from .._runtime.display import one_line
-from .._weights.open import read_any
+from .._weights.open import read_document
 from . import output
 from .output import UsageError
 from .places import add_json_option, add_select_option, one_checkpoint, place_of, steps_in
@@ -56,18 +56,17 @@ def run(args: argparse.Namespace) -> int:
     steps = {} if args.select else steps_in(place)
     if steps:
         return show_steps(place, steps, args.json)
-    return read_any(place, lambda checkpoint: _show(checkpoint, args))
+    return read_document(place, lambda document: _show(document, args))
 
 
-def _show(checkpoint: Opened, args: argparse.Namespace) -> int:
-    found = info_of(checkpoint)
-    root, verdicts = (
-        outline_of(checkpoint, args.select, is_tidy=not args.all),
-        _verdicts(checkpoint),
-    )
+def _show(document: Document, args: argparse.Namespace) -> int:
+    found = info_of(document)
+    document = as_shown(document)
+    root = outline_of(document, args.select, is_tidy=not args.all)
+    verdicts = _verdicts(document)
     if args.json:
         shown = [line.array for line in lines.lines(root, brief=False) if line.array >= 0]
-        arrays = [checkpoint.manifest.arrays[index].path for index in shown]
+        arrays = [document.headers[index].path for index in shown]
         output.write_json(_as_json(found, arrays) | {"names": verdicts})
         return output.FINE
     title, *facts = heading(found, None if args.all else 400)
@@ -78,10 +77,10 @@ def _show(checkpoint: Opened, args: argparse.Namespace) -> int:
     return output.FINE
 
 
-def _verdicts(checkpoint: Opened) -> dict[str, forecast.Verdict]:
-    if checkpoint.has_readable_graph:
-        return forecast.judge(checkpoint.graph)
-    return dict.fromkeys(checkpoint.manifest.names, "trust")
+def _verdicts(document: Document) -> dict[str, forecast.Verdict]:
+    if document.has_readable_graph:
+        return forecast.judge(document.graph)
+    return dict.fromkeys(document.contents.names, "trust")
 
 
 def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
@@ -111,17 +110,19 @@ def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterato
 def _write_page(args: argparse.Namespace) -> int:
     from .._inspect.page import render
 
-    def make(checkpoint: Opened) -> tuple[bytes, list[str]]:
-        found = info_of(checkpoint)
-        root = outline_of(checkpoint, args.select)
-        return render(checkpoint, found, root, _verdicts(checkpoint))
+    def make(document: Document) -> tuple[bytes, list[str]]:
+        found = info_of(document)
+        document = as_shown(document)
+        root = outline_of(document, args.select)
+        return render(document, found, root, _verdicts(document))
 
-    place, target = one_checkpoint(args.path), args.output and place_of(args.output)
+    place = one_checkpoint(args.path)
+    target = args.output and place_of(args.output)
     if not target and sys.stdout.isatty():
         raise UsageError("--html writes a web page. Give it a file, as in -o page.html")
     if target and target.kind() and not target.name.endswith((".html", ".htm")):
         raise UsageError(f"{args.output} exists and is not an .html file. Choose another name.")
-    page, damage = read_any(place, make)
+    page, damage = read_document(place, make)
     if target:
         with target.create(len(page)) as write:
             write([page])

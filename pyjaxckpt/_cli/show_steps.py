@@ -11,6 +11,7 @@ from .._inspect.outline import labels
 from .._inspect.outline.text import StyledText
 from .._io import metric_files
 from .._io.checkpoint import Checkpoint, read
+from .._io.document import CheckpointDocument
 from .._io.steps import entry_name
 from .._runtime.display import one_line
 from .._runtime.threads import ordered_map
@@ -22,10 +23,11 @@ def show_steps(place: Place, steps: dict[int, Place], as_json: bool) -> int:
     rescored = set(map(metric_files.step_of_folder, place.list()))
 
     def with_late_metrics(number: int, opened: Checkpoint) -> Info:
-        found = info_of(opened)
+        found = info_of(CheckpointDocument(opened))
         if number not in rescored:
             return found
-        folder, checksum = metric_files.folder_of(place, number), metric_files.checksum_of(opened)
+        folder = metric_files.folder_of(place, number)
+        checksum = metric_files.checksum_of(opened)
         late = metric_files.read_metrics(folder, checksum).items()
         metrics = found.metrics | {name: parse_float(text) for name, text in late}
         return dataclasses.replace(found, metrics=metrics)

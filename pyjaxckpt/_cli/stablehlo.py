@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .._io import checkpoint
-from .._io.document import document_of
+from .._io.document import CheckpointDocument
 from .._programs import unbundling
 from . import output
 from .output import UsageError
@@ -46,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{folder} is not empty. Give a new folder.")
 
     def write(opened: checkpoint.Checkpoint) -> list[dict[str, object]]:
-        document, sizes = document_of(opened), dict(args.size)
+        document = CheckpointDocument(opened)
+        sizes = dict(args.size)
         return list(
             unbundling.write_folder(document, args.name, args.platform, sizes, folder)["arguments"]
         )

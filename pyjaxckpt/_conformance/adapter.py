@@ -12,7 +12,8 @@ from .._errors import CheckpointError
 from .._format import encodings
 from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES
 from .._io import checkpoint, text_form
-from .._io.array_source import Request, read_many, stored_arrays
+from .._io.array_source import Request, read_many
+from .._io.document import CheckpointDocument
 from .._io.verification import check
 from .._storage.base import Place
 from .._storage.local import LocalPlace
@@ -46,7 +47,7 @@ def _place_to_read(path: str) -> Place:
 
 def _read_arrays(path: str) -> list[dict[str, Any]]:
     def convert(opened: checkpoint.Checkpoint) -> list[dict[str, Any]]:
-        wholes = read_many([Request(source) for source in stored_arrays(opened)])
+        wholes = read_many([Request(source) for source in CheckpointDocument(opened).arrays])
         return [
             {"path": a.path, "dtype": a.dtype, "shape": list(a.shape), "hex": whole.tobytes().hex()}
             for a, (whole,) in zip(opened.manifest.arrays, wholes)

@@ -14,7 +14,8 @@ import numpy as np
 from .._format.dtypes import ITEM_BYTES, lane_bytes
 from .suite import Case
 
-KiB, MiB = 1 << 10, 1 << 20
+KiB = 1 << 10
+MiB = 1 << 20
 
 
 def noise(seed: str, size: int) -> np.ndarray:
@@ -28,7 +29,8 @@ def _barely_compressible(seed: str, size: int, dtype: str) -> np.ndarray:
 
 def _like_weights(seed: str, size: int, dtype: str) -> np.ndarray:
     """Any sign and mantissa, and few exponents, so that `planes` pays off."""
-    data, lane = noise(seed, size), lane_bytes(dtype)
+    data = noise(seed, size)
+    lane = lane_bytes(dtype)
     data[lane - 1 :: lane] = data[lane - 1 :: lane] & 0x81 | 0x3C
     return data
 

@@ -105,7 +105,8 @@ def _is_about_arrays(case: Case, declared: list[str]) -> bool:
 
 def problem(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
     """Runs one test. Returns why it failed, if it did."""
-    case, path = check.case, scratch / f"{check.id}.jaxckpt"
+    case = check.case
+    path = scratch / f"{check.id}.jaxckpt"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         if check.level in ("arrays", "read"):
@@ -128,7 +129,9 @@ def _input(check: Check, declared: list[str], scratch: Path) -> Path:
 
 
 def _read(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
-    case, missing, only_arrays = check.case, check.undeclared(claims), check.level == "arrays"
+    case = check.case
+    missing = check.undeclared(claims)
+    only_arrays = check.level == "arrays"
     op, member = ("read_arrays", "arrays") if only_arrays else ("read", "value")
     reply = ask({"op": op, "path": str(_input(check, getattr(claims, op), scratch))})
     if case.error and not (only_arrays and case.expected_arrays):
@@ -143,7 +146,8 @@ def _read(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
 
 
 def _write(check: Check, claims: Claims, ask: Ask, path: Path) -> str | None:
-    value, missing = check.case.value(), check.undeclared(claims)
+    value = check.case.value()
+    missing = check.undeclared(claims)
     # Paths are for the writer to work out.
     arrays = [{name: a[name] for name in a if name != "path"} for a in value["arrays"]]
     reply = ask({"op": "write", "value": value | {"arrays": arrays}, "path": str(path)})

@@ -138,7 +138,8 @@ def _differences(wanted: Any, found: Any, where: str) -> Iterator[str]:
         if isinstance(wanted, str) and isinstance(found, str) and len(wanted) > 60:
             same = _common_length(wanted, found)
             where = f"{where}, from character {same},"
-            wanted, found = wanted[same : same + 64], found[same : same + 64]
+            wanted = wanted[same : same + 64]
+            found = found[same : same + 64]
         yield f"{where} is {_shown(found)}, not {_shown(wanted)}"
 
 

@@ -84,7 +84,8 @@ def build(model: str, description: dict[str, Any], weights: dict[str, np.ndarray
         mu, nu = ({p: arrays[f"{m}.{p}"] for p in description["parameters"]} for m in ("mu", "nu"))
         count = jax.numpy.int32(description["count"])
         return optax.ScaleByAdamState(count, mu, nu), optax.EmptyState()
-    sizes, use_bias = description["sizes"], description["use_bias"]
+    sizes = description["sizes"]
+    use_bias = description["use_bias"]
     mlp = equinox.filter_eval_shape(
         equinox.nn.MLP,
         in_size=sizes[0],
@@ -124,7 +125,8 @@ def problem(case: ModelCase, path: Path) -> str | None:
                 return f"{jax.tree_util.keystr(place)} is not the JAX array that was given"
         if case.model == "mlp":
             x = _numbers(case.id, case.description["sizes"][:1])
-            output, wanted_output = found(x), wanted(x)
+            output = found(x)
+            wanted_output = wanted(x)
             if not np.allclose(output, wanted_output, atol=1e-6):
                 return f"the loaded object computes {output.tolist()}, not {wanted_output.tolist()}"
     except Exception as error:  # the libraries may raise anything at a wrong object

@@ -26,7 +26,8 @@ class AdapterError(CheckpointError):
 
 class AdapterProcess:
     def __init__(self, command: Sequence[str], timeout: float) -> None:
-        self._command, self._timeout = command, timeout
+        self._command = command
+        self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -79,7 +80,8 @@ class AdapterProcess:
 
     def _stop(self, grace: float) -> str:
         """Returns its exit status and its last words, if it has any."""
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         assert process and process.stdin and process.stdout
         try:
             status = f" (exit status {process.wait(grace)})"

@@ -1,1 +1,1 @@
-"""Conversion to and from other formats. Imports no JAX, and nothing that a file names."""
+"""`convert`: open a file of any format, select from it, cast it and write another."""

@@ -1,30 +1,27 @@
-"""Read one format and write another."""
+"""Read one format and write another: open, select, cast and write."""
 
 import dataclasses
-import errno
-import os
 from collections.abc import Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 from .._errors import UnsupportedError
-from .._foreign import detect, npz, safetensors, shard_sets, trees
-from .._foreign.imported import Loss, refuse
-from .._foreign.reading import FLAT_FORMATS, Input, checked_document, refusing_deep_trees
+from .._foreign import detect, shard_sets, trees
+from .._foreign.options import ReadOptions
+from .._foreign.reading import refusing_deep_trees
 from .._format.manifest import total_bytes
-from .._io import checkpoint as checkpoints
 from .._io import local_files
-from .._io.checkpoint import Checkpoint
-from .._io.document import Document, document_of, rewrite, write_document
+from .._io.document import FLAT_FORMATS, OWN_FORMATS, CheckpointDocument, Document, Loss
+from .._io.document_writer import rewrite, write_document
 from .._io.text_form import to_text, write_text
 from .._runtime.display import bullets
 from .._runtime.progress import Progress, tracking
 from .._storage.base import Place
-from .._storage.local import LocalPlace
-from .._weights import derived
+from .._weights import derived, select, write
 from .._weights.casts import Casts
-from . import flat
-from .selection import narrow
+from .._weights.names import Selection
+from .._weights.open import read_document
+from .._weights.to_file import ExportOptions, export_of
+from .losses import losses_of_export
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +40,13 @@ class ConvertOptions:
     force: bool = False
     progress: Progress = None
 
+    @property
+    def for_reading(self) -> ReadOptions:
+        # A conversion streams its arrays, so their size does not bound its memory.
+        return ReadOptions(
+            self.source_format, self.raw_dtype, is_limited=False, warns_of_losses=False
+        )
+
 
 class Report(NamedTuple):
     source_format: str
@@ -54,166 +58,148 @@ class Report(NamedTuple):
 
 
 def convert(source: Place, destination: Place, options: ConvertOptions) -> Report:
-    return _Conversion(destination, options).run(source)
+    target = options.target_format or detect.of_destination(destination)
+
+    def run(document: Document) -> Report:
+        _check_options(options, document.format, target, destination)
+        write.check_model_is_free(destination, options.force)
+        with refusing_deep_trees():
+            document = trees.with_nested_names(document) if options.nest else document
+            return write_as(document, destination, options, _losses_in_reading(document))
+
+    return read_document(source, run, options.for_reading)
 
 
-def write_as(document: Document, destination: Place, options: ConvertOptions) -> Report:
-    """Write a document in the format that the destination's name asks for."""
-    return _Conversion(destination, options).from_document(document)
+def write_as(
+    document: Document, destination: Place, options: ConvertOptions, losses: Sequence[Loss] = ()
+) -> Report:
+    """Write a document in the format that the destination's name asks for.
+
+    `losses` has what was lost before, which `strict` refuses too.
+    """
+    target = options.target_format or detect.of_destination(destination)
+    narrowed, patterns = _narrowed(document, options, is_flat=target in FLAT_FORMATS)
+    losses = [*losses, *_lost_programs(document, narrowed)]
+    casts = Casts()
+    if target in FLAT_FORMATS:
+        report = _write_flat(narrowed, patterns, destination, target, options, losses, casts)
+    else:
+        report = _write_own(narrowed, destination, target, options, losses, casts)
+    casts.report()
+    return report
 
 
-def check_free(place: Place, may_replace: bool) -> None:
-    kind = place.kind()
-    if kind == "directory":
-        raise IsADirectoryError(errno.EISDIR, "a directory; name the file to write", place.name)
-    is_device = isinstance(place, LocalPlace) and not os.path.isfile(place.name)
-    if kind and not is_device and not may_replace:
-        raise FileExistsError(errno.EEXIST, "it exists; replace it with --force", place.name)
+def check_strict(losses: Sequence[Loss], options: ConvertOptions) -> None:
+    if losses and options.strict:
+        lines = bullets(map(str, losses))
+        raise UnsupportedError(f"with --strict, nothing is written. This would be lost:{lines}")
 
 
-class _Conversion:
-    def __init__(self, destination: Place, options: ConvertOptions) -> None:
-        self._destination, self._options = destination, options
-        self._target_format = options.target_format or detect.of_destination(destination)
-        self._is_whole = not options.select and not options.skip
-        self._is_sharded = destination.name.endswith(shard_sets.INDEX_SUFFIX)
-        self._source_format = ""
-        self._losses: list[Loss] = []
+def _check_options(options: ConvertOptions, source: str, target: str, destination: Place) -> None:
+    is_index = target == "safetensors" and destination.name.endswith(shard_sets.INDEX_SUFFIX)
+    for is_given, applies, rule in (
+        (
+            options.level is not None,
+            target in ("jaxckpt", "npz"),
+            "--compress is for .jaxckpt and .npz output",
+        ),
+        (options.level, target == "jaxckpt", "--level is for .jaxckpt output"),
+        (options.hex_only, target == "json", "--hex is for .json output"),
+        (options.nest, source not in OWN_FORMATS, "--nest is for other libraries' files"),
+        (options.raw_dtype, source == "npz", "--raw-dtype is for .npz input"),
+        (
+            options.shard_bytes,
+            is_index,
+            "--shard-size needs a destination like model.safetensors.index.json",
+        ),
+    ):
+        if is_given and not applies:
+            raise UnsupportedError(f"{rule}, and this converts {source} to {target}.", "usage")
 
-    def run(self, place: Place) -> Report:
-        with checkpoints.prefix_errors_with(place):
-            source = Input(place, self._options.source_format)
-        with closing(source):
-            self._source_format = source.format
-            self._check_options()
-            check_free(self._destination, self._options.force)
-            if source.format == "jaxckpt":
-                return checkpoints.read(place, self._from_checkpoint)
-            with checkpoints.prefix_errors_with(source.place), refusing_deep_trees():
-                if source.format == "json":
-                    return self.from_document(source.read_text())
-                return self.from_document(*self._import(source))
 
-    def _check_options(self) -> None:
-        options, form, target = self._options, self._source_format, self._target_format
-        for is_given, applies, rule in (
-            (
-                options.level is not None,
-                target in ("jaxckpt", "npz"),
-                "--compress is for .jaxckpt and .npz output",
-            ),
-            (options.level, target == "jaxckpt", "--level is for .jaxckpt output"),
-            (options.hex_only, target == "json", "--hex is for .json output"),
-            (options.nest, form not in ("jaxckpt", "json"), "--nest is for other libraries' files"),
-            (options.raw_dtype, form == "npz", "--raw-dtype is for .npz input"),
-            (
-                options.shard_bytes,
-                target == "safetensors" and self._is_sharded,
-                "--shard-size needs a destination like model.safetensors.index.json",
-            ),
-        ):
-            if is_given and not applies:
-                raise UnsupportedError(f"{rule}, and this converts {form} to {target}.", "usage")
+def _losses_in_reading(document: Document) -> Sequence[Loss]:
+    if isinstance(document, CheckpointDocument) and local_files.visible_beside(document.files):
+        return [Loss("each process's local state")]
+    return document.losses
 
-    def _import(self, source: Input) -> tuple[Document, Sequence[Loss]]:
-        tree, metadata, losses = source.read(self._options.raw_dtype)
-        if self._options.nest:
-            tree = trees.nested(tree) if source.format in FLAT_FORMATS else trees.numbered(tree)
-        return checked_document(tree, metadata), losses
 
-    def _from_checkpoint(self, checkpoint: Checkpoint) -> Report:
-        has_local_state = bool(local_files.visible_beside(checkpoint))
-        self._losses = [Loss("each process's local state")] if has_local_state else []
-        is_changed = self._options.dtype or not self._is_whole
-        if is_changed or self._target_format not in ("jaxckpt", "json"):
-            return self.from_document(document_of(checkpoint))
-        self._accept_losses()
-        arrays = checkpoint.manifest.arrays
-        size = total_bytes(arrays)
-        if self._target_format == "json":
-            with self._destination.create() as write:
-                to_text(checkpoint, write, self._options.hex_only)
+def _narrowed(
+    document: Document, options: ConvertOptions, *, is_flat: bool
+) -> tuple[Document, Selection]:
+    """Apply `skip` and `select`. Patterns for a flat format are returned, for its export."""
+    if options.skip:
+        document = select.without(document, list(options.skip), must_load=not is_flat)
+    given: Selection = list(options.select) or None
+    if given is None:
+        return document, None
+    if select.is_one_path(document, given):
+        return select.subtree(document, given), None
+    return (document, given) if is_flat else (select.only(document, given), None)
+
+
+def _lost_programs(before: Document, after: Document) -> list[Loss]:
+    if after is before:  # whose graph may be too new to read
+        return []
+    names = [{program.name for program in one.graph.programs} for one in (before, after)]
+    dropped = sorted(names[0] - names[1])
+    return [Loss("programs whose weights are left out", dropped)] if dropped else []
+
+
+def _write_flat(
+    document: Document,
+    patterns: Selection,
+    destination: Place,
+    target: str,
+    options: ConvertOptions,
+    losses: Sequence[Loss],
+    casts: Casts,
+) -> Report:
+    chosen = ExportOptions(target, patterns, dtype=options.dtype, is_conversion=True)
+    export = export_of(document, chosen, casts)
+    if not export.arrays:
+        title = write.TITLES[target]
+        raise UnsupportedError(f"there are no arrays to convert, and {title} holds nothing else.")
+    write.refuse([(a.header.path, a.problem) for a in export.arrays.values() if a.problem])
+    size = total_bytes([array.header for array in export.arrays.values()])
+    fitted, widened = write.fit_dtypes(export, target)
+    losses = [*losses, *widened, *losses_of_export(document, export, target)]
+    check_strict(losses, options)
+    how = write.WriteOptions(
+        metadata=document.contents.metadata,
+        shard_bytes=options.shard_bytes,
+        compress=options.level is not None,
+        progress=options.progress,
+        title="Converting",
+    )
+    files = [place.name for place in write.write_arrays(destination, target, fitted, how)]
+    return Report(document.format, target, files, len(export.arrays), size, losses)
+
+
+def _write_own(
+    document: Document,
+    destination: Place,
+    target: str,
+    options: ConvertOptions,
+    losses: Sequence[Loss],
+    casts: Casts,
+) -> Report:
+    write.refuse([(array.header.path, array.problem) for array in document.arrays if array.problem])
+    if document.names_by_value:
+        what = "the values of keys and columns that are named by their positions"
+        losses = [*losses, Loss(what, list(document.names_by_value))]
+    check_strict(losses, options)
+    if options.dtype:
+        document = derived.cast_document(document, options.dtype, casts)
+    size = total_bytes(document.headers)
+    with tracking(options.progress, size, "Converting") as advance:
+        if target == "json":
+            with destination.create() as append:
+                if isinstance(document, CheckpointDocument):
+                    to_text(document.files, append, options.hex_only)
+                else:
+                    write_text(document, append, options.hex_only)
+        elif isinstance(document, CheckpointDocument):  # unchanged, so that its shards can stay
+            rewrite(document, destination, options.level, advance)
         else:
-            with tracking(self._options.progress, size, "Converting") as advance:
-                rewrite(checkpoint, self._destination, self._options.level, advance)
-        return Report(
-            self._source_format,
-            self._target_format,
-            [self._destination.name],
-            len(arrays),
-            size,
-            self._losses,
-        )
-
-    def from_document(self, document: Document, source_losses: Sequence[Loss] = ()) -> Report:
-        if not self._is_whole:
-            before = [program.name for program in document.graph.programs]
-            document = narrow(document, self._options.select, self._options.skip)
-            dropped = sorted(set(before) - {program.name for program in document.graph.programs})
-            if dropped:
-                self._losses.append(Loss("programs whose weights are left out", dropped))
-        refuse([(array.header.path, array.problem) for array in document.arrays if array.problem])
-        self._losses += source_losses
-        casts = Casts()
-        if self._options.dtype:
-            document = derived.cast_document(document, self._options.dtype, casts)
-        size = total_bytes([array.header for array in document.arrays])
-        files = [self._destination]
-        with tracking(self._options.progress, size, "Converting") as advance:
-            if advance:
-                document = document._replace(
-                    arrays=[derived.counted(a, advance) for a in document.arrays]
-                )
-            if self._target_format == "safetensors":
-                files += self._write_safetensors(document)
-            elif self._target_format == "npz":
-                self._write_npz(document)
-            else:
-                self._write_own(document)
-        casts.report()
-        names = [place.name for place in files]
-        return Report(
-            self._source_format,
-            self._target_format,
-            names,
-            len(document.arrays),
-            size,
-            self._losses,
-        )
-
-    def _accept_losses(self, *losses: Loss) -> None:
-        """Note the last of the losses, before anything is written."""
-        self._losses += losses
-        if self._losses and self._options.strict:
-            lines = bullets(map(str, self._losses))
-            raise UnsupportedError(f"with --strict, nothing is written. This would be lost:{lines}")
-
-    def _write_own(self, document: Document) -> None:
-        self._accept_losses()
-        if self._target_format == "jaxckpt":
-            write_document(document, self._destination, self._options.level)
-            return
-        with self._destination.create() as write:
-            write_text(document, write, self._options.hex_only)
-
-    def _write_npz(self, document: Document) -> None:
-        arrays, losses = flat.flatten(document, ".npz", npz.DTYPES)
-        if document.contents.metadata:
-            losses.append(Loss("metadata", list(document.contents.metadata)))
-        self._accept_losses(*losses)
-        npz.write(arrays, self._destination, self._options.level is not None)
-
-    def _write_safetensors(self, document: Document) -> list[Place]:
-        """Returns the files that it wrote beside the destination."""
-        arrays, losses = flat.flatten(document, "safetensors", safetensors.CODES)
-        metadata, retyped = safetensors.as_strings(document.contents.metadata)
-        self._accept_losses(*losses, *retyped)
-        if not self._is_sharded:
-            safetensors.write_file(arrays, metadata, self._destination)
-            return []
-        limit = self._options.shard_bytes or shard_sets.DEFAULT_SHARD_BYTES
-        shards = shard_sets.plan_shards(arrays, self._destination, limit)
-        for place, _ in shards:
-            check_free(place, self._options.force)
-        shard_sets.write_shards(shards, metadata, self._destination)
-        return [place for place, _ in shards]
+            write_document(document, destination, options.level, advance)
+    return Report(document.format, target, [destination.name], len(document.arrays), size, losses)

@@ -40,9 +40,9 @@ def of_file(source: Source) -> str:
     """The format of a file. An unknown one counts as ours, whose reader explains what it is."""
     if framing.read_head(source).startswith(container.MAGIC):
         return "jaxckpt"
-    content, named = content_of(source), _by_suffix(source.name)
+    content = content_of(source)
     if content is None and source.size:
-        return named or "jaxckpt"
+        return _by_suffix(source.name) or "jaxckpt"
     if content == "json":
         return shard_sets.format_of_index(source.name) or "json"
     return _BY_CONTENT.get(content or "", "jaxckpt")
@@ -52,20 +52,18 @@ def of_directory(place: Place) -> str:
     entries = place.list()
     if container.MANIFEST_NAME in entries:
         return "jaxckpt"
-    if orbax.TREE in entries or orbax.STEP in entries:
+    if sniff.is_orbax_folder(entries):
         return "orbax"
     for wanted in ("safetensors", "flax"):
         if wanted in (shard_sets.format_of_index(name) or _by_suffix(name) for name in entries):
             return wanted
-    # Before Orbax had a file for the step, a step was only a folder of items.
-    items = [name for name, size in entries.items() if size is None and not name[-1].isdecimal()]
-    if any(place.child(name).child(orbax.TREE).kind() for name in items):
+    if orbax.is_folder_of_items(place, entries):
         return "orbax"
     steps = [name for name in entries if name.startswith("step-") or name[-1].isdecimal()]
     steps = [name for name in steps if name.startswith("step-") or entries[name] is None]
     if steps:
         latest = max(steps, key=lambda name: (len(name), name))
-        or_manager = ", or open it with Manager" * latest.startswith("step-")
+        or_manager = ", or open it with Manager" if latest.startswith("step-") else ""
         raise FormatError(
             f"it looks like a run of steps. Name one, such as {latest}{or_manager}.", "convert"
         )

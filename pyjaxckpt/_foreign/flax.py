@@ -6,13 +6,15 @@ msgpack would hold each array in memory to unpack it, so it reads only what lies
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from .._format import limits
 from .._format.dtypes import ITEM_BYTES
 from .._io.array_source import ArraySource
-from .._storage.base import Source
+from .._storage.base import Place, Source
 from .imported import Imported, foreign_array, unreadable
 from .sources import RawFile, as_file, damaged
 
@@ -28,6 +30,13 @@ _FIXED_EXTENSIONS = {0xD4: 1, 0xD5: 2, 0xD6: 4, 0xD7: 8, 0xD8: 16}
 _READ_BYTES = 256
 _MOST_ITEMS = 64  # of a list inside an extension, for which msgpack reserves room before reading
 _FREE_PATH_LENGTH = 1 << 20
+
+
+def is_file(place: Place) -> bool:
+    """Whether a file begins as a msgpack map whose first key is a string."""
+    with closing(place.open()) as source:
+        head = bytes(source.read(0, min(source.size, 6)))
+    return re.match(rb"(?s)([\x81-\x8f]|\xde..|\xdf....)[\xa1-\xbf\xd9]", head) is not None
 
 
 def read_file(source: Source) -> Imported:
@@ -52,7 +61,9 @@ def read_file(source: Source) -> Imported:
 
 class _Parser:
     def __init__(self, source: Source, unpacker: Callable[..., Any]) -> None:
-        self._source, self._unpacker, self.file = source, unpacker, as_file(source)
+        self._source = source
+        self._unpacker = unpacker
+        self.file = as_file(source)
         self._raw = RawFile(source)
         # A key is stored once, and is copied into the path of every value beneath it.
         self._path_limit = _FREE_PATH_LENGTH + limits.DECODED_RATIO * source.size
@@ -96,7 +107,8 @@ class _Parser:
 
     def _unpack(self, method: str) -> Any:
         most = _MOST_ITEMS if method == "unpack" else -1
-        start, unpacker = self.file.tell(), self._unpacker(self.file, max_array_len=most)
+        start = self.file.tell()
+        unpacker = self._unpacker(self.file, max_array_len=most)
         result = getattr(unpacker, method)()
         self.file.seek(start + unpacker.tell())
         return result
@@ -119,7 +131,8 @@ class _Parser:
 
     def _array(self, kind: str) -> ArraySource:
         self._unpack("read_array_header")
-        shape, dtype = _shape(self._unpack("unpack")), self._unpack("unpack")
+        shape = _shape(self._unpack("unpack"))
+        dtype = self._unpack("unpack")
         size = self._number(_BINARIES[self._number(1)])
         offset = self.file.seek(size, 1) - size
         if dtype not in ITEM_BYTES:

@@ -7,21 +7,24 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 from msgspec import structs
 from numpy.lib import format as npy
 
-from .._errors import FormatError
+from .._errors import FormatError, UnsupportedError
 from .._format import dtypes, regions
 from .._format.manifest import Region
 from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
-from .imported import foreign_array, unreadable
+from .further_names import FurtherNames, from_comments
+from .imported import Imported, foreign_array, unreadable
+from .options import ReadOptions
 from .sources import RawFile, as_file, check_expansion, damaged, may_exhaust_memory
 
 DTYPES = frozenset(
@@ -31,6 +34,7 @@ DTYPES = frozenset(
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and the extra field
 _DEFLATE_RATIO = 1032  # the best that it can do, so every file that NumPy writes is within it
+_LONGEST_COMMENT = 0xFFFF
 _FAULTS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
     *(EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -45,7 +49,7 @@ def _reading(what: str) -> Iterator[None]:
         raise damaged(f"{what} cannot be read: {str(error) or 'it is cut off'}") from None
 
 
-def read(source: Source, raw_dtype: str | None, is_limited: bool) -> dict[str, ArraySource]:
+def read(source: Source, options: ReadOptions) -> Imported:
     """List the arrays. Those that NumPy wrote with no dtype, such as bfloat16, get `raw_dtype`."""
     with _reading("the archive"):
         archive = zipfile.ZipFile(as_file(source))
@@ -56,7 +60,7 @@ def read(source: Source, raw_dtype: str | None, is_limited: bool) -> dict[str, A
             " If you trust it, load it yourself and write safetensors.",
             "convert",
         )
-    if is_limited:
+    if options.is_limited:
         _check_memory(members, source.size)
     arrays = {}
     for member in members:
@@ -67,8 +71,8 @@ def read(source: Source, raw_dtype: str | None, is_limited: bool) -> dict[str, A
             arrays[name] = unreadable("not an .npy file")
             continue
         with _reading(f"'{name}'"), archive.open(member) as file:
-            arrays[name] = _array(source, archive, member, file, raw_dtype)
-    return arrays
+            arrays[name] = _array(source, archive, member, file, options.raw_dtype)
+    return Imported(arrays, names=from_comments([member.comment for member in members]))
 
 
 def _check_memory(members: list[zipfile.ZipInfo], stored: int) -> None:
@@ -120,7 +124,7 @@ def _array(
         return array
 
     def pick(region: Region) -> np.ndarray:
-        """A member has one checksum, so only a read of all of it is checked."""
+        """Read a region unchecked, since a member has only one checksum for all of it."""
         lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size))
         offset = member.header_offset + _LOCAL_HEADER.size + sum(lengths) + start
         return RawFile(source).array(offset, name, shape).read(region)
@@ -142,7 +146,7 @@ def _chunks(
 
 
 def _transposed(chunks: Iterator[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-    """An array in Fortran order has to be held whole."""
+    """Stream in C order an array that is stored in Fortran order. It has to be held whole."""
     parts = list(chunks)
     if parts:
         whole = np.concatenate(parts).reshape(shape, order="F")
@@ -169,7 +173,26 @@ class _Sink:
         return None
 
 
-def write(arrays: Mapping[str, ArraySource], place: Place, compress: bool) -> None:
+def is_shadowed(name: str, names: Container[str]) -> bool:
+    """Whether `numpy.load` would give another array for this name, as it gives `a` for `a.npy`."""
+    return name.endswith(".npy") and name.removesuffix(".npy") in names
+
+
+def _comments_for(names: FurtherNames) -> dict[str, bytes]:
+    comments = {name: msgspec.json.encode(part) for name, part in names.by_array().items()}
+    for name, comment in comments.items():
+        if len(comment) > _LONGEST_COMMENT:
+            raise UnsupportedError(
+                f"{name} is shared under more names than an .npz file can note. Write safetensors,"
+                " or choose fewer paths with select."
+            )
+    return comments
+
+
+def write(
+    arrays: Mapping[str, ArraySource], names: FurtherNames, place: Place, compress: bool
+) -> None:
+    comments = _comments_for(names)
     size = sum(found.header.nbytes for found in arrays.values())
     with (
         place.create(size) as append,
@@ -180,6 +203,7 @@ def write(arrays: Mapping[str, ArraySource], place: Place, compress: bool) -> No
             header = array.header
             member = zipfile.ZipInfo(f"{name}.npy")  # with a fixed date
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            member.comment = comments.get(name, b"")
             member.external_attr = 0o644 << 16
             with archive.open(member, "w", force_zip64=True) as file:
                 descr = np.dtype(header.dtype).str

@@ -7,6 +7,7 @@ reads a slab at a time.
 import functools
 import json
 import math
+import numbers
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,17 +18,20 @@ import msgspec
 import numpy as np
 
 from .._errors import FormatError
-from .._format import dtypes, regions, strict_json
+from .._format import dtypes, regions, scalars, strict_json
 from .._format.manifest import Region
 from .._io.array_source import CHUNK_BYTES, ArraySource
+from .._io.document import Loss
+from .._io.sniff import ORBAX_STEP as STEP, ORBAX_TREE as TREE
 from .._runtime.display import one_line
 from .._storage.base import Place
 from .._storage.local import LocalPlace
-from . import trees
-from .imported import Imported, Loss, foreign_array, unreadable
+from . import flax, trees
+from .imported import Imported, foreign_array, unreadable
+from .options import ReadOptions
 from .sources import OpenFiles, check_expansion, damaged, read_json
 
-TREE, STEP = "_METADATA", "_CHECKPOINT_METADATA"
+_MARKS = {TREE, STEP, "commit_success.txt", "manifest.ocdbt"}
 _SEQUENCE_KEY = 1
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": (), "NamedTuple": None}
 _KINDS = {"jax.Array": "jax", "np.ndarray": "numpy", "scalar": "scalar"}
@@ -72,11 +76,13 @@ class _Budget:
     """Adds up the memory that reading would take. A chunk that is absent costs a file nothing."""
 
     def __init__(self, stored: int) -> None:
-        self._stored, self._decoded = stored, 0
+        self._stored = stored
+        self._decoded = 0
 
     def charge(self, store: Any) -> None:
         # A chunk is decoded whole, however little of it lies inside the array.
-        outer, inner = store.chunk_layout.write_chunk.shape, store.chunk_layout.read_chunk.shape
+        outer = store.chunk_layout.write_chunk.shape
+        inner = store.chunk_layout.read_chunk.shape
         elements = math.prod(n + -n % max(step, 1) for n, step in zip(store.shape, outer or ()))
         chunks = elements // max(math.prod(inner or ()), 1)
         self._decoded += elements * store.dtype.numpy_dtype.itemsize
@@ -84,25 +90,80 @@ class _Budget:
         check_expansion(self._decoded, self._stored)
 
 
-def read(place: Place, files: OpenFiles, is_limited: bool) -> Imported:
+def is_temporary(name: str) -> bool:
+    return ".orbax-checkpoint-tmp" in name
+
+
+def is_folder_of_items(place: Place, entries: Mapping[str, int | None]) -> bool:
+    """Whether it is a step from before Orbax had a file for the step itself."""
+    items = [name for name, size in entries.items() if size is None and not name[-1].isdecimal()]
+    return any(place.child(name).child(TREE).kind() for name in items)
+
+
+def is_finished_step(directory: Place) -> bool:
+    if _is_marked(directory):
+        return True
+    # Older versions mark only the items of a step.
+    items = [name for name, size in directory.list().items() if size is None]
+    return any(_is_marked(directory.child(name)) for name in items)
+
+
+def _is_marked(directory: Place) -> bool:
+    entries = directory.list()
+    if not _MARKS.isdisjoint(entries):
+        return True
+    return bool(entries.get("checkpoint")) and flax.is_file(directory.child("checkpoint"))
+
+
+def read(place: Place, files: OpenFiles, options: ReadOptions) -> Imported:
     """One tree, or a step of a CheckpointManager as a dictionary of its items."""
     if not isinstance(place, LocalPlace):
         raise FormatError("Orbax checkpoints are read from a local disk. Copy it first.", "convert")
-    if ".orbax-checkpoint-tmp" in os.path.basename(place.name.rstrip("/")):
+    if is_temporary(os.path.basename(place.name.rstrip("/"))):
         raise FormatError("Orbax did not finish writing it. Use an earlier step.", "convert")
     files.watch(place)  # Orbax replaces a checkpoint by renaming a new folder
     files.stored_bytes += sum(f.stat().st_size for f in Path(place.name).rglob("*") if f.is_file())
     step = _decode(place, STEP, _Step) if STEP in place.list() else _Step()
     metadata = dict(step.custom_metadata or {})
-    losses = [Loss("the step's metrics", list(step.metrics))] if step.metrics else []
-    tree = _item(place, metadata, losses, _Budget(files.stored_bytes) if is_limited else None)
+    has_idle_metrics = step.metrics and options.step is None
+    losses = [Loss("the step's metrics", list(step.metrics or ()))] if has_idle_metrics else []
+    budget = _Budget(files.stored_bytes) if options.is_limited else None
+    tree = _item(place, metadata, losses, budget)
     if type(tree) is ArraySource and tree.problem:
         raise FormatError(f"it has no {TREE}: it is old or incomplete. {_BY_HAND}.", "convert")
     unfit = [key for key, value in metadata.items() if not _is_strict_json(value)]
     if unfit:
         metadata |= {key: json.dumps(metadata[key]) for key in unfit}
         losses.append(Loss("the types of metadata with NaN or infinity (kept as JSON text)", unfit))
-    return Imported(tree, metadata, losses)
+    imported = Imported(tree, metadata, losses)
+    return imported if options.step is None else _as_step(place, imported, step.metrics or {})
+
+
+def _as_step(place: Place, imported: Imported, metrics: Any) -> Imported:
+    """The tree as `CheckpointManager.restore` gives it, with the step's metrics apart."""
+    tree = imported.tree
+    if TREE not in place.list() and type(tree) is dict:  # it is a dictionary of items
+        tree = dict(tree)
+        if place.child("metrics").child("metrics").kind() == "file":
+            metrics = tree.pop("metrics")
+        tree = tree["default"] if tree.keys() == {"default"} else tree
+    spelt: dict[str, str] = {}
+    unfit = []
+    for name, value in _flattened(metrics, ""):
+        if isinstance(value, numbers.Real) and name not in spelt:
+            spelt[name] = scalars.spell_float(float(value))
+        else:
+            unfit.append(name)
+    lost = [Loss("metrics that are not one number", unfit)] if unfit else []
+    return imported._replace(tree=tree, metrics=spelt, losses=[*imported.losses, *lost])
+
+
+def _flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, (dict, list)):
+        yield name or "value", value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _flattened(item, f"{name}.{key}" if name else str(key))
 
 
 def _item(
@@ -173,7 +234,9 @@ class _Item:
         except ImportError as error:
             message = "Orbax's files need TensorStore: install pyjaxckpt's `orbax` extra"
             raise ImportError(message) from error
-        self._tensorstore, self._place, self._entries = tensorstore, place, place.list()
+        self._tensorstore = tensorstore
+        self._place = place
+        self._entries = place.list()
         self._budget = budget
         # The cache keeps the database's index, which every array would otherwise read again.
         self._context = tensorstore.Context({"cache_pool#index": {"total_bytes_limit": 64 << 20}})
@@ -192,7 +255,8 @@ class _Item:
         return _decode(self._place, name, model) if name in self._entries else {}
 
     def _read_prngs(self) -> dict[str, str]:
-        folder, prngs = self._place.child("array_metadatas"), {}
+        folder = self._place.child("array_metadatas")
+        prngs = {}
         for name in folder.list():
             for entries in _decode(folder, name, dict[str, list[dict[str, _ArrayNote]]]).values():
                 for note in (note for entry in entries for note in entry.values()):
@@ -277,7 +341,8 @@ def _read_region(store: Any, name: str, region: Region) -> np.ndarray:
 
 
 def _chunks(store: Any, name: str) -> Iterator[np.ndarray]:
-    shape, dtype = store.shape, dtypes.numpy_dtype(store.dtype.name)
+    shape = store.shape
+    dtype = dtypes.numpy_dtype(store.dtype.name)
     # A chunk is decompressed whole, so take whole rows of chunks, and each is read once.
     band = math.prod((*store.chunk_layout.read_chunk.shape[:1], *shape[1:])) if shape else 1
     count = band * max(CHUNK_BYTES // dtype.itemsize // max(band, 1), 1)

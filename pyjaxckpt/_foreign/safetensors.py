@@ -19,12 +19,12 @@ from .._format.dtypes import ITEM_BYTES
 from .._format.manifest import Shape
 from .._format.records import Count
 from .._io.array_source import ArraySource, stream_many
-from .._storage.base import Place, Source, Write
-from .imported import Imported, Loss, unreadable
+from .._io.document import Loss
+from .._storage.base import Source, Write
+from .imported import Imported, unreadable
 from .sources import RawFile, damaged
 
 SUFFIX = ".safetensors"
-ALIASES = "pyjaxckpt.aliases"  # in the metadata: JSON that maps further names to arrays' own
 CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -39,7 +39,7 @@ CODES = {
     "float8_e8m0fnu": "F8_E8M0",
 }
 _DTYPES = {code: name for name, code in CODES.items()}
-_METADATA = "__metadata__"
+METADATA = "__metadata__"
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _LENGTH = struct.Struct("<Q")
 
@@ -58,7 +58,7 @@ def read_file(source: Source) -> Imported:
     header = strict_json.parse(bytes(source.read(_LENGTH.size, length)), "the safetensors header")
     try:
         header = msgspec.convert(header, dict[str, Any])
-        metadata = msgspec.convert(header.pop(_METADATA, None) or {}, dict[str, str])
+        metadata = msgspec.convert(header.pop(METADATA, None) or {}, dict[str, str])
         entries = msgspec.convert(header, dict[str, _Entry])
     except msgspec.ValidationError as error:
         raise damaged(f"the safetensors header is invalid: {error}") from None
@@ -85,24 +85,10 @@ def _array(file: RawFile, start: int, name: str, entry: _Entry) -> ArraySource:
     return file.array(start + first, dtype, entry.shape)
 
 
-def aliases_in(metadata: Mapping[str, Any]) -> dict[str, str]:
-    try:
-        return msgspec.json.decode(metadata.get(ALIASES, "{}"), type=dict[str, str])
-    except (msgspec.DecodeError, TypeError) as error:
-        raise damaged(f"its metadata has an invalid {ALIASES}: {error}") from None
-
-
 def as_strings(metadata: Mapping[str, Any]) -> tuple[dict[str, str], list[Loss]]:
     others = {key: json.dumps(value) for key, value in metadata.items() if type(value) is not str}
     loss = Loss("the types of metadata values (written as JSON text)", list(others))
     return {**metadata, **others}, [loss] if others else []
-
-
-def write_file(
-    arrays: Mapping[str, ArraySource], metadata: Mapping[str, str], place: Place
-) -> None:
-    with place.create(size_of(arrays)) as write:
-        append(write, arrays, metadata)
 
 
 def size_of(arrays: Mapping[str, ArraySource]) -> int:
@@ -112,13 +98,14 @@ def size_of(arrays: Mapping[str, ArraySource]) -> int:
 def append(write: Write, arrays: Mapping[str, ArraySource], metadata: Mapping[str, str]) -> None:
     # The format allows no padding, so the widest types go first to keep each array aligned.
     order = sorted(arrays, key=lambda name: -ITEM_BYTES[arrays[name].header.dtype])
-    entries, offset = {}, 0
+    entries = {}
+    offset = 0
     for name in order:
         header = arrays[name].header
         entries[name] = _Entry(CODES[header.dtype], header.shape, (offset, offset + header.nbytes))
         offset += header.nbytes
     listed = {name: entries[name] for name in arrays}
-    text = msgspec.json.encode({_METADATA: metadata, **listed} if metadata else listed)
+    text = msgspec.json.encode({METADATA: metadata, **listed} if metadata else listed)
     text += b" " * (-len(text) % 8)
     write([_LENGTH.pack(len(text)), text])
     with closing(stream_many([(arrays[name], None) for name in order])) as streams:

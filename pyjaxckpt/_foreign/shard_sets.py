@@ -1,20 +1,22 @@
 """A model in several files, with an index, as the Hugging Face libraries lay it out."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NamedTuple
 
 import msgspec
 
 from .._errors import FormatError
 from .._io.array_source import ArraySource
+from .._io.document import Loss
 from .._runtime.display import one_line
 from .._storage.base import Place, Source
 from . import safetensors
-from .imported import Imported, Loss
+from .imported import Imported
 from .sources import OpenFiles, damaged, parse_json
 
 INDEX_SUFFIX = ".index.json"
@@ -23,6 +25,7 @@ DEFAULT_SHARD_BYTES = 5 * 10**9
 Shards = list[tuple[Place, dict[str, ArraySource]]]
 _ReadFile = Callable[[Source], Imported]
 
+_USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 _SUFFIXES = {"safetensors": ".safetensors", "flax": ".msgpack"}
 # A variant's name may come before the ending, as in model.safetensors.index.fp16.json.
 _INDEX = re.compile(r"\.(safetensors|msgpack)(\.[\w-]+)?\.index(\.[\w-]+)?\.json$")
@@ -44,6 +47,10 @@ def format_of_index(name: str) -> str | None:
 def model_in(directory: Place, wanted: str) -> list[Place]:
     """A folder's one index, or its one file, or else all the shards of its one model."""
     entries = sorted(directory.list())
+    # `transformers` takes these first, whatever else the folder holds.
+    for name in _USUAL_NAMES if wanted == "safetensors" else ():
+        if name in entries:
+            return [directory.child(name)]
     indexes = [name for name in entries if _INDEX.search(name) and format_of_index(name) == wanted]
     found = indexes or [name for name in entries if name.endswith(_SUFFIXES[wanted])]
     models = list(dict.fromkeys(_NUMBERED.sub(r"-of-\2", name) for name in found))
@@ -70,16 +77,21 @@ def other_shards(place: Place) -> list[Loss]:
     return [Loss(f"the other shards ({which}; name their folder or their index)", (), True)]
 
 
-def read_index(place: Place, source: Source, files: OpenFiles, read_file: _ReadFile) -> Imported:
+def _decode_index(source: Source) -> _Index:
     try:
         index = msgspec.convert(parse_json(source.read_all(), "the index"), _Index)
     except msgspec.ValidationError as error:
         raise FormatError(f"not a safetensors index: {one_line(str(error))}.", "convert") from None
-    names = sorted(set(index.weight_map.values()))
-    for name in names:
+    for name in sorted(set(index.weight_map.values())):
         if name in ("", ".", "..") or set(name) & set("/\\:\0"):
             shown = one_line(name, 200)
             raise FormatError(f"the index names '{shown}', which is not beside it.", "convert")
+    return index
+
+
+def read_index(place: Place, source: Source, files: OpenFiles, read_file: _ReadFile) -> Imported:
+    index = _decode_index(source)
+    names = sorted(set(index.weight_map.values()))
     imported = read_shards(list(map(place.sibling, names)), files, read_file, index)
     for name, file in index.weight_map.items():
         if name not in imported.tree:
@@ -97,8 +109,9 @@ def read_shards(
     losses = []
     for place in places:
         file = os.path.basename(place.name)
-        tree, notes, _ = _read_shard(place, files, read_file)
-        held = dict(_flat(tree))
+        shard = _read_shard(place, files, read_file)
+        held = dict(_flat(shard.tree))
+        notes = shard.metadata
         unlisted = [name for name in held if index and index.weight_map.get(name) != file]
         if unlisted:
             losses.append(
@@ -124,7 +137,7 @@ def _read_shard(place: Place, files: OpenFiles, read_file: _ReadFile) -> Importe
 
 
 def _flat(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """An index of Flax's files joins nested keys with slashes."""
+    """Name each value by its keys joined with slashes, as an index of Flax's files does."""
     if not isinstance(tree, dict):
         yield prefix.removesuffix("/"), tree
         return
@@ -132,45 +145,100 @@ def _flat(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from _flat(value, f"{prefix}{key}/")
 
 
-def _stem(index: Place) -> str:
-    return os.path.basename(index.name).removesuffix(INDEX_SUFFIX).removesuffix(safetensors.SUFFIX)
+class Layout(NamedTuple):
+    """The files of a model that is to be written, and those of the model that it replaces."""
+
+    index_file: Place | None  # None for a model in one file
+    files: Shards
+    earlier: list[Place]  # in the order in which they may be removed
+
+    @property
+    def places(self) -> list[Place]:
+        """The files to be written, of which the one to open is first."""
+        return [*filter(None, [self.index_file]), *(place for place, _ in self.files)]
 
 
-def plan_shards(arrays: Mapping[str, ArraySource], index: Place, shard_bytes: int) -> Shards:
-    """An array that is larger than a shard gets one to itself."""
+def plan(arrays: Mapping[str, ArraySource], place: Place, shard_bytes: int | None) -> Layout:
+    """Lay a model out under a name. With no `shard_bytes`, only an index's name makes shards."""
+    name = os.path.basename(place.name)
+    is_index = name.endswith(INDEX_SUFFIX)
+    if not (is_index or name.endswith(safetensors.SUFFIX)):
+        return Layout(None, [(place, dict(arrays))], [])
+    single = place.sibling(name.removesuffix(INDEX_SUFFIX))
+    index = place.sibling(name.removesuffix(INDEX_SUFFIX) + INDEX_SUFFIX)
+    stem = name.removesuffix(INDEX_SUFFIX).removesuffix(safetensors.SUFFIX)
+    earlier = _earlier_files(single, index, stem)
+    groups = _grouped(arrays, shard_bytes or (DEFAULT_SHARD_BYTES if is_index else math.inf))
+    if len(groups) == 1 and not is_index:
+        return Layout(None, [(place, groups[0])], earlier)
+    ending = f"-of-{len(groups):05}{safetensors.SUFFIX}"
+    places = [index.sibling(f"{stem}-{n + 1:05}{ending}") for n in range(len(groups))]
+    return Layout(index, list(zip(places, groups)), earlier)
+
+
+def _grouped(arrays: Mapping[str, ArraySource], limit: float) -> list[dict[str, ArraySource]]:
+    """Fill one shard after another. An array that is larger than a shard gets one to itself."""
     groups: list[dict[str, ArraySource]] = []
     size = 0
     for name, found in arrays.items():
-        if not groups or size + found.header.nbytes > shard_bytes:
+        if not groups or size + found.header.nbytes > limit:
             groups.append({})
             size = 0
         groups[-1][name] = found
         size += found.header.nbytes
-    ending = f"-of-{len(groups):05}{safetensors.SUFFIX}"
-    return [
-        (index.sibling(f"{_stem(index)}-{n:05}{ending}"), group)
-        for n, group in enumerate(groups, 1)
-    ]
+    return groups
 
 
-def write_shards(shards: Shards, metadata: Mapping[str, str], index: Place) -> None:
-    """No file appears until all are written, and the index appears last."""
+def _earlier_files(single: Place, index: Place, stem: str) -> list[Place]:
+    """The files of a model of this name. Its index follows its shards, which it vouches for."""
+    names: set[str] = set()
+    with suppress(PermissionError):  # some credentials cannot list
+        folder = index.parent()
+        own = re.compile(rf"{re.escape(stem)}-[0-9]+-of-[0-9]+\.safetensors")
+        names.update(filter(own.fullmatch, folder.list() if folder else ()))
+    with (
+        suppress(FileNotFoundError, IsADirectoryError, PermissionError, FormatError),
+        closing(index.open()) as source,
+    ):
+        listed = _decode_index(source).weight_map.values()
+        names.update(name for name in listed if name.endswith(safetensors.SUFFIX))
+    names.discard(os.path.basename(single.name))
+    places = [*map(index.sibling, sorted(names)), index, single]
+    return [place for place in places if _is_file(place)]
+
+
+def _is_file(place: Place) -> bool:
+    try:
+        return place.kind() == "file"
+    except PermissionError:  # some credentials can only write
+        return False
+
+
+def write(layout: Layout, metadata: Mapping[str, str]) -> None:
+    """Write a model so that, whenever this stops, a reader finds the old one, this or an error."""
+    new_names = {place.name for place in layout.places}
+    shard_names = {place.name for place, _ in layout.files} if layout.index_file else set()
+    stale = [place for place in layout.earlier if place.name not in new_names]
+    with ExitStack() as stack:  # no file appears until it closes, and the index appears last
+        if layout.index_file:
+            stack.enter_context(layout.index_file.create())([_index_text(layout.files)])
+        for place, group in layout.files:
+            append = stack.enter_context(place.create(safetensors.size_of(group)))
+            safetensors.append(append, group, metadata)
+        # Shards appear one by one, and must not pass for the old ones that have their names.
+        if any(place.name in shard_names for place in layout.earlier):
+            _remove(layout.earlier)
+            stale = []
+    _remove(stale)
+
+
+def _index_text(shards: Shards) -> bytes:
     files = {name: os.path.basename(place.name) for place, group in shards for name in group}
     total = sum(safetensors.size_of(group) for _, group in shards)
     text = json.dumps({"metadata": {"total_size": total}, "weight_map": files}, indent=2)
-    with ExitStack() as stack:
-        stack.enter_context(index.create())([text.encode(), b"\n"])
-        for place, group in shards:
-            write = stack.enter_context(place.create(safetensors.size_of(group)))
-            safetensors.append(write, group, metadata)
+    return f"{text}\n".encode()
 
 
-def own_shards(index: Place) -> list[Place]:
-    """The shards that an index lists under its own name. Empty if there is no such index."""
-    try:
-        with closing(index.open()) as source:
-            listed = msgspec.json.decode(source.read_all(), type=_Index)
-    except (FileNotFoundError, IsADirectoryError, PermissionError, msgspec.DecodeError):
-        return []
-    own = re.compile(rf"{re.escape(_stem(index))}-[0-9]+-of-[0-9]+\.safetensors")
-    return [index.sibling(name) for name in set(listed.weight_map.values()) if own.fullmatch(name)]
+def _remove(places: Sequence[Place]) -> None:
+    for place in places:
+        place.remove()

@@ -18,7 +18,8 @@ from .imported import foreign_array
 class OpenFiles:
     """The files of one source. Most formats have no checksums, so changes must be watched for."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place) -> None:
+        self.place = place
         self._sources: list[Source] = []
         self._versions: list[tuple[Place, object]] = []
         self.stored_bytes = 0
@@ -34,7 +35,7 @@ class OpenFiles:
     def watch(self, place: Place) -> None:
         self._versions.append((place, place.version()))
 
-    def have_changed(self) -> bool:
+    def was_replaced(self) -> bool:
         try:
             is_replaced = any(place.version() != version for place, version in self._versions)
         except FileNotFoundError:
@@ -52,7 +53,8 @@ class RawFile:
     _FULL_BLOCK = Block(1 << 20, xxh3="")
 
     def __init__(self, source: Source) -> None:
-        self._source, self.tuning = source, source.tuning
+        self._source = source
+        self.tuning = source.tuning
 
     def part(self, number: int) -> AbstractContextManager[Source]:
         return nullcontext(self._source)
@@ -62,18 +64,15 @@ class RawFile:
     ) -> ArraySource:
         array = foreign_array(dtype, shape, self, kind)
         count, rest = divmod(array.header.nbytes, self._FULL_BLOCK.size)
-        blocks = [self._FULL_BLOCK] * count + [Block(rest, xxh3="")] * (rest > 0)
+        blocks = [self._FULL_BLOCK] * count + ([Block(rest, xxh3="")] if rest else [])
         return array.with_header(shards=[Shard(offset, blocks)] if blocks else [])
 
 
 def parse_json(data: bytes, what: str, is_strict: bool = True) -> Any:
     """JSON that a person may have edited, in any encoding that Windows gives it."""
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise FormatError(f"{what} is not Unicode ({error}). Save it as UTF-8.", "json") from None
+    text = strict_json.as_utf8(data, what)
     if is_strict:
-        return strict_json.parse(text.encode(), what)
+        return strict_json.parse(text, what)
     try:
         return json.loads(text)
     except ValueError as error:
@@ -87,7 +86,7 @@ def read_json(place: Place, what: str) -> Any:
 
 
 def check_expansion(decoded: int, stored: int, ratio: int = limits.DECODED_RATIO) -> None:
-    """A checkpoint's limit on what a small file can ask for. Other formats have none."""
+    """Apply a checkpoint's limit on how much memory a small file can ask for."""
     if decoded > limits.FREE_DECODED_BYTES + ratio * stored:
         raise may_exhaust_memory(f"its {stored:,} bytes would take {decoded:,} or more to read")
 
@@ -110,7 +109,8 @@ def as_file(source: Source) -> io.BufferedReader:
 
 class _File(io.RawIOBase):
     def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
+        self._source = source
+        self._position = 0
 
     def readable(self) -> bool:
         return True

@@ -11,15 +11,15 @@ from .._format.graph import nodes, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Contents
 from .._io.array_source import ArraySource
-from .._io.document import Document
+from .._io.document import OWN_FORMATS, Document
 from .._runtime.display import one_line
 from .._version import __version__
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,14}")
 
 
-def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
-    """Describe a nest of plain values whose arrays are lazy."""
+def describe(tree: Any, metadata: Mapping[str, Any]) -> tuple[Contents, Graph, list[ArraySource]]:
+    """Make the parts of a document from a nest of plain values and arrays."""
     found: list[Any] = []
     arrays: list[ArraySource] = []
     numbers: dict[int, int] = {}  # by id, so that a shared array stays one
@@ -53,12 +53,38 @@ def document_of_tree(tree: Any, metadata: Mapping[str, Any]) -> Document:
         return nodes.Int(hex(value))
 
     root = encode(tree)
-    graph = Graph(root, tuple(found))
-    for number, path in traversal.array_paths(graph, graph.root).items():
-        if not arrays[number].header.path:  # or it has its format's own name
-            arrays[number] = arrays[number].with_header(path=path)
     contents = Contents(libraries={"pyjaxckpt": __version__}, metadata=dict(metadata))
-    return Document(contents, graph, arrays)
+    return contents, Graph(root, tuple(found)), arrays
+
+
+def with_first_paths(graph: Graph, arrays: Sequence[ArraySource]) -> list[ArraySource]:
+    """Give each array its first path as its own name, with a flat key as it is written."""
+    found = traversal.array_paths(graph, graph.root)
+    return [array.with_header(path=paths.plain(found[n])) for n, array in enumerate(arrays)]
+
+
+def with_nested_names(document: Document) -> Document:
+    """Make names like `h.0.weight` a tree and keys like "0" indices, as in a live model."""
+    if document.format in OWN_FORMATS:
+        return document
+    tree = _tree_of(document, document.graph.root)
+    _, graph, arrays = describe(nested(tree) if document.is_flat else numbered(tree), {})
+    return document.edited(graph=graph, arrays=arrays)
+
+
+def _tree_of(document: Document, value: Any) -> Any:
+    """Undo `describe`."""
+    node = document.graph.node_of(value)
+    if isinstance(node, nodes.Dict):
+        return {_tree_of(document, key): _tree_of(document, item) for key, item in node.items}
+    if isinstance(node, (nodes.List, nodes.Tuple)):
+        items = [_tree_of(document, item) for item in node.items]
+        return items if isinstance(node, nodes.List) else tuple(items)
+    if isinstance(node, nodes.Scalar):
+        return node.value()
+    if type(value) is not Ref:
+        return value
+    return scalars.parse_float(value.float) if value.float else document.arrays[value.array]
 
 
 def nested(flat: Mapping[str, Any], separator: str = "") -> Any:

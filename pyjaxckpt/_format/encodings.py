@@ -56,7 +56,8 @@ class Coder:
         if width > 1:
             options.append(("planes", self._encode_planes(data, width, level)))
         # Tables with repeated rows do better whole. A sample tells whether that is worth a try.
-        whole, sample = self._local.compressor(level or 1), data[:_SAMPLE_BYTES]
+        whole = self._local.compressor(level or 1)
+        sample = data[:_SAMPLE_BYTES]
         best = min(len(stored) for _, stored in options) / len(data)
         if width == 1 or len(whole.compress(sample)) / len(sample) < best:
             options.append(("zstd", whole.compress(data)))
@@ -70,7 +71,8 @@ class Coder:
         np.left_shift(lanes, 1, out=rotated)
         rotated |= np.right_shift(lanes, 8 * width - 1, out=spare)
         plane: Any = spare.view(np.uint8)[: len(lanes)]
-        frame, pieces = self._local.compressor(level).compressobj(len(data)), []
+        frame = self._local.compressor(level).compressobj(len(data))
+        pieces = []
         for index in range(width):
             if index:
                 rotated >>= 8

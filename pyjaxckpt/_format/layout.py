@@ -76,7 +76,8 @@ def _check_sharding(sharding: Sharding) -> None:
 
 
 def _check_header(array: ArrayHeader, shardings: list[Sharding]) -> None:
-    kind, shape = array.kind, array.shape
+    kind = array.kind
+    shape = array.shape
     if len(shape) > limits.RANK:
         raise limits.exceeded(f"the rank of '{one_line(array.path, 200)}'", limits.RANK)
     if math.prod(filter(None, shape)) * ITEM_BYTES[array.dtype] > limits.SAFE_INTEGER:
@@ -110,7 +111,8 @@ def check(manifest: Manifest, manifest_offset: int) -> None:
     blobs: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     decoded = stored = 0
     for array in manifest.arrays:
-        item, nbytes = ITEM_BYTES[array.dtype], array.nbytes
+        item = ITEM_BYTES[array.dtype]
+        nbytes = array.nbytes
         if len(array.shards) != 1 or array.shards[0].box is not UNSET or not nbytes:
             _check_grid(array)
         for shard in array.shards:
@@ -120,7 +122,8 @@ def check(manifest: Manifest, manifest_offset: int) -> None:
             if size != (nbytes if shard.box is UNSET else math.prod(shard.box.shape) * item):
                 raise _fault(array, "its blocks do not add up to its shape")
             blobs[shard.part].append((shard.offset, length))
-            decoded, stored = decoded + size, stored + length
+            decoded = decoded + size
+            stored = stored + length
     allowed = limits.FREE_DECODED_BYTES + limits.DECODED_RATIO * stored
     if decoded > allowed:
         raise limits.exceeded("the decoded size, for a file this small,", allowed)
@@ -137,7 +140,8 @@ def _check_blocks(array: Array, shard: Shard, item: int) -> tuple[int, int]:
             raise _fault(array, "a block holds part of an element")
         if (block.encoding == "raw") != (block.stored == 0) or block.stored >= block.size:
             raise _fault(array, "an encoded block, and no other, has a `stored` below its size")
-        size, length = size + block.size, length + (block.stored or block.size)
+        size = size + block.size
+        length = length + (block.stored or block.size)
     return size, length
 
 
@@ -152,7 +156,8 @@ def _check_grid(array: Array) -> None:
         raise _fault(array, "a shard has another rank")
     cells = 1
     for axis, extent in enumerate(array.shape):
-        spans, reached = sorted({(region.start[axis], region.shape[axis]) for region in regions}), 0
+        spans = sorted({(region.start[axis], region.shape[axis]) for region in regions})
+        reached = 0
         for start, length in spans:
             reached = start + length if start == reached and length else -1
         cells *= len(spans) if reached == extent else 0

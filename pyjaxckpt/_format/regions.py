@@ -40,7 +40,8 @@ def span(held: Region, wanted: list[Region]) -> tuple[int, int]:
         for start, length, origin, extent in zip(
             common.start, common.shape, held.start, held.shape
         ):
-            low, high = low * extent + start - origin, high * extent + start - origin + length - 1
+            low = low * extent + start - origin
+            high = high * extent + start - origin + length - 1
         ends += [low, high]
     return min(ends), max(ends)
 
@@ -104,7 +105,8 @@ def copies(
     held: Region, first: int, stop: int, targets: list[tuple[Region, np.ndarray]]
 ) -> list[Copy]:
     """How to move elements `first` to `stop` of a shard into the targets that want them."""
-    found, position = [], 0
+    found = []
+    position = 0
     for inner in range_as_regions(held, first, stop):
         for region, out in targets:
             common = overlap(inner, region)

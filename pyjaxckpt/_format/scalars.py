@@ -14,7 +14,8 @@ FLOAT = r"(-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|-?inf|nan:[0-9a-f]{16}
 INTEGER = r"-?0x(0|[1-9a-f][0-9a-f]*)"
 BASE64 = r"[A-Za-z0-9+/]*={0,2}"
 
-_FLOAT, _INTEGER = re.compile(FLOAT), re.compile(INTEGER)
+_FLOAT = re.compile(FLOAT)
+_INTEGER = re.compile(INTEGER)
 
 
 def _misspelt(text: str, what: str) -> FormatError:

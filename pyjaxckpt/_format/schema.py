@@ -102,7 +102,8 @@ def _dispatch(kinds: tuple[Any, ...]) -> Schema:
     """Finds a node's kind by halving, where `oneOf` would try it against every kind."""
     if len(kinds) == 1:
         return _reference(kinds[0].__name__)
-    first, second = kinds[: len(kinds) // 2], kinds[len(kinds) // 2 :]
+    first = kinds[: len(kinds) // 2]
+    second = kinds[len(kinds) // 2 :]
     return {
         "if": {"properties": {"kind": {"enum": _tags(first)}}},
         "then": _dispatch(first),

@@ -33,6 +33,16 @@ def decode(data: bytes, model: type[T], what: str) -> T:
     return value
 
 
+def as_utf8(data: bytes, what: str) -> bytes:
+    """Recode JSON that a person has saved, in any encoding that Python's `json` reads."""
+    try:
+        return data.decode(json.detect_encoding(data)).encode()
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        problem = f"line {line} of {what} is not valid {error.encoding.upper()}"
+        raise FormatError(f"{problem}. Save it as UTF-8.", "json") from None
+
+
 def parse(data: bytes, what: str) -> Any:
     """Plain JSON values."""
     try:

@@ -62,7 +62,8 @@ def _pack_floats(values: list[Any], dtype: str) -> np.ndarray:
         packed = given.astype(dtypes.numpy_dtype(dtype))
         kept = packed.astype(np.float64)
     for index in np.flatnonzero(kept != given).tolist():
-        number, nearest = float(given[index]), float(kept[index])
+        number = float(given[index])
+        nearest = float(kept[index])
         if not math.isfinite(nearest):
             raise _misfit(values, index, dtype, "a number within its range")
         digits = len(Decimal(repr(number)).normalize(Context()).as_tuple().digits)

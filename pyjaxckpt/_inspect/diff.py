@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from .._io.array_source import even_chunks, stored_arrays
-from .._io.opened import Opened
+from .._io.array_source import even_chunks
+from .._io.document import Document
 from .._runtime.progress import tracking
 from . import structure
 from .distance import Distance
@@ -20,13 +20,11 @@ class Diff(NamedTuple):
 
 
 def diff(
-    old: Opened, new: Opened, select: Sequence[str], atol: float | None, rtol: float | None
+    old: Document, new: Document, select: Sequence[str], atol: float | None, rtol: float | None
 ) -> Diff:
     """Find every difference. With neither tolerance, elements must have the same bits."""
     differences, pairs = structure.compare(old, new, select)
-    old_arrays, new_arrays = (
-        {a.header.path: a for a in stored_arrays(side)} for side in (old, new)
-    )
+    old_arrays, new_arrays = ({a.header.path: a for a in side.arrays} for side in (old, new))
     differing = []
     with tracking(None, sum(pair.old.nbytes for pair in pairs), "Comparing") as advance:
         for pair in pairs:

@@ -30,7 +30,8 @@ class Distance:
         has_one_dtype = self.old_dtype == self.new_dtype
         if has_one_dtype and old.tobytes() == new.tobytes():
             return
-        before, after = widened(old, self.old_dtype), widened(new, self.new_dtype)
+        before = widened(old, self.old_dtype)
+        after = widened(new, self.new_dtype)
         is_finite = np.isfinite(before) & np.isfinite(after)
         if has_one_dtype and not (is_floating(self.old_dtype) or is_complex(self.old_dtype)):
             gaps = _integer_gaps(old, new)
@@ -48,11 +49,13 @@ class Distance:
         position = int(gaps.argmax())
         gap = gaps[position].item()
         if gap > self.largest:
-            self.largest, self.largest_at = gap, self.elements + position
+            self.largest = gap
+            self.largest_at = self.elements + position
 
 
 def _integer_gaps(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The exact distances between integers, where float64 would round and int64 overflow."""
     if old.dtype != np.uint64:
-        old, new = old.astype(np.int64), new.astype(np.int64)
+        old = old.astype(np.int64)
+        new = new.astype(np.int64)
     return np.maximum(old, new).view(np.uint64) - np.minimum(old, new).view(np.uint64)

@@ -6,17 +6,18 @@ import functools
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
+from .._errors import UnsupportedError
 from .._format import scalars
 from .._format.features import GRAPH_FEATURES
 from .._format.graph import paths, patterns, traversal
 from .._format.graph.nodes import Graph, Program
 from .._format.graph.slots import signature_text
-from .._format.manifest import Array, Manifest, Sharding
-from .._io.opened import Opened
+from .._format.manifest import Array, Sharding
+from .._io.document import OWN_FORMATS, Document
 from .._objects.reflect.lookup import MAIN
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
@@ -99,8 +100,17 @@ class ProgramInfo:
     jax: str
 
     def __str__(self) -> str:
-        gradient = ", with gradient" * self.has_gradient
+        gradient = ", with gradient" if self.has_gradient else ""
         return f"{self.signature} for {', '.join(self.platforms)}{gradient}"
+
+
+class _Tree(NamedTuple):
+    """What an outline is made from. It holds no open file."""
+
+    graph: Graph | None  # None if it is too new
+    arrays: Sequence[Array]
+    shardings: list[Sharding]
+    graph_features: list[str]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -129,8 +139,7 @@ class Info:
     metrics: dict[str, float]
     features: tuple[str, ...]
     stored_bytes: int
-    _manifest: Manifest
-    _graph: Graph | None  # None if it is too new
+    _tree: _Tree
 
     @property
     def nbytes(self) -> int:
@@ -139,12 +148,12 @@ class Info:
 
     @property
     def programs(self) -> dict[str, ProgramInfo]:
-        stored = self._graph.programs if self._graph else ()
+        stored = self._tree.graph.programs if self._tree.graph else ()
         return {program.name: program_info(program) for program in stored}
 
     @functools.cached_property
     def _root(self) -> items.Item:
-        return _outline(self._manifest, self._graph, (), True)
+        return _outline(self._tree, (), True)
 
     def __repr__(self) -> str:
         tree = text.with_guides(lines.lines(self._root))
@@ -154,23 +163,40 @@ class Info:
         return notebook.render(heading(self), lines.lines(self._root, depth=notebook.MAX_DEPTH))
 
 
-def info_of(checkpoint: Opened) -> Info:
-    manifest, step = checkpoint.manifest, checkpoint.manifest.step
-    shardings = [_sharding_info(sharding) for sharding in manifest.shardings]
+def info_of(document: Document) -> Info:
+    contents = document.contents
+    step = contents.step
+    shardings = [_sharding_info(sharding) for sharding in contents.shardings]
     metrics = {} if step is UNSET else step.metrics
     return Info(
-        path=checkpoint.place.name,
-        metadata=copy.deepcopy(manifest.metadata),
-        arrays={array.path: _array_info(array, shardings) for array in manifest.arrays},
-        names=tuple(manifest.names),
-        libraries=dict(manifest.libraries),
+        path=document.name,
+        metadata=copy.deepcopy(contents.metadata),
+        arrays={array.path: _array_info(array, shardings) for array in document.headers},
+        names=tuple(contents.names),
+        libraries=dict(contents.libraries),
         step=None if step is UNSET else step.number,
         metrics={name: scalars.parse_float(value) for name, value in metrics.items()},
-        features=(*manifest.features.storage, *manifest.features.graph),
-        stored_bytes=checkpoint.stored_bytes,
-        _manifest=manifest,
-        _graph=checkpoint.graph if checkpoint.has_readable_graph else None,
+        features=(*document.features.storage, *document.features.graph),
+        stored_bytes=document.files.stored_bytes if document.files else 0,
+        _tree=_tree_of(as_shown(document)),
     )
+
+
+def as_shown(document: Document) -> Document:
+    """The document as people are shown it, in which a name such as `h.0.weight` is a path."""
+    if document.format in OWN_FORMATS:
+        return document
+    from .._foreign import trees  # only now, since it imports NumPy
+
+    try:
+        return trees.with_nested_names(document)
+    except (UnsupportedError, RecursionError):  # one name is the start of another
+        return document
+
+
+def _tree_of(document: Document) -> _Tree:
+    graph = document.graph if document.has_readable_graph else None
+    return _Tree(graph, document.headers, document.contents.shardings, document.features.graph)
 
 
 def program_info(program: Program) -> ProgramInfo:
@@ -220,8 +246,8 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
         ("script", found.libraries.get(MAIN, "")),
         *((f"program {title}", str(program)) for title, program in found.programs.items()),
     ]
-    if found._graph is None:
-        unknown = ", ".join(f for f in found._manifest.features.graph if f not in GRAPH_FEATURES)
+    if found._tree.graph is None:
+        unknown = ", ".join(f for f in found._tree.graph_features if f not in GRAPH_FEATURES)
         listed.append(("too new", f"only arrays are shown. Upgrade pyjaxckpt to read {unknown}."))
     return [f"{one_line(key)}: {one_line(value, width)}" for key, value in listed if value]
 
@@ -230,22 +256,18 @@ def metrics_text(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name}={value:.6g}" for name, value in metrics.items())
 
 
-def outline_of(opened: Opened, select: Sequence[str], *, is_tidy: bool = True) -> items.Item:
+def outline_of(document: Document, select: Sequence[str], *, is_tidy: bool = True) -> items.Item:
     """What `select` matches, or else the whole tree, as items for people to read."""
-    graph = opened.graph if select or opened.has_readable_graph else None
-    return _outline(opened.manifest, graph, select, is_tidy)
+    tree = _tree_of(document)
+    return _outline(tree._replace(graph=document.graph) if select else tree, select, is_tidy)
 
 
 @deferred_collection()
-def _outline(
-    manifest: Manifest, graph: Graph | None, select: Sequence[str], is_tidy: bool
-) -> items.Item:
-    if graph is None:
-        return items.outline_of_arrays(manifest.arrays, manifest.shardings)
-    index = traversal.Index(graph)
-    starts = {
-        paths.join(steps): value
-        for pattern in select or [""]
-        for steps, value in patterns.find_all(index, graph.root, paths.parse_pattern(pattern))
-    }
-    return items.outline(index, starts, manifest, is_tidy)
+def _outline(tree: _Tree, select: Sequence[str], is_tidy: bool) -> items.Item:
+    if tree.graph is None:
+        return items.outline_of_arrays(tree.arrays, tree.shardings)
+    index = traversal.Index(tree.graph)
+    wanted = list(map(paths.parse_pattern, select or [""]))
+    found = patterns.Selector(index, tree.graph.root, wanted).checked().matches()
+    starts = {paths.join(steps): value for steps, value in found}
+    return items.outline(index, starts, tree.arrays, tree.shardings, is_tidy)

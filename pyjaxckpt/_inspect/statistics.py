@@ -50,15 +50,18 @@ class Statistics:
                 self._add(np.abs(values) if is_complex(self.dtype) else values)
 
     def _add(self, values: np.ndarray) -> None:
-        low, high = float(values.min()), float(values.max())
+        low = float(values.min())
+        high = float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             self.nan += int(np.count_nonzero(np.isnan(values)))
             self.inf += int(np.count_nonzero(np.isinf(values)))
             values = values[np.isfinite(values)]
             if not values.size:
                 return
-            low, high = float(values.min()), float(values.max())
-        self.low, self.high = min(self.low, low), max(self.high, high)
+            low = float(values.min())
+            high = float(values.max())
+        self.low = min(self.low, low)
+        self.high = max(self.high, high)
         self.zeros += int(np.count_nonzero(values == 0))
         self._add_to_bins(values)
         self._add_moments(values, max(-low, high))
@@ -68,7 +71,8 @@ class Statistics:
         values = values if scale == 1 else values / scale
         mean = float(values.mean())
         std = math.sqrt(np.square(values - mean).mean())
-        mean, std = mean * scale, std * scale
+        mean = mean * scale
+        std = std * scale
         self.count += values.size
         new = values.size / self.count
         old = 1 - new
@@ -93,7 +97,9 @@ class Statistics:
             for index in np.flatnonzero(self.bins).tolist():
                 moved = ((self.first + index) >> (exponent - self.exponent)) - first
                 merged[max(moved, 0)] += self.bins[index]
-            self.bins, self.first, self.exponent = merged, first, exponent
+            self.bins = merged
+            self.first = first
+            self.exponent = exponent
         scaled = values * 2.0**-exponent if abs(exponent) < 1000 else np.ldexp(values, -exponent)
         indices = np.floor(scaled, out=scaled).astype(np.int64)
         indices -= first

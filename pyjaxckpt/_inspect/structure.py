@@ -7,15 +7,14 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import xxhash
 
-from .._errors import MismatchError
 from .._format import limits, scalars
 from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Node, Ref
 from .._format.manifest import Array
-from .._io.opened import ForeignFile, Opened
+from .._io.document import CheckpointDocument, Document
 from .._runtime.display import one_line
-from .._weights.names import by_loose_name, selected_arrays
-from .info import program_info
+from .._weights.names import ArrayNames, DocumentIndex, Leaf
+from .info import as_shown, program_info
 from .outline import labels
 
 MAX_DIFFERENCES = 10_000
@@ -47,19 +46,21 @@ Start = tuple[str, Any, Any]  # a path, and the value that each side has there
 
 
 class _Side:
-    def __init__(self, checkpoint: Opened) -> None:
-        self.checkpoint, self.manifest = checkpoint, checkpoint.manifest
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.contents = document.contents
         self.first_paths: dict[Ref, str] = {}
 
     def array(self, value: Any) -> Array | None:
-        return self.manifest.arrays[value.array] if _is_stored(value) and value.array >= 0 else None
+        return (
+            self.document.headers[value.array] if _is_stored(value) and value.array >= 0 else None
+        )
 
     def node(self, value: Any) -> Node | None:
-        found: Node | None = self.checkpoint.graph.node_of(value)
-        return found
+        return self.document.graph.node_of(value)
 
     def table(self, value: Ref) -> dict[str, Any]:
-        graph = self.checkpoint.graph
+        graph = self.document.graph
         node = graph.nodes[value.node]
         pairs = list(traversal.edges(graph, node))
         if not isinstance(node, nodes.Keyed):
@@ -80,21 +81,25 @@ class _Side:
         return one_line(node.own_name, 200) if is_named else labels.of_node(node)
 
     def describe_array(self, array: Array) -> str:
-        note = labels.of_placement(array, self.manifest.shardings)
+        note = labels.of_placement(array, self.contents.shardings)
         return labels.of_array(array) + (f" ({note})" if note else "")
 
     def header(self, array: Array) -> dict[str, Any]:
-        sharding = self.manifest.shardings[array.sharding] if array.sharding >= 0 else None
+        sharding = self.contents.shardings[array.sharding] if array.sharding >= 0 else None
         return array.header_fields() | {"path": "", "sharding": sharding}
 
 
 def compare(
-    old: Opened, new: Opened, select: Sequence[str] = ()
+    old: Document, new: Document, select: Sequence[str] = ()
 ) -> tuple[list[Difference], list[Pair]]:
-    walk = _Walk(_Side(old), _Side(new))
-    if _are_of_different_formats(old, new):
+    # A format that holds only arrays has no classes, boxes or scalars to compare.
+    if old.holds_only_arrays != new.holds_only_arrays:
+        walk = _Walk(_Side(old), _Side(new))
         walk.compare_arrays_by_name(select)
         return walk.differences, walk.pairs
+    old = as_shown(old)
+    new = as_shown(new)
+    walk = _Walk(_Side(old), _Side(new))
     if select:
         walk.compare_graphs(_selected(old, new, select))
         return walk.differences, walk.pairs
@@ -107,49 +112,41 @@ def compare(
     return walk.differences, walk.pairs
 
 
-def _program_differences(old: Opened, new: Opened) -> Iterator[Difference]:
+def _program_differences(old: Document, new: Document) -> Iterator[Difference]:
     before, after = ({p.name: p for p in side.graph.programs} for side in (old, new))
     for name in before | after:
         sides = [(old, before.get(name)), (new, after.get(name))]
-        texts = [program and _program_text(opened, program) for opened, program in sides]
+        texts = [program and _program_text(document, program) for document, program in sides]
         if texts[0] != texts[1]:
             yield Difference(name, "program", *texts)  # type: ignore[arg-type]
 
 
-def _program_text(opened: Opened, program: nodes.Program) -> str:
+def _program_text(document: Document, program: nodes.Program) -> str:
     """Its signature, and a hash of all else but how the file numbers its arrays."""
-    weights = [opened.manifest.arrays[index].path for _, index in program.weights]
+    weights = [document.headers[index].path for _, index in program.weights]
     rest = msgspec.json.encode([weights, msgspec.structs.replace(program, weights=[])])
     return f"#{xxhash.xxh3_64_hexdigest(rest)[:8]} {program_info(program)}"
 
 
-def _are_of_different_formats(old: Opened, new: Opened) -> bool:
-    """A format that holds only arrays has no classes, boxes or scalars to compare."""
-    is_bare = [isinstance(side, ForeignFile) and side.holds_only_arrays for side in (old, new)]
-    return is_bare[0] != is_bare[1]
-
-
-def _selected(old: Opened, new: Opened, select: Sequence[str]) -> list[Start]:
+def _selected(old: Document, new: Document, select: Sequence[str]) -> list[Start]:
     """What the patterns match on either side. Each must match on at least one."""
+    wanted = list(map(paths.parse_pattern, select))
+    indexes = [DocumentIndex(side) for side in (old, new)]
+    selectors = [patterns.Selector(index, index.graph.root, wanted) for index in indexes]
+    for pattern in selectors[0].unmatched():
+        if pattern in selectors[1].unmatched():
+            raise patterns.matches_nothing(indexes[0], indexes[0].graph.root, pattern)
     found: dict[str, list[Any]] = {}
-    for pattern in map(paths.parse_pattern, select):
-        errors = []
-        for side, opened in enumerate((old, new)):
-            try:
-                for steps, value in patterns.find_all(
-                    traversal.Index(opened.graph), opened.graph.root, pattern
-                ):
-                    found.setdefault(paths.join(steps), [_ABSENT, _ABSENT])[side] = value
-            except MismatchError as error:
-                errors.append(error)
-        if len(errors) == 2:
-            raise errors[0]
+    for side, selector in enumerate(selectors):
+        for steps, value in selector.matches():
+            found.setdefault(paths.join(steps), [_ABSENT, _ABSENT])[side] = value
     return [(path, before, after) for path, (before, after) in found.items()]
 
 
 class _Walk:
     def __init__(self, old: _Side, new: _Side) -> None:
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self.differences: list[Difference] = []
         self.pairs: list[Pair] = []
         self._joined: dict[tuple[int, Ref], tuple[int, Ref]] = {}
@@ -159,7 +156,8 @@ class _Walk:
         self.differences.append(Difference(path, kind, old, new))
 
     def compare_contents(self) -> None:
-        old, new = self.old.manifest, self.new.manifest
+        old = self.old.contents
+        new = self.new.contents
         for key in old.metadata | new.metadata:
             before, after = (_json(side.metadata.get(key, _ABSENT)) for side in (old, new))
             if before != after:
@@ -170,7 +168,7 @@ class _Walk:
             self._note("", "step", before, after)
 
     def compare_arrays_by_path(self) -> None:
-        old, new = ({a.path: a for a in side.manifest.arrays} for side in (self.old, self.new))
+        old, new = ({a.path: a for a in side.document.headers} for side in (self.old, self.new))
         for path in old | new:
             if path not in new:
                 self._note(path, "removed", self.old.describe_array(old[path]), None)
@@ -178,28 +176,26 @@ class _Walk:
                 self._note(path, "added", None, self.new.describe_array(new[path]))
             else:
                 self._compare_arrays(path, old[path], new[path])
-        if bytes(self.old.manifest.graph) != bytes(self.new.manifest.graph):
+        if _stored_graph(self.old.document) != _stored_graph(self.new.document):
             self._note("", "changed", "a graph", "another graph; upgrade pyjaxckpt to see how")
 
     def compare_arrays_by_name(self, select: Sequence[str]) -> None:
-        old, new = (
-            {
-                name: side.manifest.arrays[number]
-                for name, number in by_loose_name(
-                    selected_arrays(side.checkpoint, list(select) or None)
-                ).items()
-            }
-            for side in (self.old, self.new)
-        )
-        for name in old | new:
-            before, after = (labels.of_array(s[name]) if name in s else None for s in (old, new))
-            if before is None or after is None:
-                self._note(name, "added" if after else "removed", before, after)
-                continue
-            if (old[name].dtype, old[name].shape) != (new[name].dtype, new[name].shape):
-                self._note(name, "changed", before, after)
-            if old[name].shape == new[name].shape:
-                self.pairs.append(Pair(name, old[name], new[name]))
+        old, new = (_selected_leaves(side.document, select) for side in (self.old, self.new))
+        new_names = ArrayNames(new)
+        twins = [(leaf, new_names.find(leaf.name, leaf.path)) for leaf in old]
+        # A tied array is compared once, and one of its names on either side is enough.
+        pairs = {(leaf.number, twin.number): leaf.name for leaf, twin in reversed(twins) if twin}
+        for (first, second), name in reversed(pairs.items()):
+            before = self.old.document.headers[first]
+            after = self.new.document.headers[second]
+            if (before.dtype, before.shape) != (after.dtype, after.shape):
+                self._note(name, "changed", labels.of_array(before), labels.of_array(after))
+            if before.shape == after.shape:
+                self.pairs.append(Pair(name, before, after))
+        for name, text in _unpaired(self.old.document, old, {first for first, _ in pairs}):
+            self._note(name, "removed", text, None)
+        for name, text in _unpaired(self.new.document, new, {second for _, second in pairs}):
+            self._note(name, "added", None, text)
 
     def compare_graphs(self, starts: list[Start]) -> None:
         stack: list[tuple[str, Iterator[Start]]] = [("", iter(starts))]
@@ -221,8 +217,10 @@ class _Walk:
 
     def _compare_values(self, path: str, old: Any, new: Any) -> bool:
         """Note how two values differ, and return whether their insides are still to be compared."""
-        before, after = self.old.array(old), self.new.array(new)
-        first, second = self.old.node(old), self.new.node(new)
+        before = self.old.array(old)
+        after = self.new.array(new)
+        first = self.old.node(old)
+        second = self.new.node(new)
         if new is _ABSENT:
             self._note(path, "removed", self.old.describe(old), None)
         elif old is _ABSENT:
@@ -247,7 +245,8 @@ class _Walk:
         self._note(path, "changed", old, new + detail)
 
     def _compare_arrays(self, path: str, old: Array, new: Array) -> None:
-        before, after = self.old.header(old), self.new.header(new)
+        before = self.old.header(old)
+        after = self.new.header(new)
         changed = [name for name in before if before[name] != after[name]]
         if changed:
             self._changed(path, self.old.describe_array(old), self.new.describe_array(new), changed)
@@ -256,7 +255,8 @@ class _Walk:
 
     def _join(self, path: str, old: Ref, new: Ref, has_identity: bool) -> bool:
         """Link two values. Returns False if they are linked already, which bounds the walk."""
-        left, right = self._leader((0, old)), self._leader((1, new))
+        left = self._leader((0, old))
+        right = self._leader((1, new))
         before = self.old.first_paths.setdefault(old, path)
         after = self.new.first_paths.setdefault(new, path)
         if has_identity and before != after:
@@ -277,7 +277,8 @@ class _Walk:
         return member
 
     def _children(self, path: str, old: Ref, new: Ref) -> Iterator[tuple[str, Any, Any]]:
-        before, after = self.old.table(old), self.new.table(new)
+        before = self.old.table(old)
+        after = self.new.table(new)
         orders = [
             [s for s in one if s in other] for one, other in ((before, after), (after, before))
         ]
@@ -290,12 +291,27 @@ class _Walk:
             yield step, before.get(step, _ABSENT), after.get(step, _ABSENT)
 
 
+def _selected_leaves(document: Document, select: Sequence[str]) -> list[Leaf]:
+    index = DocumentIndex(document)
+    return list(index.leaves(index.selector(list(select) or None)))
+
+
+def _unpaired(document: Document, leaves: list[Leaf], paired: set[int]) -> list[tuple[str, str]]:
+    """The first name and the type of each array that the other side lacks."""
+    names = {leaf.number: leaf.name for leaf in reversed(leaves) if leaf.number not in paired}
+    return [(name, labels.of_array(document.headers[n])) for n, name in reversed(names.items())]
+
+
+def _stored_graph(document: Document) -> bytes:
+    return bytes(document.files.manifest.graph) if isinstance(document, CheckpointDocument) else b""
+
+
 def _is_stored(value: Any) -> bool:
     return type(value) is Ref and not (value.name or value.float)
 
 
 def _is_unspelt(step: str, key: Any) -> bool:
-    return _is_stored(key) or step.startswith(("[#", "[@"))
+    return _is_stored(key) or paths.is_by_position(step)
 
 
 def _plain(value: Any) -> tuple[type, Any]:

@@ -18,10 +18,11 @@ from .._runtime.allocator import Allocator
 from .._runtime.progress import Advance
 from . import reader
 from .blocks import BlockFile
+from .document import Document
 from .indexing import bounding_region
-from .opened import ForeignFile, Opened, one_version
 
 CHUNK_BYTES = 16 << 20
+_COMPARED_ELEMENTS = 1 << 20
 
 # Gives all the elements in C order, as chunks: flat, contiguous arrays in native byte order.
 Stream: TypeAlias = Callable[[], Iterable[np.ndarray]]
@@ -80,12 +81,6 @@ class Request(msgspec.Struct, frozen=True, gc=False):
         return reader.wanted_bytes(self.array.header, self.regions)
 
 
-def stored_arrays(opened: Opened) -> Sequence[ArraySource]:
-    if isinstance(opened, ForeignFile):
-        return opened.arrays
-    return [ArraySource(array, opened) for array in opened.manifest.arrays]
-
-
 def chunks_of(values: np.ndarray) -> Iterator[np.ndarray]:
     """An array of any layout as a stream, with no copy of the whole."""
     whole = Region((0,) * values.ndim, values.shape)
@@ -105,7 +100,9 @@ def evenly(chunks: Iterable[np.ndarray], elements: int) -> Generator[np.ndarray,
     for chunk in chunks:
         while chunk.size >= lacking:
             yield np.concatenate([*held, chunk[:lacking]]) if held else chunk[:lacking]
-            chunk, held, lacking = chunk[lacking:], [], elements
+            chunk = chunk[lacking:]
+            held = []
+            lacking = elements
         if chunk.size:
             held.append(chunk)
             lacking -= chunk.size
@@ -114,11 +111,19 @@ def evenly(chunks: Iterable[np.ndarray], elements: int) -> Generator[np.ndarray,
 
 
 def even_chunks(
-    opened: Opened, array: ArraySource, elements: int
+    document: Document, array: ArraySource, elements: int
 ) -> Generator[np.ndarray, None, None]:
     """One of a file's arrays in chunks of one length, all of the version that was opened."""
-    with one_version(opened), closing(array.chunks(CHUNK_BYTES // 4)) as chunks:
+    with document.one_version(), closing(array.chunks(CHUNK_BYTES // 4)) as chunks:
         yield from evenly(chunks, elements)
+
+
+def have_same_bits(one: ArraySource, other: ArraySource) -> bool:
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    with closing(one.chunks()) as first, closing(other.chunks()) as second:
+        pairs = zip(evenly(first, _COMPARED_ELEMENTS), evenly(second, _COMPARED_ELEMENTS))
+        return all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def read_many(
@@ -131,7 +136,8 @@ def read_many(
             yield from reader.read_regions(origin, wanted, mmap=mmap, advance=advance)
             continue
         for request in group:
-            pick, part = request.array.pick, request.regions
+            pick = request.array.pick
+            part = request.regions
             is_partial = pick and part is not None and request.nbytes < request.array.header.nbytes
             yield list(map(pick, part)) if pick and part and is_partial else _from_stream(request)
             if advance:
@@ -158,7 +164,7 @@ def stream_many(
 def _slab_requests(
     array: ArraySource, region: Region | None, chunk_bytes: int
 ) -> list[Request] | None:
-    """None for a whole stream, which is best taken as it comes."""
+    """Split a read into slabs. A whole stream gets None, since it is best taken as it comes."""
     if region is None and callable(array.origin):
         return None
     region = region or layout.whole(array.header)
@@ -177,7 +183,8 @@ def _stream_of(array: ArraySource) -> Iterator[np.ndarray]:
 
 
 def _from_stream(request: Request) -> list[np.ndarray]:
-    array, whole = request.array, layout.whole(request.array.header)
+    array = request.array
+    whole = layout.whole(array.header)
     wanted = [whole] if request.regions is None else request.regions
     allocator = Allocator(request.nbytes)
     buffers = [allocator.take(reader.wanted_bytes(array.header, [region])) for region in wanted]

@@ -40,11 +40,13 @@ class LocatedBlock(msgspec.Struct, frozen=True, gc=False):
 
 def located_blocks(array: Array, shard: Shard) -> Iterator[LocatedBlock]:
     """The blocks of one shard, in order."""
-    offset, position = shard.offset, 0
+    offset = shard.offset
+    position = 0
     for block in shard.blocks:
         end = offset + (block.stored or block.size)
         yield LocatedBlock(array, block, shard.part, offset, end, position)
-        offset, position = end, position + block.size
+        offset = end
+        position = position + block.size
 
 
 class BlockGroup:

@@ -20,7 +20,7 @@ from .._format.manifest import Features, Manifest
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Source
-from . import framing
+from . import framing, sniff
 
 T = TypeVar("T")
 
@@ -32,7 +32,8 @@ class Checkpoint:
     """A checkpoint that is open. It never changes, so any number of loads can share it."""
 
     def __init__(self, place: Place) -> None:
-        self.place, self.tuning = place, place.tuning
+        self.place = place
+        self.tuning = place.tuning
         self._parts: dict[int, Source] = {}
         self._lock = threading.Lock()
         self.source, is_directory = _open(place)
@@ -128,11 +129,15 @@ class Checkpoint:
         return False
 
 
-def read(place: Place, action: Callable[[Checkpoint], T]) -> T:
-    """Run `action` on one version of a checkpoint, starting again if a writer replaces it."""
+def read(place: Place, action: Callable[[Checkpoint], T], first: Checkpoint | None = None) -> T:
+    """Run `action` on one version of a checkpoint, starting again if a writer replaces it.
+
+    `first` is a version that is open already. It is closed like any other.
+    """
     with prefix_errors_with(place):
         for _ in range(_MAX_REOPENINGS):
-            with closing(open_one_version(place)) as checkpoint:
+            with closing(first or open_one_version(place)) as checkpoint:
+                first = None
                 try:
                     return action(checkpoint)
                 except (FormatError, OSError):
@@ -150,7 +155,8 @@ def open_one_version(place: Place) -> Checkpoint:
         except FormatError as error:
             if place.opens_snapshots or error.code not in ("truncated", "checksum"):
                 raise
-            before, version = version, place.version()
+            before = version
+            version = place.version()
             if version == before:
                 raise
         except OSError as error:
@@ -188,17 +194,7 @@ def _open(place: Place) -> tuple[Source, bool]:
     except (FileNotFoundError, IsADirectoryError):
         if place.kind() != "directory":
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), place.name) from None
-    entries = place.list()
-    if "_METADATA" in entries or "_CHECKPOINT_METADATA" in entries:
-        advice = (
-            "It looks like an Orbax checkpoint. Use load_into, load_arrays or `pyjaxckpt convert`."
-        )
-    elif any(name.endswith(".safetensors") for name in entries):
-        advice = "It holds safetensors. Use load_into, load_arrays or `pyjaxckpt convert`."
-    elif any(name.startswith("step-") for name in entries):
-        advice = "It looks like a run of steps. Open it with Manager(directory).load()."
-    else:
-        advice = "If a save was writing here, it did not finish."
+    advice = sniff.advice_for_folder(place.list())
     raise FormatError(f"a directory with no {container.MANIFEST_NAME}. {advice}", "part")
 
 

@@ -52,7 +52,8 @@ def _find_manifest(source: Source, tail: bytes) -> tuple[bytes, int]:
         )
     if length > limits.MANIFEST_BYTES:
         raise limits.exceeded("the size of the manifest", limits.MANIFEST_BYTES)
-    offset, missing = source.size - TRAILER.size - length, length + TRAILER.size - len(tail)
+    offset = source.size - TRAILER.size - length
+    missing = length + TRAILER.size - len(tail)
     if missing > 0:
         manifest = bytes(source.read(offset, missing)) + tail[: -TRAILER.size]
     else:

@@ -38,7 +38,8 @@ def read_regions(
     advance: Advance | None = None,
 ) -> Generator[list[np.ndarray], None, None]:
     """Yield the regions of each request in turn, reading only a little ahead of the consumer."""
-    tuning, coder = file.tuning, Coder()
+    tuning = file.tuning
+    coder = Coder()
     planned = _Planner(file, requests, mmap).batches()
 
     def fetch(batch: _Batch) -> tuple[int, list[list[np.ndarray]]]:
@@ -77,11 +78,14 @@ class _Planner:
     """Allocates the results, and works out which blocks fill which part of them."""
 
     def __init__(self, file: BlockFile, requests: Sequence[Wanted], mmap: bool) -> None:
-        self._file, self._requests, self._mmap = file, requests, mmap
+        self._file = file
+        self._requests = requests
+        self._mmap = mmap
         self._allocator = Allocator(sum(itertools.starmap(wanted_bytes, requests)))
 
     def batches(self) -> Iterator[_Batch]:
-        batch, tuning = _Batch(), self._file.tuning
+        batch = _Batch()
+        tuning = self._file.tuning
         for array, wanted in self._requests:
             reads: list[_BlockRead] = []
             results = self._plan(array, wanted, reads)
@@ -103,7 +107,8 @@ class _Planner:
         if wanted is None and len(array.shards) == 1:
             return [self._plan_whole_shard(array, array.shards[0], array.shape, reads)]
         shards = {layout.region_of(array, shard): shard for shard in array.shards}
-        results, cut = [], []
+        results = []
+        cut = []
         for region in [layout.whole(array)] if wanted is None else wanted:
             if region in shards:
                 results.append(self._plan_whole_shard(array, shards[region], region.shape, reads))
@@ -120,7 +125,8 @@ class _Planner:
     def _plan_whole_shard(
         self, array: Array, shard: Shard, shape: tuple[int, ...], reads: list[_BlockRead]
     ) -> np.ndarray:
-        size, mapping = math.prod(shape) * ITEM_BYTES[array.dtype], None
+        size = math.prod(shape) * ITEM_BYTES[array.dtype]
+        mapping = None
         if self._mmap and not any(block.stored for block in shard.blocks):
             with self._file.part(shard.part) as source:
                 mapping = source.mapped()
@@ -129,7 +135,8 @@ class _Planner:
         else:
             buffer = np.frombuffer(mapping, np.uint8, size, shard.offset)
         for located in located_blocks(array, shard):
-            start, length = located.position, located.block.size
+            start = located.position
+            length = located.block.size
             target = buffer if length == size else buffer[start : start + length]
             reads.append(_BlockRead(located, target, (), mapping is not None))
         return np.ndarray(shape, numpy_dtype(array.dtype), buffer)
@@ -168,9 +175,11 @@ def _request(file: BlockFile, reads: list[_BlockRead]) -> list[Buffer]:
     """The stored bytes of each block. Those of a raw block land straight in its target."""
     first = reads[0].located
     buffers: list[Buffer] = []
-    stored, position = [], first.offset
+    stored = []
+    position = first.offset
     for read in reads:
-        located, buffer = read.located, read.target
+        located = read.located
+        buffer = read.target
         if located.offset > position:
             buffers.append(bytearray(located.offset - position))
         if buffer is None or located.block.stored:

@@ -1,8 +1,16 @@
-"""Recognise other formats by their first bytes, and say what to do with each."""
+"""Recognise other formats by their first bytes or their files, and say what to do with each."""
 
 import re
+from collections.abc import Collection
 
 from .._format.container import MAGIC, PART_MAGIC
+
+ORBAX_TREE = "_METADATA"
+ORBAX_STEP = "_CHECKPOINT_METADATA"
+
+
+def is_orbax_folder(entries: Collection[str]) -> bool:
+    return ORBAX_TREE in entries or ORBAX_STEP in entries
 
 
 def foreign_format(head: bytes) -> str | None:
@@ -55,6 +63,17 @@ _ADVICE = {
     "html": "It looks like a web page. Check the address that it came from.",
     "msgpack": f"It looks like Flax msgpack. {_CONVERT}",
 }
+
+
+def advice_for_folder(entries: Collection[str]) -> str:
+    """What to do with a directory that has these entries, and no manifest."""
+    if is_orbax_folder(entries):
+        return f"It looks like an Orbax checkpoint. {_CONVERT}"
+    if any(name.endswith(".safetensors") for name in entries):
+        return f"It holds safetensors. {_CONVERT}"
+    if any(name.startswith("step-") for name in entries):
+        return "It looks like a run of steps. Open it with Manager(directory).load()."
+    return "If a save was writing here, it did not finish."
 
 
 def advice_for(head: bytes) -> str:

@@ -34,7 +34,8 @@ def list_steps(place: Place) -> dict[int, Place]:
     # A scan is not atomic: it can miss both a new step and the old one that is then deleted.
     numbers = _scan(place, set())
     for _ in range(_MAX_SCANS):
-        before, numbers = numbers, _scan(place, numbers)
+        before = numbers
+        numbers = _scan(place, numbers)
         if numbers == before:
             break
     return {number: place.child(entry_name(number)) for number in sorted(numbers)}
@@ -47,6 +48,7 @@ def _scan(place: Place, known: set[int]) -> set[int]:
         if (match := _ENTRY.fullmatch(name))
     }
     doubtful = [number for number, size in sizes.items() if size is None and number not in known]
-    entries, workers = [place.child(entry_name(n)) for n in doubtful], place.tuning.workers
+    entries = [place.child(entry_name(n)) for n in doubtful]
+    workers = place.tuning.workers
     answers = list(ordered_map(_has_manifest, entries, workers, 2 * workers))
     return set(sizes) - {number for number, answer in zip(doubtful, answers) if not answer}

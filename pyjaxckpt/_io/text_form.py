@@ -1,7 +1,6 @@
 """SPEC.md, "Text form": a checkpoint as one JSON object, and back."""
 
 import binascii
-import json
 import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -22,7 +21,8 @@ from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Write
 from .array_source import ArraySource, stream_many
 from .checkpoint import Checkpoint
-from .document import Document, document_of, write_document
+from .document import CheckpointDocument, Document
+from .document_writer import draft_of, write_document
 
 MAX_VALUES = 1024  # a larger array is written as hex
 _CHUNK_BYTES = 2 << 20
@@ -35,7 +35,7 @@ _STRICTNESS = (
 def to_text(checkpoint: Checkpoint, write: Write, hex_only: bool = False) -> None:
     """Write the text form of a whole checkpoint."""
     rules.check_paths(checkpoint.graph, checkpoint.manifest.arrays)  # the way back would mend them
-    write_text(document_of(checkpoint), write, hex_only)
+    write_text(CheckpointDocument(checkpoint), write, hex_only)
 
 
 def write_text(document: Document, write: Write, hex_only: bool = False) -> None:
@@ -55,7 +55,8 @@ def _line(value: Any) -> bytes:
 
 
 def _fragments(document: Document, hex_only: bool) -> Generator[bytes, None, None]:
-    headers, graph = document.draft().arrays, document.graph
+    headers = draft_of(document).arrays
+    graph = document.graph
     yield b'{\n  "jaxckpt": %d,\n' % container.VERSION
     for name, value in document.contents.content_fields().items():
         if value is not UNSET and value:
@@ -149,14 +150,7 @@ def _as_utf8(data: bytes) -> bytes:
         raise FormatError("the text is empty. Save or copy it again.", "json")
     if data.startswith(container.MAGIC):
         raise FormatError("this is a checkpoint already, and not its text form.", "json")
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding).encode()
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        raise FormatError(
-            f"line {line} is not valid {error.encoding.upper()}. Save the text as UTF-8.", "json"
-        ) from None
+    return strict_json.as_utf8(data, "the text")
 
 
 def _elements(array: TextArray) -> np.ndarray:

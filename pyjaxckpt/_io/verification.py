@@ -50,7 +50,9 @@ class _Stretch(NamedTuple):
 
 
 def _check_bytes(checkpoint: Checkpoint, progress: Progress) -> list[_Fault]:
-    manifest, tuning, coder = checkpoint.manifest, checkpoint.place.tuning, Coder()
+    manifest = checkpoint.manifest
+    tuning = checkpoint.place.tuning
+    coder = Coder()
     files: defaultdict[int, list[tuple[Array, Shard]]] = defaultdict(list)
     for array in manifest.arrays:
         for shard in array.shards:
@@ -93,12 +95,14 @@ def _check_part_preamble(checkpoint: Checkpoint, part: int) -> list[_Fault]:
 
 def _stretches(shards: list[tuple[Array, Shard]], tuning: Tuning) -> Iterator[_Stretch]:
     """Cover all of one file's blobs, and the padding between them."""
-    start, group = len(container.PREAMBLE), BlockGroup()
+    start = len(container.PREAMBLE)
+    group = BlockGroup()
     for array, shard in sorted(shards, key=lambda pair: pair[1].offset):
         for located in located_blocks(array, shard):
             while not group.try_to_add(located, tuning.request_bytes, container.ALIGNMENT):
                 yield _Stretch(start, group.blocks)
-                start, group = group.blocks[-1].end, BlockGroup()
+                start = group.blocks[-1].end
+                group = BlockGroup()
     yield _Stretch(start, group.blocks)
 
 

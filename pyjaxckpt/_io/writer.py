@@ -187,7 +187,8 @@ def write_reusable_part(
 
 def digests_of(blobs: Iterable[Blob]) -> list[Digest]:
     """What `write_reusable_part` would give, with nothing written."""
-    digests, workers = _Digests(), cores()
+    digests = _Digests()
+    workers = cores()
     work = ordered_map(_hash_all, _groups(blobs), workers, workers + 1, _are_worth_a_thread)
     with closing(work) as groups:
         for batch in chain.from_iterable(groups):
@@ -244,8 +245,11 @@ def _append_blobs(
     digests: _Digests | None = None,
 ) -> WrittenBlobs:
     shards: list[tuple[int, Shard]] = []
-    coder, offset, current = Coder(), len(container.PREAMBLE), None
-    encode, workers = functools.partial(_encode, coder, level, digests is not None), cores()
+    coder = Coder()
+    offset = len(container.PREAMBLE)
+    current = None
+    encode = functools.partial(_encode, coder, level, digests is not None)
+    workers = cores()
     work = ordered_map(encode, _batches(blobs), workers, workers + 3, _Batch.is_worth_a_thread)
     with closing(work) as batches:
         for batch in batches:
@@ -257,7 +261,8 @@ def _append_blobs(
                     if credit + limits.DECODED_RATIO * len(data) < block.size:
                         # The format limits how well a file may compress (rule Z5). A block that
                         # is left raw raises that limit for the ones that follow.
-                        data, block = plain, Block(block.size, xxhash.xxh3_64_hexdigest(plain))
+                        data = plain
+                        block = Block(block.size, xxhash.xxh3_64_hexdigest(plain))
                     credit += limits.DECODED_RATIO * len(data) - block.size
                 if blob is current:
                     shards[-1][1].blocks.append(block)
@@ -312,7 +317,8 @@ def _encode(coder: Coder, level: int | None, wants_hashes: bool, batch: _Batch) 
             if wants_hashes
             else map(xxhash.xxh3_64_hexdigest, batch.plain)
         )
-        batch.stored, batch.blocks = batch.plain, list(map(Block, map(len, batch.plain), checksums))
+        batch.stored = batch.plain
+        batch.blocks = list(map(Block, map(len, batch.plain), checksums))
         return batch
     for blob, plain in zip(batch.blobs, batch.plain):
         encoding, data = coder.encode(plain, blob.dtype, level)
@@ -346,7 +352,8 @@ def _blocks(chunks: Iterable[np.ndarray]) -> Iterator[tuple[Buffer | list[np.nda
     views: list[np.ndarray] = []
     filled = 0
     for chunk in chunks:
-        first, item_bytes = 0, chunk.itemsize
+        first = 0
+        item_bytes = chunk.itemsize
         while first < chunk.size:
             stop = min(chunk.size, first + (BLOCK_BYTES - filled) // item_bytes)
             views += _views(chunk, first, stop)
@@ -354,7 +361,8 @@ def _blocks(chunks: Iterable[np.ndarray]) -> Iterator[tuple[Buffer | list[np.nda
             first = stop
             if filled == BLOCK_BYTES:
                 yield _without_copy(views), filled
-                views, filled = [], 0
+                views = []
+                filled = 0
     if views:
         yield _without_copy(views), filled
 

@@ -7,20 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._arrays.targets import ArrayOptions
 from .._errors import MismatchError, UnsupportedError, UntrustedError
-from .._format.graph import paths, traversal
-from .._format.graph.nodes import Graph
+from .._format.graph import paths
 from .._format.manifest import Contents
 from .._io import writer
 from .._runtime.display import bullets
-from .decoding.build import Builder, Subgraph
-from .decoding.compare import fit_to_program
-from .decoding.decode import LoadOptions, audit_under_new_names
 from .decoding.explanations import grants_for
+from .decoding.plan import LoadOptions, LoadPlan, plan_load
 from .decoding.renames import Rename, Renames
-from .encoding.encode import Encoded, Encoder, superseded
-from .kinds.kind import Loading
+from .encoding.encode import Encoded, attempt, superseded
 from .reflect import lookup
 from .trust.policy import Policy
 
@@ -73,21 +68,21 @@ def _spelling(entry: Any) -> str:
 
 
 def check_tree(tree: Any, skip: Sequence[tuple[str, ...]], trust: list[Any]) -> Report:
-    encoder = Encoder(tree, skip)
     try:
-        encoded = encoder.result(encoder.encode())
+        encoded, refusals = attempt(tree, skip)
         arrays, shardings = encoded.table.records()
         writer.draft(Contents(names=encoded.names, shardings=shardings), arrays, encoded.graph)
     except UnsupportedError as error:
         return Report({"": str(error)})
-    refused = {found.path: f"{found.problem} {found.advice}".strip() for found in encoder.refusals}
+    refused = {found.path: f"{found.problem} {found.advice}".strip() for found in refusals}
     report = rehearse(encoded, trust, None, builds=not refused)
     return dataclasses.replace(report, refused=refused or report.refused)
 
 
 def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool) -> Report:
-    """Without `builds`, it stops before any code of the tree's classes would run."""
-    policy, given = Policy(trust), Renames(rename)
+    """Try a load. Without `builds`, it stops before any code of the tree's classes would run."""
+    policy = Policy(trust)
+    given = Renames(rename)
     lacking = {
         name: cls
         for name, cls in encoded.unfindable.items()
@@ -97,11 +92,10 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
     taken = [f"{name} would load as {new}." for name, new in superseded(encoded.names).items()]
     refused = {"": " ".join(taken)} if taken else {}
     try:
-        options = LoadOptions((), policy, renames, ArrayOptions()).for_file(encoded.libraries)
-        subgraph, loading = audit_under_new_names(encoded.graph, encoded.graph.root, options)
-        graph = fit_to_program(subgraph, "", loading, encoded.libraries)
+        options = LoadOptions(policy, renames)
+        plan = plan_load(encoded.graph, encoded.graph.root, options, encoded.libraries)
         if builds:
-            refused |= _build(encoded, subgraph, graph, loading)
+            refused |= _build(encoded, plan)
     except UntrustedError as error:
         return Report(refused, error.names, lacking)
     except MismatchError as error:
@@ -109,18 +103,18 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
     return Report(refused, (), lacking)
 
 
-def _build(encoded: Encoded, subgraph: Subgraph, graph: Graph, loading: Loading) -> dict[str, str]:
+def _build(encoded: Encoded, plan: LoadPlan) -> dict[str, str]:
     """Build with abstract arrays. Only if some hook needs values is it given the live ones."""
     where = [""]
 
-    def explain(index: int) -> tuple[str, str]:
-        where[0] = traversal.path_of(subgraph.graph, index)
-        return paths.shown(where[0]), ""
+    def note_place(path: str) -> str:
+        where[0] = path
+        return ""
 
     for stand_for in (_abstract, _safe_to_lend):
         try:
             arrays = dict(enumerate(map(stand_for, encoded.table.values)))
-            Builder(graph, loading, arrays).build(subgraph, explain)
+            plan.build(arrays, note_place)
         except MismatchError as error:
             reason = str(error).strip()
         else:

@@ -14,9 +14,9 @@ from .._errors import MismatchError, UnsupportedError
 from .._format import dtypes
 from .._format.graph import paths
 from .._format.graph.slots import Slot
+from .._objects.reflect.contents import SHAPED
 from .._runtime.display import bullets
 
-ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 NUMBERS = (bool, int, float, complex)
 
 
@@ -76,7 +76,7 @@ def checked_data(
             problems.append(f"{slot.name} is missing, and must be {slot.type_text}")
             continue
         value = given[slot.name]
-        if not isinstance(value, (*ARRAYS, *NUMBERS)):
+        if not isinstance(value, (*SHAPED, *NUMBERS)):
             problems.append(
                 f"{slot.name} has the type {type(value).__name__}, not {slot.type_text}"
             )

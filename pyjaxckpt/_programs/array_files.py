@@ -2,15 +2,17 @@
 
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
 
+from .._arrays.mappings import array_in_memory
 from .._errors import MismatchError, warn
 from .._format import dtypes
 from .._format.graph.slots import Slot
 from .._storage.base import Place
+from .._weights import write
 from .running import Program, record_and_slots, run_on_arrays
 
 _UNNAMED = "result"  # for a result that is one array, whose path is empty
@@ -32,9 +34,7 @@ def run_on_files(
         name or _UNNAMED: _portable(name or _UNNAMED, np.asarray(value))
         for name, value in run_on_arrays(program, inputs).items()
     }
-    data = npy_bytes(*outputs.values()) if is_single else _npz_bytes(outputs)
-    with target.create(len(data)) as write:
-        write([data])
+    _write(outputs, target)
     return [f"{name}: {value.dtype}{list(value.shape)}" for name, value in outputs.items()]
 
 
@@ -84,15 +84,13 @@ def _portable(name: str, value: np.ndarray) -> np.ndarray:
     return value.astype(wider)
 
 
-def npy_bytes(array: np.ndarray) -> bytes:
-    stream = io.BytesIO()
-    np.save(stream, array, allow_pickle=False)
-    return stream.getvalue()
-
-
-def _npz_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:  # `np.savez` reserves some names
-        for name, array in arrays.items():
-            archive.writestr(f"{name}.npy", npy_bytes(array))
-    return stream.getvalue()
+def _write(outputs: dict[str, np.ndarray], target: Place) -> None:
+    if target.name.endswith(".npy"):
+        stream = io.BytesIO()
+        (values,) = outputs.values()
+        np.save(stream, values, allow_pickle=False)
+        with target.create(stream.tell()) as append:
+            append([stream.getvalue()])
+        return
+    arrays = {name: array_in_memory(values) for name, values in outputs.items()}
+    write.write_arrays(target, "npz", write.Export(arrays), write.WriteOptions())

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import structs
 
 from .._errors import warn
-from .._objects.decoding import stand_in_builder
 from .._objects.encoding.encode import Encoded
+from .._objects.kinds import stand_ins
 
 if TYPE_CHECKING:
     from .running import Program
@@ -37,7 +37,7 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
                 f"programs[{name!r}] has the type {type(given).__name__}. Pass"
                 " pyjaxckpt.program(fn, *example_args), or what load_program returned."
             )
-    live = LiveTree(tree, encoded)
+    live = LiveTree(encoded)
     records = tuple(
         rebind(name, given, live) if isinstance(given, Program) else export(name, given, live)
         for name, given in programs.items()
@@ -47,12 +47,13 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
 
 def note_dropped_programs(tree: Any, encoded: Encoded) -> Encoded:
     """Warn if the tree has stand-ins from a file with programs, which their user cannot remake."""
-    if not stand_in_builder.SOURCES_WITH_PROGRAMS:
+    if not stand_ins.ORIGINS_WITH_PROGRAMS:
         return encoded
-    from .live_tree import LiveTree
-
-    objects = LiveTree(tree, encoded).objects.values()
-    dropped = sorted({name for obj in objects for name in stand_in_builder.programs_beside(obj)})
+    objects = [
+        tree,
+        *(v for i in range(len(encoded.graph.nodes)) for v in encoded.live.values_of(i)),
+    ]
+    dropped = sorted({name for obj in objects for name in stand_ins.programs_beside(obj)})
     if dropped:
         warn(
             f"this tree came from a file with programs, which are dropped: {', '.join(dropped)}."

@@ -61,7 +61,8 @@ def export(name: str, spec: ProgramSpec, live: LiveTree) -> nodes.Program:
 def _trace(name: str, spec: ProgramSpec, live: LiveTree) -> _Traced:
     weight_types = live.array_types()
     input_types, treedef = jax.tree.flatten(spec.types)
-    count, types = len(weight_types), [*weight_types.values(), *input_types]
+    count = len(weight_types)
+    types = [*weight_types.values(), *input_types]
     found: list[Any] = []
 
     def on_data(*data: Any) -> list[Any]:

@@ -36,7 +36,8 @@ def without_dead_code(closed: Any, is_required: list[bool]) -> tuple[Any, list[b
 def constants_of(closed: Any) -> list[Any]:
     """The arrays that a jaxpr holds, with those of the jaxprs inside it."""
     found: list[Any] = []
-    pending, seen = [closed], set()
+    pending = [closed]
+    seen = set()
     for jaxpr in pending:
         found += getattr(jaxpr, "consts", ())
         for value in (v for equation in jaxpr.eqns for v in equation.params.values()):
@@ -122,7 +123,8 @@ def has_flat_trees(serialized: bytearray) -> bool:
     inputs = exported.InTree()
     if inputs.Kind() != kinds.tuple or inputs.ChildrenLength() != 2:
         return False
-    positional, keywords = inputs.Children(0), inputs.Children(1)
+    positional = inputs.Children(0)
+    keywords = inputs.Children(1)
     has_no_keywords = keywords.Kind() == kinds.dict and not keywords.ChildrenLength()
     return has_no_keywords and is_flat(positional) and is_flat(exported.OutTree())
 

@@ -1,6 +1,5 @@
 """A tree that is being saved, and copies of it that hold tracers in the place of its arrays."""
 
-import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -9,49 +8,47 @@ import jax
 import numpy as np
 
 from .._arrays import jax_internals
-from .._errors import CheckpointError, UnsupportedError
+from .._errors import CheckpointError
 from .._format import dtypes
 from .._format.graph import nodes, ordering, paths, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array
 from .._objects.decoding.build import Subgraph
-from .._objects.decoding.compare import fit_to_program
-from .._objects.decoding.renames import Renames
-from .._objects.decoding.resolve import resolve
-from .._objects.decoding.stand_in_builder import StandInBuilder, nodes_to_keep
-from .._objects.encoding.describe import Describer
+from .._objects.decoding.copying import Copier, Original
 from .._objects.encoding.encode import Encoded
-from .._objects.encoding.live_paths import ARRAY_LIKES
+from .._objects.encoding.template import encode_template
 from .._objects.kinds.kind import Given
-from .._objects.kinds.stand_ins import StandIn
 from .._objects.libraries import has_role
-from .._objects.reflect.contents import SCALARS
-from .._objects.trust.policy import Policy
+from .._weights.names import NameIndex
 
 
 class LiveTree:
-    """Pairs each node, name and array of a graph with the object that it was made from.
+    """Pairs each node and array of a graph with the object that it was made from.
 
     As under `jax.jit`, each reference to a shared array is a value of its own. So `graph` numbers
     them apart, and `stored_numbers` has the number that each has in the file.
     """
 
-    def __init__(self, tree: Any, encoded: Encoded) -> None:
+    def __init__(self, encoded: Encoded) -> None:
         self.encoded = encoded
         self.graph, self.stored_numbers = _with_separate_arrays(encoded.graph)
-        self.objects: dict[Ref, Any] = {}
-        describer, pending = Describer(), [(self.graph.root, tree)]
-        while pending:
-            value, obj = pending.pop()
-            if type(value) is not Ref or value.float or value in self.objects:
-                continue
-            self.objects[value] = obj
-            node = self.graph.node_of(value)
-            if node is not None and node.values():
-                live = describer.describe(obj)
-                if type(live) is not type(node):  # the encoder fell back on the class's hooks
-                    live = describer.by_hooks(obj)
-                pending += zip(node.values(), live.values(), strict=True)  # type: ignore[union-attr]
+        pairs = [(self.graph.root, encoded.live.root)]
+        for index, node in enumerate(self.graph.nodes):
+            pairs += zip(node.values(), encoded.live.values_of(index), strict=True)
+        # Of each node and array. One that was skipped has the object that was left out.
+        self.objects: dict[Ref, Any] = {
+            value: obj
+            for value, obj in pairs
+            if type(value) is Ref and not (value.name or value.float)
+        }
+
+    @functools.cached_property
+    def index(self) -> NameIndex:
+        return NameIndex(
+            self.graph,
+            lambda number: self.headers[number].kind == "scalar",
+            lambda number: np.asarray(self.objects[Ref(array=number)]),
+        )
 
     @functools.cached_property
     def paths(self) -> dict[int, str]:
@@ -81,45 +78,46 @@ class LiveTree:
     def with_arrays(self, arrays: Mapping[int, Any]) -> Any:
         """A copy of the tree with other arrays. Static data that holds no array is not copied.
 
-        The loader makes it, so it keeps sharing and cycles, and reaches into closures and into
-        classes that are not pytrees. Whatever a program changes in it leaves the original alone.
+        It reaches into closures and into classes that are not pytrees. Whatever a program changes
+        in it leaves the original alone.
         """
-        graph = self._graph_to_copy()
-        subgraph = Subgraph(graph, graph.root)
-        real = [i for i in subgraph.order if not isinstance(self.objects[Ref(i)], StandIn)]
-        # These are the program's own live objects. A stand-in's names still get no trust.
-        names = {graph.nodes[index].own_name for index in real} - {""}
-        loading = resolve(subgraph, Policy(names), Renames(self.encoded.unfindable), stand_ins=True)
-        kept = nodes_to_keep(subgraph, loading)
-        graph = fit_to_program(subgraph, "", loading, {}, kept)
-        copier = _Copier(graph, loading, arrays, kept, {})
-        copier.originals = self.objects
-        return copier.build(subgraph, lambda i: (paths.shown(traversal.path_of(self.graph, i)), ""))
+        graph, originals = self._to_copy
+        copier = _LenientCopier(graph, originals, arrays=arrays)
+        return copier.build(
+            Subgraph(graph, graph.root),
+            lambda index: (paths.shown(traversal.path_of(self.graph, index)), ""),
+        )
 
-    def _graph_to_copy(self) -> Graph:
-        graph, copied = self.graph, self._nodes_to_copy()
+    @functools.cached_property
+    def _to_copy(self) -> tuple[Graph, dict[int, Original]]:
+        graph = self.graph
+        live = self.encoded.live
+        copied = self._nodes_to_copy()
 
-        def to_copy(value: Any) -> Any:
-            if type(value) is not Ref or value.float or value.array >= 0:
+        def to_copy(value: Any, obj: Any) -> Any:
+            if type(value) is Ref and value.array >= 0:
                 return value
-            node, obj = graph.node_of(value), self.objects[value]
+            node = graph.node_of(value)
             if isinstance(node, nodes.Skipped):  # its arrays must not reach the file as constants
-                return value if _holds_arrays(obj) else Given(obj)
+                return None if _holds_arrays(obj) else Given(obj)
             # Such a value, a table for one, needs the contents of its arrays.
             is_whole = type(node) is nodes.Codec and node.traits.in_template == "whole"
-            return value if value.node in copied and not is_whole else Given(obj)
+            return value if node and value.node in copied and not is_whole else Given(obj)
 
+        originals = {i: Original(live.objects[i], live.values_of(i)) for i in copied}
         refilled = {
-            index: graph.nodes[index].refill(list(map(to_copy, graph.nodes[index].values())))
-            for index in copied
+            i: graph.nodes[i].refill(list(map(to_copy, graph.nodes[i].values(), original.values)))
+            for i, original in originals.items()
         }
-        return Graph(to_copy(graph.root), graph.with_nodes(refilled).nodes)
+        return Graph(to_copy(graph.root, live.root), graph.with_nodes(refilled).nodes), originals
 
     def _nodes_to_copy(self) -> set[int]:
         """Those with arrays, and the pytrees and containers in them, which a call may change."""
 
         def is_copied(value: Any) -> bool:
             if type(value) is not Ref or value.node < 0:
+                return False
+            if isinstance(self.graph.nodes[value.node], nodes.Skipped):
                 return False
             cls = type(self.objects[value])
             is_container = self.graph.nodes[value.node].traits.role == "container"
@@ -143,15 +141,13 @@ class LiveTree:
         ]
 
 
-class _Copier(StandInBuilder):
-    originals: Mapping[Ref, Any]
-
+class _LenientCopier(Copier):
     def _build_whole(self, index: int) -> Any:
         try:
             return super()._build_whole(index)
         except (TypeError, ValueError, AttributeError, CheckpointError):
             # A hook that needs real values, as a data loader's may, must not stop the export.
-            return self.originals[Ref(index)]
+            return self.originals[index].obj
 
 
 def _with_separate_arrays(graph: Graph) -> tuple[Graph, list[int]]:
@@ -170,14 +166,4 @@ def _with_separate_arrays(graph: Graph) -> tuple[Graph, list[int]]:
 
 
 def _holds_arrays(obj: Any) -> bool:
-    describer, pending, seen = Describer(), [obj], {id(obj)}
-    for held in pending:
-        if isinstance(held, ARRAY_LIKES):
-            return True
-        with contextlib.suppress(UnsupportedError):
-            node = None if type(held) in SCALARS else describer.describe(held)
-            for child in node.values() if isinstance(node, nodes.Node) else ():
-                if id(child) not in seen:
-                    seen.add(id(child))
-                    pending.append(child)
-    return False
+    return bool(encode_template(obj).arrays)

@@ -38,9 +38,10 @@ def load(
     document: Document, name: str | None, trust: Iterable[Any], sharding: ShardingRule
 ) -> Program:
     require_programs("cannot run a program")
-    rule = sharding_trees.as_function(sharding, document, document.graph.root)
+    rule = sharding_trees.as_function(sharding, document, document.graph, document.graph.root)
     options = ArrayOptions("jax", sharding=rule)
-    record, entries = choose_program(document, name), grants.entries_of(trust)
+    record = choose_program(document, name)
+    entries = grants.entries_of(trust)
     parsed = modules.parse_modules(record)
     modules.require_trust(record, parsed, [*entries, *grants.granted()])
     slots = modules.weight_slots(record, parsed.forward, [a.header for a in document.arrays])
@@ -66,7 +67,8 @@ def load(
 def _check_machine(
     record: nodes.Program, module: jax.export.Exported, weights: Sequence[Slot]
 ) -> None:
-    subject, platform = f"the program '{record.name}'", jax_internals.default_platform()
+    subject = f"the program '{record.name}'"
+    platform = jax_internals.default_platform()
     if platform not in record.platforms:
         advice = " Or run it on the CPU, with JAX_PLATFORMS=cpu." * ("cpu" in record.platforms)
         raise MismatchError(

@@ -63,7 +63,8 @@ def _parse(text: str) -> jax.export.Exported:
 
 
 def _unreadable(program: nodes.Program, error: Exception) -> Exception:
-    then, now = one_line(program.jax, 40), jax.__version__
+    then = one_line(program.jax, 40)
+    now = jax.__version__
     if then == now:
         remedy = "Its module is invalid, so export it again"
     else:

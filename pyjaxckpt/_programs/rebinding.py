@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from .._errors import MismatchError
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import nodes, paths
 from .._runtime.display import bullets
 from . import modules
 from .live_tree import LiveTree
@@ -11,10 +11,10 @@ from .running import Program, record_and_slots
 
 
 def rebind(name: str, program: Program, live: LiveTree) -> nodes.Program:
-    """The tree has each weight at its path, or is a dictionary like `Program.weights`."""
+    """Find each weight at its path in the tree, or in a dictionary like `Program.weights`."""
     record, slots = record_and_slots(program)
-    index = traversal.Index(live.graph)
-    found = {slot.name: _array_at(index, slot.name) for slot in slots}
+    index = live.index
+    found = {slot.name: index.find(slot.name) for slot in slots}
     weights = [(path, array) for path, array in found.items() if array is not None]
     if len(weights) < len(found):
         missing = [paths.shown(path) for path, array in found.items() if array is None]
@@ -26,14 +26,3 @@ def rebind(name: str, program: Program, live: LiveTree) -> nodes.Program:
     modules.check_weights(name, slots, [live.headers[array] for _, array in weights])
     stored = [(path, live.stored_numbers[array]) for path, array in weights]
     return structs.replace(record, name=name, weights=stored)
-
-
-def _array_at(index: traversal.Index, path: str) -> int | None:
-    for steps in (paths.parse(path), (paths.key_step(path) or "",)):
-        try:
-            value = index.find(steps)[1]
-        except MismatchError:
-            continue
-        if index.is_array(value):
-            return int(value.array)
-    return None

@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._format.graph import nodes, paths, traversal
-from .._objects.decoding.build import Subgraph
-from .._objects.decoding.compare import fit_to_program
-from .._objects.decoding.field_changes import rename_fields
+from .._format.graph import nodes, traversal
+from .._objects.decoding.plan import LoadOptions, plan_load
 from .._objects.decoding.renames import Renames
-from .._objects.decoding.resolve import resolve
-from .._objects.decoding.stand_in_builder import StandInBuilder, nodes_to_keep
 from .._objects.encoding.encode import encode
 from .._objects.trust.policy import Policy
 
@@ -29,7 +25,8 @@ def split_result(result: Any) -> tuple[nodes.Result, dict[str, Any]]:
         return placeholder
 
     encoded = encode(jax.tree.map(placeholder_for, result))
-    graph, headers = encoded.graph, encoded.table.records()[0]
+    graph = encoded.graph
+    headers = encoded.table.records()[0]
     outputs = {}
     for index, path in sorted(traversal.array_paths(graph, graph.root).items()):
         stored = encoded.table.values[index]
@@ -52,20 +49,12 @@ def result_assembler(
     program: nodes.Program, policy: Policy, libraries: dict[str, str]
 ) -> Assembler:
     """A function from the outputs to the result, with a stand-in for each class that is lacking."""
-    renames = Renames(None).for_file(libraries, prefers_main=policy.mentions_main)
-    renamed = rename_fields(program.result_graph, renames, runs_upgrades=True)
-    subgraph = Subgraph(renamed, renamed.root)
-    loading = resolve(subgraph, policy, renames, stand_ins=True)
-    kept = nodes_to_keep(subgraph, loading)
-    graph = fit_to_program(subgraph, "result", loading, libraries, kept)
-
-    def explain(index: int) -> tuple[str, str]:
-        where = paths.shown(traversal.path_of(graph, index, prefix="result"))
-        return where, f"It is in the result of the program '{program.name}'."
+    options = LoadOptions(policy, Renames(None), stand_ins=True)
+    plan = plan_load(program.result_graph, program.result.root, options, libraries, "result")
 
     def build(outputs: Sequence[Any]) -> Any:
-        builder = StandInBuilder(graph, loading, dict(enumerate(outputs)), kept, libraries)
-        return builder.build(subgraph, explain)
+        advice = f"It is in the result of the program '{program.name}'."
+        return plan.build(dict(enumerate(outputs)), lambda _: advice)
 
     placeholders = [_placeholder() for _ in program.outputs]
     numbers = {id(placeholder): index for index, placeholder in enumerate(placeholders)}
@@ -80,7 +69,7 @@ def result_assembler(
         return Assembler(build, False)
 
     def unflatten(outputs: Sequence[Any]) -> Any:
-        """Many times quicker than building."""
+        """Put the outputs into the result's tree, which is many times quicker than building."""
         pairs = zip(leaves, sources)
         return treedef.unflatten([leaf if at is None else outputs[at] for leaf, at in pairs])
 

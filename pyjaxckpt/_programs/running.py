@@ -43,9 +43,11 @@ class Program:
         assembler: Assembler,
     ) -> None:
         self.weights = weights
-        self.name, self.platforms = record.name, tuple(record.platforms)
+        self.name = record.name
+        self.platforms = tuple(record.platforms)
         self.has_gradient = bool(record.gradient)
-        self._record, self._slots = record, slots
+        self._record = record
+        self._slots = slots
         self._on_named = functools.partial(_run_named, record, slots, call)
         # The checks run while JAX traces, so a call with familiar types pays nothing for them.
         self._compiled = _compiled(functools.partial(_run, record, self._on_named), assembler)

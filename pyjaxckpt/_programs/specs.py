@@ -9,6 +9,7 @@ import jax
 
 from .._arrays.jax_internals import require_programs
 from .._format.graph import paths
+from .._objects.reflect.contents import SHAPED
 from . import arguments
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -68,7 +69,7 @@ def _parameter_names(fn: Any, count: int) -> tuple[str, ...]:
 
 def _type_of(parameter: str, example: Any, spec: Any, scope: Any) -> Any:
     for name, leaf in arguments.named_leaves(example, paths.name_step(parameter)):
-        if not isinstance(leaf, (*arguments.ARRAYS, *arguments.NUMBERS)):
+        if not isinstance(leaf, (*SHAPED, *arguments.NUMBERS)):
             raise TypeError(
                 f"the example argument {name} has the type {type(leaf).__name__}."
                 " A program takes only arrays and numbers, so fix any other value inside the"

@@ -19,7 +19,8 @@ from .._objects.kinds.codecs.traced.jax_internals import without_locations
 from .._weights.casts import Casts
 from . import arguments, jax_internals, loading, modules
 
-MODULE_NAME, LISTING_NAME = "module.mlir", "arguments.json"
+MODULE_NAME = "module.mlir"
+LISTING_NAME = "arguments.json"
 _SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")
 
 
@@ -86,7 +87,8 @@ def _write_weights(
     document: Document, indices: Sequence[int], slots: Sequence[Slot], folder: Path
 ) -> dict[int, str]:
     """One at a time, in the dtype that the module takes. Returns each file by its position."""
-    files, casts = {}, Casts()
+    files = {}
+    casts = Casts()
     for position, (index, slot) in enumerate(zip(indices, slots)):
         source = modules.narrowed_for(slot, document.arrays[index])
         ((array,),) = read_many([Request(source)])

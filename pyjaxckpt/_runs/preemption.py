@@ -53,16 +53,20 @@ class _SyncPoint:
     """
 
     def __init__(self) -> None:
-        self._step, self._count, self._is_reached = -1, 0, False
+        self._step = -1
+        self._count = 0
+        self._is_reached = False
 
     def is_reached(self, service: Any, step: int) -> bool:
         if step != self._step and not self._is_reached:
-            self._step, self._count = step, self._count + 1
+            self._step = step
+            self._count = self._count + 1
             self._is_reached = service.reached_sync_point(self._count)
         return self._is_reached
 
 
-_handler, _sync_point = _Handler(), _SyncPoint()
+_handler = _Handler()
+_sync_point = _SyncPoint()
 if hasattr(os, "register_at_fork"):
     # Or a pool could not terminate its workers.
     os.register_at_fork(after_in_child=_handler.restore)

@@ -27,7 +27,8 @@ class Pruner:
     """Applies the retention rules to one run, after each of its saves."""
 
     def __init__(self, run: Run, retention: Retention) -> None:
-        self._run, self._retention = run, retention
+        self._run = run
+        self._retention = retention
         self._known: dict[int, _Known] = {}
         self._in_play: set[int] = set()  # all but those that only keep_every is keeping
         self._half_deleted: dict[int, StepRecord] = {}
@@ -43,7 +44,8 @@ class Pruner:
         try:
             expired = self._find_expired(saved)
         except Exception as error:
-            expired, self._saves_until_listing = [], 0
+            expired = []
+            self._saves_until_listing = 0
             errors.append(error)
         doomed = self._half_deleted | {number: self._known[number].record for number in expired}
         self._half_deleted = {}
@@ -65,11 +67,13 @@ class Pruner:
         if self._saves_until_listing <= 0:
             self._list()
         self._saves_until_listing -= 1
-        retention, current = self._retention, {saved}
+        retention = self._retention
+        current = {saved}
         while True:
             known = [self._known[number] for number in self._in_play]
             in_play = [one.step for one in known]
-            latest, best = retention.latest(in_play), retention.best(in_play)
+            latest = retention.latest(in_play)
+            best = retention.best(in_play)
             spaced = retention.spaced_in_time({one.step.number: one.modified for one in known})
             # A save never deletes its own step, even one below the latest.
             others = self._in_play - {saved, *latest, *best, *spaced, *retention.unscored(in_play)}
@@ -98,7 +102,8 @@ class Pruner:
 
     def _look_at(self, number: int) -> None:
         """Bring what is known of a step up to date. Its manifest is read only if it is new."""
-        entry, known = self._run.entry(number), self._known.get(number)
+        entry = self._run.entry(number)
+        known = self._known.get(number)
         file = entry.child(container.MANIFEST_NAME) if entry.kind() == "directory" else entry
         try:
             version = file.version()

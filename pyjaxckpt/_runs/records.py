@@ -41,7 +41,8 @@ def step_number(step: SupportsIndex) -> int:
 
 def read_record(entry: Place) -> StepRecord:
     def read(opened: checkpoint.Checkpoint) -> StepRecord:
-        manifest, checksum = opened.manifest, metric_files.checksum_of(opened)
+        manifest = opened.manifest
+        checksum = metric_files.checksum_of(opened)
         step = None if manifest.step is UNSET else manifest.step
         return StepRecord(step, directories.save_id_of(manifest), checksum)
 

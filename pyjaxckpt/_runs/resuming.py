@@ -39,7 +39,8 @@ class Resuming:
         if self._is_quiet or self._rehearsed.issuperset(encoded.names):
             return
         self._rehearsed.update(encoded.names)
-        trust, rename = self._last_used["trust"], self._last_used["rename"]
+        trust = self._last_used["trust"]
+        rename = self._last_used["rename"]
         report = rehearse(encoded, trust, rename, builds=False)
         if report.ok:
             return

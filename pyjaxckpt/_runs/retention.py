@@ -74,7 +74,8 @@ class Retention:
         """The first step, each that came long enough after the last of these, and any undated."""
         if self.keep_every_seconds is None:
             return []
-        kept, due = [], -math.inf
+        kept = []
+        due = -math.inf
         for number, time in sorted(times.items()):
             if time is None or time >= due:
                 kept.append(number)

@@ -39,7 +39,8 @@ class Run:
 
     def _list(self) -> list[int]:
         numbers = list(steps.list_steps(self.place))
-        self._has_listed, self._highest = True, max(numbers, default=None)
+        self._has_listed = True
+        self._highest = max(numbers, default=None)
         return numbers
 
     def numbers(self) -> list[int]:

@@ -31,8 +31,11 @@ _savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
 
 class Saver:
     def __init__(self, run: Run, retention: Retention, resuming: Resuming, incremental: bool):
-        self._run, self._retention, self._resuming = run, retention, resuming
-        self._pruner, self._drafter = Pruner(run, retention), Drafter(is_reused=True)
+        self._run = run
+        self._retention = retention
+        self._resuming = resuming
+        self._pruner = Pruner(run, retention)
+        self._drafter = Drafter(is_reused=True)
         self._history = IncrementalHistory() if incremental else None
         self.start_afresh()
         _savers.add(self)

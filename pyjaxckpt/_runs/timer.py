@@ -28,7 +28,8 @@ class Timer:
     def restart(self) -> None:
         self._due = time.monotonic() + self._seconds
         self._period += 1
-        self._step, self._call = -1, 0
+        self._step = -1
+        self._call = 0
         self._has_announced = self._answer = False
 
     def is_due(self, step: int, is_shared: bool) -> bool:
@@ -37,12 +38,14 @@ class Timer:
         if self._name is None:
             self._name = f"pyjaxckpt/timer/{next(_shared_timers)}"
         if step != self._step and not self._answer:
-            self._step, self._call = step, self._call + 1
+            self._step = step
+            self._call = self._call + 1
             self._answer = time.monotonic() >= self._due and self._ask_the_others()
         return self._answer
 
     def _ask_the_others(self) -> bool:
-        client, prefix = jax_internals.coordinator(), f"{self._name}/{self._period}"
+        client = jax_internals.coordinator()
+        prefix = f"{self._name}/{self._period}"
         if client is None:
             raise CheckpointError(
                 "with several processes, save_every_seconds needs jax.distributed. Call"

@@ -63,7 +63,8 @@ def _mincore() -> Callable[..., int]:
 
 
 def _is_resident(address: int) -> bool:
-    page, flags = ctypes.c_void_p(address - address % mmap.PAGESIZE), ctypes.c_ubyte()
+    page = ctypes.c_void_p(address - address % mmap.PAGESIZE)
+    flags = ctypes.c_ubyte()
     return _mincore()(page, ctypes.c_size_t(1), ctypes.byref(flags)) == 0 and bool(flags.value & 1)
 
 

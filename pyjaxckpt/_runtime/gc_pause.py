@@ -23,7 +23,8 @@ _pause = _Pause()
 @contextmanager
 def deferred_collection() -> Iterator[None]:
     """Raise the threshold of the youngest generation. `gc.isenabled` is the program's alone."""
-    usual, outer = gc.get_threshold()[0], _pause.usual_threshold
+    usual = gc.get_threshold()[0]
+    outer = _pause.usual_threshold
     if not 0 < usual < _PAUSED_THRESHOLD:
         yield
         return

@@ -23,8 +23,10 @@ class Probed(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], owner: str, purpose: str, probe: Callable[[Any], object]
     ) -> None:
-        self._function, self._probe = function, probe
-        self._owner, self._purpose = owner, purpose
+        self._function = function
+        self._probe = probe
+        self._owner = owner
+        self._purpose = purpose
 
     @functools.cached_property
     def works(self) -> bool:

@@ -63,7 +63,8 @@ class _Bar:
     """One line, redrawn with a carriage return, which notebooks show without widgets."""
 
     def __init__(self, verb: str, delay: float) -> None:
-        self._verb, self._started = verb, time.monotonic()
+        self._verb = verb
+        self._started = time.monotonic()
         self._due = self._started + delay
         self._stream: Any = None
 
@@ -73,7 +74,8 @@ class _Bar:
             return
         from rich.filesize import decimal
 
-        self._due, self._stream = now + 0.1, sys.stderr
+        self._due = now + 0.1
+        self._stream = sys.stderr
         filled = 24 * done // total if total else 24
         speed = decimal(int(done / max(now - self._started, 1e-3)))
         line = f"{self._verb} [{'#' * filled:-<24}] {decimal(done)} of {decimal(total)}, {speed}/s"

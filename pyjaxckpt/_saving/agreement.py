@@ -69,14 +69,18 @@ def _is_whole_on_every_process(sharding: Any) -> bool:
 
 
 def _digests(replicas: Sequence[LiveShard]) -> dict[str, str]:
-    digests, held, filled = {}, [], 0
+    digests = {}
+    held = []
+    filled = 0
     for shard, values in zip(replicas, transfers.to_host(shard.values for shard in replicas)):
-        array, region = shard.array, shard.region
+        array = shard.array
+        region = shard.region
         held.append((layout.whole(array) if region is UNSET else region, values))
         filled += values.size
         if filled == math.prod(array.shape):
             digests[array.path] = f"contents {_digest(array, held)}"
-            held, filled = [], 0
+            held = []
+            filled = 0
     return digests
 
 
@@ -97,7 +101,8 @@ def describe_arrays(manifest: Manifest, replicas: Replicas) -> list[str]:
 
 def _digest(array: Array, held: list[tuple[Region, np.ndarray]]) -> str:
     """Hash the elements in C order, however they are split, with no copy of the whole."""
-    digest, raw = xxhash.xxh3_64(), np.dtype(f"V{held[0][1].itemsize}")
+    digest = xxhash.xxh3_64()
+    raw = np.dtype(f"V{held[0][1].itemsize}")
     if len(held) == 1 and held[0][1].flags.c_contiguous:
         return xxhash.xxh3_64_hexdigest(regions.as_bytes(held[0][1]).data)
     for slab in regions.slabs(array.shape, writer.BLOCK_BYTES // raw.itemsize):
@@ -134,7 +139,8 @@ def outline(manifest: Manifest, arrays: list[str]) -> Outline:
     found: defaultdict[str, str] = defaultdict(str)
     if manifest.step is not UNSET:
         found["the step number"] = str(manifest.step.number)
-    pending, seen = [("", graph.root)], set()
+    pending = [("", graph.root)]
+    seen = set()
     while pending:
         path, value = pending.pop()
         node = graph.node_of(value)
@@ -159,7 +165,7 @@ def outline(manifest: Manifest, arrays: list[str]) -> Outline:
 def explain(first: Outline, other: Outline, process: int) -> str:
     """Say where two outlines first differ, and what to do about it."""
     # Keys last: a key that one side lacks is better named by its own path.
-    places = sorted(first | other, key=lambda path: "[key#" in path)
+    places = sorted(first | other, key=paths.leads_to_key)
     where = next((path for path in places if first.get(path) != other.get(path)), None)
     if where is None:
         detail = "in a function, or in which objects are shared"

@@ -49,7 +49,9 @@ class _Save(Future[None]):
 
     def __init__(self, target: str, job: Callable[[], None], group: Group | None) -> None:
         super().__init__()
-        self.target, self.group, self.is_over = target, group, False
+        self.target = target
+        self.group = group
+        self.is_over = False
         self._job: Callable[[], None] | None = job
         self._alarm: weakref.finalize | None = None
         self._until_over = threading.Lock()  # unlike a condition, it is safe to interrupt
@@ -58,7 +60,8 @@ class _Save(Future[None]):
         self.set_running_or_notify_cancel()  # no cancelling: other processes may count on it
 
     def take_job(self) -> Callable[[], None]:
-        job, self._job = self._job, None
+        job = self._job
+        self._job = None
         assert job is not None
         return job
 
@@ -75,13 +78,15 @@ class _Save(Future[None]):
     @staticmethod
     def _release_waiters(save: Future[None]) -> None:
         assert isinstance(save, _Save)
-        save.is_over, save.group = True, None
+        save.is_over = True
+        save.group = None
         save._until_over.release()
 
     def disown(self) -> None:
         """In a forked child, which has the future and not the thread that would end it."""
         super().__init__()
-        self.is_over, self._job = True, None
+        self.is_over = True
+        self._job = None
         problem = (
             f"the save to {self.target} runs in the parent of this process. Wait for it there."
         )
@@ -140,7 +145,9 @@ class _Queue:
     def forget_after_fork(self) -> None:
         for save in self.unfinished():
             save.disown()
-        self._saves, self._running, self._worker = deque(), threading.Lock(), None
+        self._saves = deque()
+        self._running = threading.Lock()
+        self._worker = None
 
     def submit(
         self, target: str, job: Callable[[], None], group: Group | None = None
@@ -209,7 +216,8 @@ class _Queue:
 
     def finish(self) -> None:
         """At exit, where Python would swallow an interrupt and report success."""
-        self.is_exiting, was_interrupted = True, False
+        self.is_exiting = True
+        was_interrupted = False
         while saves := self.unfinished():
             try:
                 self.wait_until_over(saves)
@@ -224,7 +232,9 @@ class _Queue:
 
 
 _queue = _Queue()
-submit, wait_for, is_current_thread = _queue.submit, _queue.wait_for, _queue.is_current_thread
+submit = _queue.submit
+wait_for = _queue.wait_for
+is_current_thread = _queue.is_current_thread
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_queue.forget_after_fork)

@@ -67,7 +67,8 @@ def check(directory: Place, manifest: Manifest, writers: Sequence[int] = ()) -> 
 
 
 def _check_parts_are_there(directory: Place, manifest: Manifest, writers: Sequence[int]) -> None:
-    present, parts = directory.list(), manifest.parts
+    present = directory.list()
+    parts = manifest.parts
     assert parts is not UNSET
     for number, size in enumerate(parts.sizes):
         name = container.part_name(parts.id, number)

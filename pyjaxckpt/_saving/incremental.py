@@ -53,7 +53,9 @@ class Increment:
     """One process's share of one incremental save."""
 
     def __init__(self, history: IncrementalHistory, process: int, level: int | None) -> None:
-        self._history, self._process, self._level = history, process, level
+        self._history = history
+        self._process = process
+        self._level = level
         base = history.base
         self._base = base if base and base.record.level == level else None
         self._indices: dict[ShardKey, int] = {}
@@ -140,7 +142,8 @@ class Increment:
         changed = [shard for key, shard in live.items() if self._is_same.get(key) is False]
         others = [shard for key, shard in live.items() if self._is_same.get(key) is not False]
         if not self._is_worth_a_part(grouping.total_size(others)):
-            changed, others = changed + others, []
+            changed = changed + others
+            others = []
         groups = grouping.into_parts(others, self._total_bytes)
         plan += [PlannedPart(None, group) for group in groups]
         return [*plan, PlannedPart(None, changed)] if changed or not plan else plan
@@ -205,7 +208,8 @@ class Increment:
     def _write_part(
         self, shards: list[LiveShard], place: Place, advance: Advance | None
     ) -> StoredPart:
-        blobs, size = host_values.blobs(shards), grouping.total_size(shards)
+        blobs = host_values.blobs(shards)
+        size = grouping.total_size(shards)
         written, digests = writer.write_reusable_part(
             place, blobs, self._level, advance, part=0, size_hint=size
         )

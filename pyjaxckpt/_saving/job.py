@@ -93,10 +93,12 @@ def prepare_save(
         place = locate(destination, options.storage_options)
         turn.target = background.target_of(place)
         check_timeout(options.timeout)
-        level, progress = options.compression_level(), options.checked_progress()
+        level = options.compression_level()
+        progress = options.checked_progress()
         metadata = options.copy_of_metadata()
         encoded = drafter.encode(tree, options)
-        draft, table = drafter.draft(encoded, metadata, step), encoded.table
+        draft = drafter.draft(encoded, metadata, step)
+        table = encoded.table
         foresee_load(encoded)
         _warn_of_foreign_suffix(place)
         if turn.is_collective is None:

@@ -88,7 +88,8 @@ def _as_json(value: Any, depth: int, copies: dict[int, tuple[Any, Any, int]]) ->
         raise limits.exceeded("the nesting of metadata", limits.NESTING)
     if id(value) in copies:
         return copies[id(value)][1:]
-    items, size = [], 2
+    items = []
+    size = 2
     for item in value.values() if isinstance(value, Mapping) else value:
         copied, item_size = _as_json(item, depth + 1, copies)
         items.append(copied)

@@ -6,7 +6,8 @@ import msgspec
 from .. import _errors
 from .._errors import CheckpointError
 
-OK, FAILED = b"+", b"-"
+OK = b"+"
+FAILED = b"-"
 _SHARED_ERRORS = {
     kind.__name__: kind
     for kind in (
@@ -34,7 +35,8 @@ class Failure(msgspec.Struct):
     def of(cls, error: BaseException, target: str, may_be_local: bool = False) -> "Failure":
         code = error.code if isinstance(error, CheckpointError) else "peer"
         number = error.errno if isinstance(error, OSError) else 0
-        kind, message = type(error).__name__, as_unicode(str(error)[:4000])
+        kind = type(error).__name__
+        message = as_unicode(str(error)[:4000])
         return cls(jax.process_index(), kind, message, code, number or 0, target, may_be_local)
 
     @classmethod

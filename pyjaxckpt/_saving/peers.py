@@ -40,7 +40,8 @@ class Turn:
     """One call's place in the order of collective saves. It is taken exactly once."""
 
     def __init__(self, target: str, is_collective: bool | None, timeout: float) -> None:
-        self.target, self.timeout = target, timeout
+        self.target = target
+        self.timeout = timeout
         self.is_collective = is_collective  # None until the tree has shown it
         self._is_taken = False
 
@@ -76,12 +77,16 @@ class Peers:
     """This process's side of one save. It may also be the only process."""
 
     def __init__(self, target: str, timeout: float, involves_others: bool) -> None:
-        self.index, self.count, self.round = 0, 1, 0
-        self._target, self._timeout = as_unicode(target), timeout
+        self.index = 0
+        self.count = 1
+        self.round = 0
+        self._target = as_unicode(target)
+        self._timeout = timeout
         self._client: Any = None
         if not involves_others:
             return
-        self.index, self.count = jax.process_index(), jax.process_count()
+        self.index = jax.process_index()
+        self.count = jax.process_count()
         self._client = jax_internals.coordinator()
         if self._client is None:
             raise CheckpointError(

@@ -32,7 +32,8 @@ _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 def claiming(place: Place) -> Iterator[None]:
     """If the place is a step of a run, mark that as being written."""
     run, name = os.path.split(place.name)
-    number, descriptor = steps.number_of(name), None
+    number = steps.number_of(name)
+    descriptor = None
     if number is not None and _HAS_LOCKS and isinstance(place, LocalPlace):
         with atomic.errors_naming(place.name, run):
             atomic.make_folders(run)

@@ -88,13 +88,16 @@ def _checked_bytes(step: Place, part: StoredPart) -> Iterator[Buffer]:
     place = step.child(part.name)
     damaged = FormatError(f"{place.name} is damaged. Save the step again.", "checksum")
     with closing(place.open()) as source:
-        window, window_start, offset = memoryview(b""), 0, 0
+        window = memoryview(b"")
+        window_start = 0
+        offset = 0
 
         def read(size: int) -> memoryview:
             nonlocal window, window_start, offset
             if offset + size > window_start + len(window):
                 wanted = min(max(size, place.tuning.request_bytes), part.size - offset)
-                window, window_start = memoryview(source.read(offset, wanted)), offset
+                window = memoryview(source.read(offset, wanted))
+                window_start = offset
             offset += size
             return window[offset - size - window_start : offset - window_start]
 

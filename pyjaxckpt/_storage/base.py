@@ -115,6 +115,10 @@ class Place(ABC):
     def sibling(self, name: str) -> "Place":
         raise NotADirectoryError(f"{self.name} has no files beside it: give a path or a URL")
 
+    def parent(self) -> "Place | None":
+        """The directory that holds it, where the store has one that can be listed."""
+        return None
+
     def list(self) -> dict[str, int | None]:
         """Entry names with their sizes, None for directories. Empty if nothing is here."""
         return {}

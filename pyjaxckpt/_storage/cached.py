@@ -19,7 +19,8 @@ class CachedPlace(Place):
 
     def __init__(self, remote: RemotePlace, cache: Any) -> None:
         self._remote, self._cache = remote, cache  # its temporary folder lasts as long as it does
-        self.name, self.tuning = remote.name, remote.tuning
+        self.name = remote.name
+        self.tuning = remote.tuning
 
     def open(self) -> Source:
         try:
@@ -43,7 +44,8 @@ class CachedPlace(Place):
             return self._remote.open()
 
     def _download(self, copy: Place, version: object) -> None:
-        step, workers = self.tuning.request_bytes, self.tuning.workers
+        step = self.tuning.request_bytes
+        workers = self.tuning.workers
         with closing(self._remote.open()) as source, copy.create() as write:
 
             def fetch(start: int) -> bytes:
@@ -76,6 +78,9 @@ class CachedPlace(Place):
 
     def sibling(self, name: str) -> Place:
         return CachedPlace(self._remote.sibling(name), self._cache)
+
+    def parent(self) -> Place | None:
+        return self._remote.parent()
 
     def duplicate(self, source: Place) -> bool:
         return isinstance(source, CachedPlace) and self._remote.duplicate(source._remote)

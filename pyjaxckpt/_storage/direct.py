@@ -45,7 +45,9 @@ class DirectAppender:
     """Gathers bytes into aligned pieces, and keeps a few of those on their way to the disk."""
 
     def __init__(self, fd: int) -> None:
-        self._fd, self._offset, self._filled = fd, 0, 0
+        self._fd = fd
+        self._offset = 0
+        self._filled = 0
         memory = mmap.mmap(
             -1, (_IN_FLIGHT + 2) * _PIECE_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         )
@@ -70,7 +72,8 @@ class DirectAppender:
     def _send(self) -> None:
         self._writes.append(submit(self._pool, self._write_at, (self._pieces[0], self._offset)))
         self._pieces.rotate(-1)
-        self._offset, self._filled = self._offset + _PIECE_BYTES, 0
+        self._offset = self._offset + _PIECE_BYTES
+        self._filled = 0
         if len(self._writes) > _IN_FLIGHT:
             self._writes.popleft().result()
 
@@ -86,7 +89,8 @@ class DirectAppender:
                 count = os.pwrite(self._fd, data.data, offset)
             if not count:
                 raise OSError(errno.EIO, "the file takes no more bytes")
-            data, offset = data[count:], offset + count
+            data = data[count:]
+            offset = offset + count
 
     def finish(self) -> None:
         """Write the rest, which is not a whole number of sectors, in the ordinary way."""

@@ -19,7 +19,8 @@ class HubPlace(Place):
     """A file of a repository. Opening it downloads it whole, unless the cache has it."""
 
     def __init__(self, repository_url: str, path: str, request: dict[str, Any]) -> None:
-        self._repository_url, self._path = repository_url, path
+        self._repository_url = repository_url
+        self._path = path
         self._request = request  # shared by the places of one repository
         self.name = f"{repository_url}/{path}"
 

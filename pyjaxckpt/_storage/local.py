@@ -28,7 +28,8 @@ class _FileSource(Source):
         except OSError:
             self.close()
             raise
-        self.name, self.size = path, self._opened_as.st_size
+        self.name = path
+        self.size = self._opened_as.st_size
 
     def has_changed(self) -> bool:
         with suppress(OSError), self._watching_for_staleness():
@@ -156,6 +157,9 @@ class LocalPlace(Place):
 
     def sibling(self, name: str) -> Place:
         return LocalPlace(os.path.join(os.path.dirname(self.name.rstrip(os.sep)), name))
+
+    def parent(self) -> Place:
+        return LocalPlace(os.path.dirname(self.name.rstrip(os.sep)) or os.curdir)
 
     def list(self) -> dict[str, int | None]:
         sizes: dict[str, int | None] = {}

@@ -30,8 +30,11 @@ class RemoteSource(Source):
 
     def __init__(self, place: "RemotePlace", entry: Entry, tail: bytes = b"") -> None:
         assert entry.size is not None
-        self._place, self.name, self.size = place, place.name, entry.size
-        self._tag, self._tail = entry.tag, tail
+        self._place = place
+        self.name = place.name
+        self.size = entry.size
+        self._tag = entry.tag
+        self._tail = tail
 
     def read(self, offset: int, size: int) -> Buffer:
         if not size:
@@ -61,7 +64,9 @@ class RemotePlace(Place):
     _can_copy = False
 
     def __init__(self, filesystem: Any, path: str, name: str) -> None:
-        self._fs, self._path, self.name = filesystem, path.rstrip("/") or path, name
+        self._fs = filesystem
+        self._path = path.rstrip("/") or path
+        self.name = name
 
     def entry(self) -> Entry:
         """Raises FileNotFoundError if nothing is here."""
@@ -121,6 +126,10 @@ class RemotePlace(Place):
         path, shown = (
             "".join(base.rstrip("/").rpartition("/")[:2]) + name for base in (self._path, self.name)
         )
+        return type(self)(self._fs, path, shown)
+
+    def parent(self) -> Self:
+        path, shown = (base.rstrip("/").rpartition("/")[0] for base in (self._path, self.name))
         return type(self)(self._fs, path, shown)
 
     def duplicate(self, source: Place) -> bool:

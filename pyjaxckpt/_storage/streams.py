@@ -14,7 +14,8 @@ class BytesSource(Source):
     def __init__(self, data: Buffer, name: str) -> None:
         view = memoryview(data)
         self._data = view.cast("B") if view.nbytes else memoryview(b"")
-        self.name, self.size = name, len(self._data)
+        self.name = name
+        self.size = len(self._data)
 
     def read(self, offset: int, size: int) -> Buffer:
         return self._data[offset : offset + size]
@@ -22,7 +23,8 @@ class BytesSource(Source):
 
 class BytesPlace(Place):
     def __init__(self, data: Buffer) -> None:
-        self._data, self.name = data, "<bytes>"
+        self._data = data
+        self.name = "<bytes>"
 
     def open(self) -> Source:
         return BytesSource(self._data, self.name)
@@ -35,9 +37,12 @@ class _SeekableSource(Source):
     """From the stream's position to its end."""
 
     def __init__(self, stream: Any, name: str, start: int) -> None:
-        self._stream, self._start, self._lock = stream, start, threading.Lock()
+        self._stream = stream
+        self._start = start
+        self._lock = threading.Lock()
         stream.seek(0, io.SEEK_END)
-        self.name, self.size = name, max(stream.tell() - start, 0)
+        self.name = name
+        self.size = max(stream.tell() - start, 0)
 
     def read(self, offset: int, size: int) -> Buffer:
         chunks = []
@@ -60,7 +65,8 @@ class StreamPlace(Place):
         if isinstance(stream, io.TextIOBase):
             raise TypeError("a checkpoint is binary: open the file with mode 'rb' or 'wb'")
         name = getattr(stream, "name", None)
-        self._stream, self.name = stream, name if isinstance(name, str) else "<stream>"
+        self._stream = stream
+        self.name = name if isinstance(name, str) else "<stream>"
         self._piped: bytes | None = None  # a stream that cannot seek can be read only once
 
     def open(self) -> Source:

@@ -55,8 +55,11 @@ def upload(protocol: UploadProtocol, loop: Any, name: str, size_hint: int) -> It
 
 class _Upload:
     def __init__(self, protocol: UploadProtocol, loop: Any, name: str, piece_bytes: int) -> None:
-        self._protocol, self._loop, self._name = protocol, loop, name
-        self._piece_bytes, self._buffer = piece_bytes, bytearray()
+        self._protocol = protocol
+        self._loop = loop
+        self._name = name
+        self._piece_bytes = piece_bytes
+        self._buffer = bytearray()
         self._begun: Future[None] | None = None
         self._pieces: list[Future[Any]] = []
 
@@ -83,7 +86,8 @@ class _Upload:
             self._result(self._begun)
         if len(self._pieces) >= self._protocol.in_flight:
             self._result(self._pieces[-self._protocol.in_flight])
-        piece, self._buffer = bytes(self._buffer), bytearray()
+        piece = bytes(self._buffer)
+        self._buffer = bytearray()
         self._pieces.append(self._start(self._protocol.send(len(self._pieces) + 1, piece)))
 
     def prepare_commit(self) -> Coroutine[Any, Any, None]:

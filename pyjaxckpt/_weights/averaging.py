@@ -1,21 +1,29 @@
 """The weighted mean of several files' arrays, computed as it is written."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._errors import MismatchError, warn
 from .._format import dtypes
-from .._format.graph import paths
-from .._io.array_source import ArraySource, even_chunks, stored_arrays
-from .._io.document import Document, document_of
-from .._io.opened import ForeignFile, Opened
+from .._format.graph import editing, paths
+from .._io.array_source import ArraySource, even_chunks
+from .._io.document import Document
 from .._runtime.display import bullets
-from .names import Names, Selection, by_loose_name, selected_arrays
+from .casts import is_spoilt
+from .names import ArrayNames, DocumentIndex, Leaf, Selection
+from .roles import WEIGHTS, Role
+from .select import rebuilt
 
 _ELEMENTS = 1 << 16  # at a time, so that their float64 sum stays in the processor's cache
+
+# The number of one array in each source. None where a source has nothing at that path.
+_Terms: TypeAlias = tuple[int | None, ...]
 
 
 def shares_of(weights: Sequence[float] | None, count: int) -> list[float]:
@@ -28,133 +36,196 @@ def shares_of(weights: Sequence[float] | None, count: int) -> list[float]:
     return [weight / math.fsum(given) for weight in given]
 
 
-def averaged(files: Sequence[Opened], shares: Sequence[float], select: Selection) -> Document:
-    """The last file, with a mean in the place of each selected floating array."""
-    tables = [_floating_arrays(opened, select) for opened in files]
-    last = tables[-1]
-    for opened, table in zip(files[:-1], tables):
-        _add_further_paths(opened, table, last.keys() - table.keys())
+class _Source:
+    """One of the files, with its arrays by name."""
+
+    def __init__(self, document: Document, select: Selection) -> None:
+        self.document = document
+        with document.one_version():
+            index = DocumentIndex(document)
+            self.leaves = list(index.leaves(index.selector(select), only_selected=False))
+            self._columns = index.keys.columns
+        self.names = ArrayNames(self.leaves)
+
+    def is_weight(self, leaf: Leaf) -> bool:
+        is_column = leaf.role is Role.PART and leaf.number in self._columns
+        dtype = self.document.headers[leaf.number].dtype
+        is_inexact = dtypes.is_floating(dtype) or dtypes.is_complex(dtype)
+        return is_inexact and (leaf.role in WEIGHTS or is_column)
+
+
+class _Place(NamedTuple):
+    """One path of the last source, with what the others have there."""
+
+    leaf: Leaf
+    terms: _Terms
+    is_averaged: bool
+
+
+def averaged(documents: Sequence[Document], shares: Sequence[float], select: Selection) -> Document:
+    """The last document, with a mean in the place of each selected floating weight."""
+    sources = [_Source(document, select) for document in documents]
+    last = documents[-1]
+    by_array = defaultdict(list)
+    for leaf in sources[-1].leaves:
+        by_array[leaf.number].append(_place_of(leaf, sources))
+    groups = {number: _grouped(places) for number, places in by_array.items()}
+    _check(sources, groups)
+    arrays = [_guarded(array, last) for array in last.arrays]
+    untied: dict[tuple[int, ...], int] = {}
+    for number, by_terms in groups.items():
+        for order, (terms, leaves) in enumerate(by_terms.items()):
+            array = (
+                _mean(terms, documents, shares) if terms else _guarded(last.arrays[number], last)
+            )
+            if order == 0:
+                arrays[number] = array
+            else:  # the last source shares what another does not, so each path has its own mean
+                untied |= {leaf.route: len(arrays) for leaf in leaves}
+                arrays.append(array)
+    _warn_of_other_programs(documents[:-1], last)
+    if not untied:
+        return last.edited(arrays=arrays)
+    graph = editing.edited(last.graph, last.graph.root, lambda _, due: dict(due), _edits(untied))
+    return rebuilt(last, graph.graph, arrays)
+
+
+def _place_of(leaf: Leaf, sources: Sequence[_Source]) -> _Place:
+    found = [*(source.names.find(leaf.name, leaf.path) for source in sources[:-1]), leaf]
+    # An export does not say which of its arrays are settings, but a checkpoint beside it does.
+    is_setting = any(other is not None and other.role is Role.SETTING for other in found)
+    is_averaged = leaf.is_selected and sources[-1].is_weight(leaf) and not is_setting
+    return _Place(
+        leaf, tuple(None if other is None else other.number for other in found), is_averaged
+    )
+
+
+def _grouped(places: list[_Place]) -> dict[_Terms, list[Leaf]]:
+    """Group the paths of one array by the terms of their mean. Those that get none have ()."""
+    wanted = list(dict.fromkeys(place.terms for place in places if place.is_averaged))
+    known = list(dict.fromkeys(place.terms for place in places if None not in place.terms))
+    wanted = [_completed(terms, known) for terms in wanted]
+    groups = defaultdict(list)
+    for place in places:
+        # A path that every source ties to an averaged one stays tied, though it is not selected.
+        terms = _completed(place.terms, known if place.is_averaged else wanted)
+        groups[terms if terms in wanted else ()].append(place.leaf)
+    return groups
+
+
+def _completed(terms: _Terms, candidates: Sequence[_Terms]) -> _Terms:
+    """Fill in the sources that have a tied array under only some of its names."""
+    if None not in terms:
+        return terms
+    fitting = {c for c in candidates if all(t in (None, n) for t, n in zip(terms, c))}
+    return fitting.pop() if len(fitting) == 1 else terms
+
+
+def _check(sources: Sequence[_Source], groups: Mapping[int, dict[_Terms, list[Leaf]]]) -> None:
+    """Raise one error with each array that some source lacks, adds or has in another shape."""
+    means = {terms: leaves[0] for found in groups.values() for terms, leaves in found.items()}
+    means.pop((), None)
     problems = [
-        f"{opened.place.name}: {problem}"
-        for opened, table in zip(files[:-1], tables)
-        for problem in _differences(table, last)
+        f"{source.document.name}: {problem}"
+        for position, source in enumerate(sources[:-1])
+        for problem in _differences(source, sources[-1], position, means)
     ]
     if problems:
         raise MismatchError(
-            f"these arrays do not match those of {files[-1].place.name}:{bullets(problems, 20)}"
-            "\nChoose the arrays that all sources have with select."
+            f"these arrays do not match those of {sources[-1].document.name}:"
+            f"{bullets(problems, 20)}\nChoose the arrays that all sources have with select."
+            " The columns of two tables match only if their rows have the same labels."
         )
-    if not last:
+    if not means:
         raise MismatchError("there is no floating array to average.", "path")
-    means = {
-        array.header.path: _mean([table[name] for table in tables], files, shares)
-        for name, array in last.items()
-    }
-    newest = files[-1]
-    document = newest.as_stored() if isinstance(newest, ForeignFile) else document_of(newest)
-    arrays = [means.get(array.header.path) or _guarded(array, newest) for array in document.arrays]
-    _warn_of_other_programs(files[:-1], document)
-    _warn_of_new_ties(files, tables)
-    return document._replace(arrays=arrays)
 
 
-def _warn_of_other_programs(earlier: Sequence[Opened], last: Document) -> None:
-    graphs = (opened.graph for opened in earlier if opened.has_readable_graph)
+def _differences(
+    source: _Source, last: _Source, position: int, means: Mapping[_Terms, Leaf]
+) -> Iterator[str]:
+    for terms, leaf in means.items():
+        number = terms[position]
+        if number is None:
+            yield f"{paths.shown(leaf.short_path)} is missing"
+            continue
+        here = source.document.headers[number]
+        there = last.document.headers[leaf.number]
+        is_alike = dtypes.is_complex if dtypes.is_complex(there.dtype) else dtypes.is_floating
+        if here.shape != there.shape or not is_alike(here.dtype):
+            forms = [f"{header.dtype}{list(header.shape)}" for header in (here, there)]
+            yield f"{paths.shown(leaf.short_path)} is {forms[0]}, not {forms[1]}"
+    used = {terms[position] for terms in means}
+    for leaf in source.leaves:
+        if leaf.is_selected and source.is_weight(leaf) and leaf.number not in used:
+            twin = last.names.find(leaf.name, leaf.path)
+            if twin is None or twin.role in WEIGHTS:
+                used.add(leaf.number)
+                state = "extra" if twin is None else "not floating in the last"
+                yield f"{paths.shown(leaf.short_path)} is {state}"
+
+
+def _edits(arrays: Mapping[tuple[int, ...], int]) -> Hashable:
+    """Nest the routes, as sets of (position, edit). Equal edits of a shared node stay one."""
+    levels: defaultdict[tuple[int, ...], dict[int, Any]] = defaultdict(dict)
+    for route, number in arrays.items():
+        levels[route[:-1]][route[-1]] = editing.Put(number)
+        for length in range(len(route) - 1):
+            levels.setdefault(route[:length], {})
+    for route in sorted(levels, key=len, reverse=True)[:-1]:
+        levels[route[:-1]][route[-1]] = frozenset(levels[route].items())
+    return frozenset(levels[()].items())
+
+
+def _warn_of_other_programs(earlier: Sequence[Document], last: Document) -> None:
+    graphs = (document.graph for document in earlier if document.has_readable_graph)
     names = {program.name for graph in graphs for program in graph.programs}
     dropped = sorted(names - {program.name for program in last.graph.programs})
     if dropped:
         warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
 
 
-def _warn_of_new_ties(files: Sequence[Opened], tables: Sequence[dict[str, ArraySource]]) -> None:
-    """A mean replaces a shared array at all its paths, even those that are apart in other files."""
-    if not files[-1].has_readable_graph:
-        return
-    last = _names_of(files[-1])
-    averaged_as = {last.find(array.header.path): name for name, array in tables[-1].items()}
-    further_paths = [
-        (path, averaged_as[number])
-        for path, number in last.by_plain_name.items()
-        if number is not None and averaged_as.get(number, path) != path
-    ]
-    changed = {}
-    for opened, table in zip(files[:-1], tables):
-        if further_paths and opened.has_readable_graph:
-            names, arrays = _names_of(opened), opened.manifest.arrays
-            for path, name in further_paths:
-                number = names.find(path)
-                if number is not None and arrays[number].path != table[name].header.path:
-                    changed[path] = f"{path} gets the mean of {name}"
-    if changed:
-        warn(
-            f"{files[-1].place.name} shares arrays that other sources do not. To avoid the"
-            f" following, put one of those sources last:{bullets(changed.values(), 10)}"
-        )
+def _guarded(array: ArraySource, document: Document) -> ArraySource:
+    """The same array, which fails if its file is replaced while it is read."""
+    return ArraySource(array.header, lambda: even_chunks(document, array, _ELEMENTS), array.problem)
 
 
-def _names_of(opened: Opened) -> Names:
-    return Names(opened.graph, [array.path for array in opened.manifest.arrays])
-
-
-def _add_further_paths(opened: Opened, table: dict[str, ArraySource], wanted: set[str]) -> None:
-    """An earlier file may share an array between paths that have since parted, as an EMA does."""
-    if wanted and opened.has_readable_graph:
-        arrays, names = stored_arrays(opened), _names_of(opened)
-        for name in wanted:
-            number = names.find(name)
-            if number is not None and _is_inexact(arrays[number].header.dtype):
-                table[name] = arrays[number]
-
-
-def _guarded(array: ArraySource, opened: Opened) -> ArraySource:
-    return ArraySource(array.header, lambda: even_chunks(opened, array, _ELEMENTS), array.problem)
-
-
-def _floating_arrays(opened: Opened, select: Selection) -> dict[str, ArraySource]:
-    arrays = stored_arrays(opened)
-    chosen = by_loose_name(selected_arrays(opened, select))
-    return {name: arrays[n] for name, n in chosen.items() if _is_inexact(arrays[n].header.dtype)}
-
-
-def _is_inexact(dtype: str) -> bool:
-    return dtypes.is_floating(dtype) or dtypes.is_complex(dtype)
-
-
-def _differences(table: dict[str, ArraySource], last: dict[str, ArraySource]) -> Iterator[str]:
-    for name in table | last:
-        if name not in table or name not in last:
-            state = "extra, or is tied in the last" if name in table else "missing or not floating"
-            yield f"{paths.shown(name)} is {state}"
-            continue
-        here, there = table[name].header, last[name].header
-        if here.shape != there.shape or dtypes.is_complex(here.dtype) != dtypes.is_complex(
-            there.dtype
-        ):
-            forms = [f"{header.dtype}{list(header.shape)}" for header in (here, there)]
-            yield f"{paths.shown(name)} is {forms[0]}, not {forms[1]}"
-
-
-def _mean(
-    arrays: Sequence[ArraySource], files: Sequence[Opened], shares: Sequence[float]
-) -> ArraySource:
-    last = arrays[-1]
-    # So wide a sum gives a frozen weight back unchanged.
-    wide = np.complex128 if dtypes.is_complex(last.header.dtype) else np.float64
+def _mean(terms: _Terms, documents: Sequence[Document], shares: Sequence[float]) -> ArraySource:
+    arrays = [document.arrays[number or 0] for document, number in zip(documents, terms)]
     # A share of 0 would turn an infinity into NaN.
-    used = [entry for entry in zip(arrays, files, shares) if entry[2]]
+    used = [position for position, share in enumerate(shares) if share]
 
     def chunks() -> Iterator[np.ndarray]:
         with ExitStack() as stack:
             streams = [
-                stack.enter_context(closing(even_chunks(opened, a, _ELEMENTS)))
-                for a, opened, _ in used
+                stack.enter_context(closing(even_chunks(documents[i], arrays[i], _ELEMENTS)))
+                for i in used
             ]
             for pieces in zip(*streams, strict=True):
-                with np.errstate(all="ignore"):
-                    total = pieces[0].astype(wide) * used[0][2]
-                    for piece, (_, _, share) in zip(pieces[1:], used[1:]):
-                        total += piece.astype(wide) * share
-                    mean = total.astype(last.dtype)
-                yield mean
+                yield _mean_of_pieces(pieces, [shares[i] for i in used], arrays[-1])
 
-    return ArraySource(last.header, chunks)
+    return ArraySource(arrays[-1].header, chunks)
+
+
+@np.errstate(all="ignore")
+def _mean_of_pieces(
+    pieces: Sequence[np.ndarray], shares: Sequence[float], result: ArraySource
+) -> np.ndarray:
+    is_complex = dtypes.is_complex(result.header.dtype)
+    wide = np.dtype(np.complex128 if is_complex else np.float64)
+    total = pieces[0].astype(wide) * shares[0]
+    for piece, share in zip(pieces[1:], shares[1:]):
+        total += piece.astype(wide) * share
+    if result.dtype == wide:  # no wider sum hides the rounding, which would change a frozen weight
+        is_frozen = functools.reduce(np.logical_and, (piece == pieces[0] for piece in pieces))
+        return np.where(is_frozen, pieces[0].astype(wide), total)
+    mean = total.astype(result.dtype)
+    lanes = (total.view(np.float64), mean.view(mean.real.dtype)) if is_complex else (total, mean)
+    may_overflow = min(shares) < 0 or any(piece.dtype != result.dtype for piece in pieces)
+    if may_overflow and is_spoilt(*lanes):
+        raise MismatchError(
+            f"the mean of {paths.shown(result.header.path)} has values that {result.header.dtype}"
+            " cannot hold, and it takes that dtype from the last source. Put a source with a wider"
+            " dtype last.",
+            "dtype",
+        )
+    return mean

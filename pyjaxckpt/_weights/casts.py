@@ -1,4 +1,4 @@
-"""Floating arrays cast to another dtype, with a warning for values that do not survive."""
+"""Arrays cast to another dtype, and what is said of values that do not survive."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,14 @@ import ml_dtypes
 import numpy as np
 from msgspec import structs
 
-from .._errors import warn
+from .._errors import MismatchError, warn
 from .._format import dtypes
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import paths
 from .._format.graph.nodes import Graph
 from .._format.manifest import Array
 from .._runtime.allocator import Allocator
 from .._runtime.display import bullets
+from .roles import weights_among
 
 
 def float_name(dtype: Any) -> str | None:
@@ -33,20 +34,9 @@ def with_dtype(array: Array, name: str) -> Array:
     return structs.replace(array, dtype=name, weak=False, big_endian=False, shards=[])
 
 
-def weights_among(arrays: Sequence[Array], graph: Graph) -> list[int]:
-    """The arrays that `dtype=` casts."""
-    spared = spared_arrays(graph)
-    return [i for i, a in enumerate(arrays) if dtypes.is_floating(a.dtype) and i not in spared]
-
-
-def spared_arrays(graph: Graph) -> set[int]:
-    """Those inside a value that needs its dtypes, such as a pandas table or a jaxpr."""
-    values = (
-        index
-        for index, node in enumerate(graph.nodes)
-        if type(node) is nodes.Codec and node.record.keeps_dtypes
-    )
-    return traversal.arrays_inside(graph, values)
+def castable(arrays: Sequence[Array], graph: Graph) -> set[int]:
+    """The arrays that `dtype=` casts, which are the floating weights."""
+    return {n for n in weights_among(arrays, graph) if dtypes.is_floating(arrays[n].dtype)}
 
 
 class Casts:
@@ -65,21 +55,25 @@ class Casts:
 
     def cast(self, values: np.ndarray, path: str, name: str) -> np.ndarray:
         dtype = dtypes.numpy_dtype(name)
+        if not (dtypes.is_floating(values.dtype.name) and dtypes.is_floating(name)):
+            return _cast_exactly(values, path, dtype)
         result = np.ndarray(values.shape, dtype, self._allocator.take(values.size * dtype.itemsize))
         wide = np.float64 if values.itemsize == 8 else np.float32
         is_exact = name == "float64" or (name == "float32" and wide is np.float32)
-        flat, out = values.reshape(-1), result.reshape(-1)
+        flat = values.reshape(-1)
+        out = result.reshape(-1)
         with np.errstate(all="ignore"):
             for start in range(0, flat.size, self._CHUNK):
                 # Some pairs of narrow types have no direct cast. Widening loses nothing.
                 chunk = flat[start : start + self._CHUNK].astype(wide, copy=False)
                 out[start : start + self._CHUNK] = chunk
-                if not is_exact and _is_spoilt(chunk, out[start : start + self._CHUNK]):
+                if not is_exact and is_spoilt(chunk, out[start : start + self._CHUNK]):
                     self._spoilt[paths.shown(path)] = name
         return result
 
     def report(self) -> None:
-        spoilt, self._spoilt = self._spoilt, {}
+        spoilt = self._spoilt
+        self._spoilt = {}
         if spoilt:
             lines = (f"{path} as {dtype}" for path, dtype in spoilt.items())
             warn(
@@ -88,7 +82,24 @@ class Casts:
             )
 
 
-def _is_spoilt(before: np.ndarray, cast: np.ndarray) -> bool:
+@np.errstate(all="ignore")
+def _cast_exactly(values: np.ndarray, path: str, dtype: np.dtype) -> np.ndarray:
+    """Cast to or from a dtype that is not floating, where only complex numbers may be rounded."""
+    if dtypes.is_complex(dtype.name):
+        return values.astype(dtype)
+    real = values.real
+    result = real.astype(dtype)
+    # The way back alone would miss a negative number that has wrapped round twice.
+    if np.any(result.astype(real.dtype) != values) or np.any((result < 0) != (real < 0)):
+        raise MismatchError(
+            f"{paths.shown(path)} is {values.dtype.name}, with values that {dtype.name} cannot"
+            " hold. Give the template another dtype, or cast it with a Mapped in paths=.",
+            "dtype",
+        )
+    return result
+
+
+def is_spoilt(before: np.ndarray, cast: np.ndarray) -> bool:
     """Whether a cast did more than round."""
     limits = ml_dtypes.finfo(cast.dtype)
     if float(limits.min) <= before.min() and before.max() <= float(limits.max):

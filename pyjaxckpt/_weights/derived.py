@@ -13,7 +13,7 @@ from .._format.manifest import Array, Region
 from .._io.array_source import CHUNK_BYTES, ArraySource, Request, chunks_of, read_many, stream_many
 from .._io.document import Document
 from .._runtime.progress import Advance
-from .casts import Casts, weights_among, with_dtype
+from .casts import Casts, castable, with_dtype
 
 
 def reshaped(header: Array, shape: Sequence[int]) -> Array:
@@ -45,9 +45,9 @@ def cast(source: ArraySource, dtype: str, casts: Casts) -> ArraySource:
 
 def cast_document(document: Document, dtype: str, casts: Casts) -> Document:
     arrays = list(document.arrays)
-    for index in weights_among([array.header for array in arrays], document.graph):
+    for index in castable(document.headers, document.graph):
         arrays[index] = cast(arrays[index], dtype, casts)
-    return document._replace(arrays=arrays)
+    return document.edited(arrays=arrays)
 
 
 def stacked(layers: Sequence[ArraySource], grid: tuple[int, ...]) -> ArraySource:
@@ -61,10 +61,8 @@ def stacked(layers: Sequence[ArraySource], grid: tuple[int, ...]) -> ArraySource
             yield from itertools.chain.from_iterable(streams)
 
     def pick(region: Region) -> np.ndarray:
-        inner, result = (
-            Region(region.start[rank:], region.shape[rank:]),
-            np.empty(region.shape, layers[0].dtype),
-        )
+        inner = Region(region.start[rank:], region.shape[rank:])
+        result = np.empty(region.shape, layers[0].dtype)
         cells = list(np.ndindex(region.shape[:rank]))
         numbers = (
             int(np.ravel_multi_index(np.add(cell, region.start[:rank]), grid)) for cell in cells

@@ -12,7 +12,7 @@ from .._format import dtypes
 from .._format.graph import paths
 from .._format.manifest import Array, Sharding
 from .._io.array_source import ArraySource, stream_many
-from .._io.opened import Opened, one_version
+from .._io.document import Document
 from . import derived
 from .casts import Casts
 
@@ -20,17 +20,17 @@ from .casts import Casts
 class _OpenFile:
     """Closes a file once nothing holds it, so that a read or a save in progress can finish."""
 
-    def __init__(self, opened: Opened) -> None:
-        self.opened = opened
-        weakref.finalize(self, opened.close).atexit = False
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        weakref.finalize(self, document.close).atexit = False
 
 
 class Handle:
     """One hold on an open file."""
 
-    def __init__(self, file: "Opened | _OpenFile") -> None:
+    def __init__(self, file: Document | _OpenFile) -> None:
         held = file if isinstance(file, _OpenFile) else _OpenFile(file)
-        self.name = held.opened.place.name
+        self.name = held.document.name
         self._file: _OpenFile | None = held
 
     @property
@@ -47,10 +47,10 @@ class Handle:
         return file
 
     @contextmanager
-    def reading(self) -> Iterator[Opened]:
+    def reading(self) -> Iterator[Document]:
         file = self.file()
-        with one_version(file.opened):
-            yield file.opened
+        with file.document.one_version():
+            yield file.document
 
     def close(self) -> None:
         self._file = None
@@ -117,7 +117,8 @@ class LazyArray:
             ...     reader["w"].astype("float16")[2:4]
             array([2., 3.], dtype=float16)
         """
-        header, name = self._source.header, dtypes.name_of(np.dtype(dtype))
+        header = self._source.header
+        name = dtypes.name_of(np.dtype(dtype))
         if name == header.dtype:
             return self
         if name is None or header.kind == "key":
@@ -166,9 +167,8 @@ class LazyArray:
             return self._source[index]
 
     def __iter__(self) -> Iterator[Any]:
-        rows = max(
-            1, (16 << 20) * len(self) // max(self.nbytes, 1)
-        )  # or each row would read a block
+        # Many rows at a time, or each row would read a block.
+        rows = max(1, (16 << 20) * len(self) // max(self.nbytes, 1))
         return (row for start in range(0, len(self), rows) for row in self[start : start + rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -195,7 +195,8 @@ def _has_numbers(value: Any) -> bool:
 
 def lazy(source: ArraySource, handle: Handle) -> LazyArray:
     array = object.__new__(LazyArray)
-    array._source, array._handle = source, handle
+    array._source = source
+    array._handle = handle
     return array
 
 
@@ -206,7 +207,7 @@ def held(array: LazyArray) -> LazyArray:
 
 def stored_form(array: LazyArray) -> tuple[Array, Sharding | None]:
     header = array._source.header
-    shardings = array._handle.file().opened.manifest.shardings
+    shardings = array._handle.file().document.contents.shardings
     return header, shardings[header.sharding] if header.sharding >= 0 else None
 
 

@@ -1,12 +1,13 @@
-"""Open a checkpoint, or else a file of any format that `convert` reads."""
+"""The one opener: a checkpoint, or a file of any other format, as a document."""
 
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TypeVar
 
-from .._errors import FormatError
+from .._errors import FormatError, warn
+from .._foreign.options import ReadOptions
 from .._io import checkpoint
-from .._io.opened import ForeignFile, Opened, one_version
+from .._io.document import CheckpointDocument, Document
 from .._storage import hub
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 _FOREIGN_SUFFIXES = (".safetensors", ".json", ".npz", ".msgpack")
 _USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
+_DEFAULTS = ReadOptions()
 
 
 def locate_weights(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
@@ -35,44 +37,47 @@ def locate_weights(path: "Location | Place", storage_options: StorageOptions = N
     return place
 
 
-def open_any(place: Place) -> Opened:
-    try:
-        with checkpoint.prefix_errors_with(place):
-            return checkpoint.open_one_version(place)
-    except (FormatError, FileNotFoundError) as error:
-        return _open_foreign(place, error)
+def open_document(place: Place, options: ReadOptions = _DEFAULTS) -> Document:
+    """Open a file of any format. The caller closes it."""
+    with checkpoint.prefix_errors_with(place):
+        if options.format not in (None, "jaxckpt"):
+            document = _open_foreign(place, options)
+            assert document is not None  # since its format was given
+            return document
+        try:
+            return CheckpointDocument(checkpoint.open_one_version(place))
+        except (FormatError, FileNotFoundError) as error:
+            may_be_foreign = options.format is None and _may_be_foreign(place, error)
+            document = _open_foreign(place, options) if may_be_foreign else None
+            if document is None:
+                raise
+            return document
 
 
-def read_any(place: Place, action: Callable[[Opened], T]) -> T:
-    """Run `action` on one version of a file."""
-    is_checkpoint = False
-
-    def on_checkpoint(opened: Opened) -> T:
-        nonlocal is_checkpoint
-        is_checkpoint = True
-        return action(opened)
-
-    try:
-        return checkpoint.read(place, on_checkpoint)
-    except (FormatError, FileNotFoundError) as error:
-        if is_checkpoint:
-            raise
-        foreign = _open_foreign(place, error)
-    with closing(foreign), one_version(foreign):
-        return action(foreign)
+def read_document(
+    place: Place, action: Callable[[Document], T], options: ReadOptions = _DEFAULTS
+) -> T:
+    """Run `action` on one version of a file. If a checkpoint is replaced, it starts again."""
+    document = open_document(place, options)
+    if isinstance(document, CheckpointDocument):
+        return checkpoint.read(
+            place, lambda opened: action(CheckpointDocument(opened)), first=document.files
+        )
+    with closing(document), document.one_version():
+        return action(document)
 
 
-def _open_foreign(place: Place, error: FormatError | FileNotFoundError) -> ForeignFile:
-    """Raises the error that opening it as a checkpoint gave, unless it is of another format."""
+def _may_be_foreign(place: Place, error: FormatError | FileNotFoundError) -> bool:
     if isinstance(error, FormatError):
-        may_be_foreign = error.code in ("magic", "part")
-    else:
-        may_be_foreign = place.name.endswith(".safetensors")  # it may have an index instead
-    if may_be_foreign:
-        from .._foreign.reading import open_foreign  # only now, since it imports NumPy
+        return error.code in ("magic", "part")
+    return place.name.endswith(".safetensors")  # it may have an index instead
 
-        with checkpoint.prefix_errors_with(place):
-            found = open_foreign(place)
-        if found is not None:
-            return found
-    raise error
+
+def _open_foreign(place: Place, options: ReadOptions) -> Document | None:
+    from .._foreign import reading  # only now, since it imports NumPy
+
+    document = reading.read_document(place, options)
+    for loss in document.losses if document and options.warns_of_losses else ():
+        if loss.is_of_arrays:
+            warn(f"{place.name} is read without {loss}.")
+    return document

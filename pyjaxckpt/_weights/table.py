@@ -13,8 +13,9 @@ import numpy as np
 from .._errors import MismatchError
 from .._format import dtypes
 from .._format.graph import paths
+from .._format.graph.paths import plain
 from .._runtime.display import bullets
-from .names import BOX_SUFFIX, plain
+from .names import BOX_SUFFIX, Leaf
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r"\s*,\s*(?![^\[]*\])")
@@ -69,7 +70,8 @@ def filled(template: str, values: Mapping[str, object], rest: str) -> str:
 
 def expression_for(template: str) -> str:
     """A regular expression for the plain names that a template stands for."""
-    parts, seen = _PLACEHOLDER.split(plain(template)), set()
+    parts = _PLACEHOLDER.split(plain(template))
+    seen = set()
     for position, part in enumerate(parts):
         if position % 2 == 0:
             parts[position] = re.escape(part)
@@ -118,6 +120,11 @@ class Rule:
     def changes_values(self) -> bool:
         has_function = self.mapped.to_model or self.mapped.to_file
         return bool(has_function) or len(self.sources) > 1 or len(self.targets) > 1
+
+    @property
+    def only_renames(self) -> bool:
+        """Whether the file holds the very array that the model does."""
+        return not (self.changes_values or self.only_in_file or self.only_in_model)
 
     def require(self, direction: Direction) -> None:
         if self.changes_values and getattr(self.mapped, direction) is None:
@@ -170,6 +177,14 @@ class Use(NamedTuple):
     values: dict[str, str]  # of the placeholders
     rest: str  # the steps beneath, if the rule names a subtree
 
+    @property
+    def file_names(self) -> list[str]:
+        return [filled(source, self.values, self.rest) for source in self.rule.sources]
+
+    @property
+    def first_name(self) -> str:
+        return self.file_names[0]
+
 
 class Table:
     """Finds the rule for a path. One for a subtree gives way to one for something inside it."""
@@ -194,6 +209,14 @@ class Table:
                 last = target.rpartition(".")[2]
                 key = target.count("."), "" if "{" in last else last
                 self._general[key].append((re.compile(expression_for(target)), rule, position))
+
+    def find_for(self, leaf: Leaf) -> Use | None:
+        """The rule for a leaf. Its name comes before its path, which may only count positions."""
+        if not self.rules:
+            return None
+        by_name = self.find(leaf.name, leaf.is_boxed)
+        is_same = leaf.name == plain(leaf.short_path)
+        return by_name if by_name or is_same else self.find(leaf.short_path, leaf.is_boxed)
 
     def find(self, path: str, is_boxed: bool) -> Use | None:
         if not self.rules:
@@ -225,7 +248,7 @@ class Table:
 
     def check_all_used(self, model_paths: Sequence[str]) -> None:
         if self._unused:
-            some = ", ".join(model_paths[:6]) + ", ..." * (len(model_paths) > 6)
+            some = ", ".join(model_paths[:6]) + (", ..." if len(model_paths) > 6 else "")
             raise MismatchError(
                 "these rules of `paths` match nothing in the model:"
                 f"{bullets((repr(rule.key) for rule in self._unused), most=20)}\n"

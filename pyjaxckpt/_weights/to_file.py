@@ -1,106 +1,176 @@
-"""The way out through a `paths` table: a model's arrays under the names of a file."""
+"""The way out: a tree's arrays under the names of a flat file, perhaps through a `paths` table."""
 
 import functools
-import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from .._errors import MismatchError, UnsupportedError
-from .._format.graph import paths, patterns, traversal
+from .._foreign import npz, safetensors
+from .._foreign.further_names import FurtherNames
+from .._format import dtypes
+from .._format.graph import paths
+from .._format.graph.nodes import Value
 from .._io.array_source import ArraySource
 from .._io.document import Document
+from .._runtime.display import bullets
 from . import derived
-from .names import NamedArray, Selection, matches, named_arrays
+from .casts import Casts
+from .names import DocumentIndex, Leaf, Selection, flat_name
+from .roles import Role, weights_among
 from .table import Rule, Table, Use, filled
-
-ROOT_NAME = "array"
-
-
-class Export(NamedTuple):
-    arrays: dict[str, ArraySource]
-    aliases: dict[str, str]  # further names of shared arrays, each with the one that is written
+from .write import Export
 
 
-def own_name(path: str) -> str:
-    """A key of the root is its own name, so that `h.0.weight` does not gain brackets."""
-    if path.startswith('["') and len(paths.parse(path)) == 1:
-        key = json.loads(path[1:-1])
-        return key if key.isprintable() and not key.startswith("[") else path
-    return path or ROOT_NAME
+class ExportOptions(NamedTuple):
+    format: str
+    select: Selection = None
+    table: Table | None = None
+    dtype: str | None = None
+    # A conversion keeps the step into a box in its names, and reports what it cannot write.
+    is_conversion: bool = False
 
 
-def arrays_to_write(document: Document, select: Selection, table: Table) -> Export:
-    """A shared array gets a name for each rule that covers it, or else its first."""
-    index = traversal.Index(document.graph)
-    chosen = everything = list(named_arrays(index, [patterns.Match((), document.graph.root)]))
-    uses = {array.path: table.find(array.path, array.is_boxed) for array in everything}
-    table.check_all_used(list(uses))
-    selection = matches(index, select)
-    _refuse_abstract_arrays(index, selection)
-    if select is not None:
-        chosen = list(named_arrays(index, _outside_boxes(index, selection)))
+def export_of(document: Document, options: ExportOptions, casts: Casts) -> Export:
+    """Name the selected arrays. A shared one is written for each rule, or else once."""
+    _ = document.graph  # or one that is too new would pass for a flat table
+    index = DocumentIndex(document)
+    table = options.table or Table(None)
+    if table.rules:
+        everything = list(index.leaves())
+        for leaf in everything:
+            table.find_for(leaf)
+        table.check_all_used([leaf.short_path for leaf in everything])
+    leaves = _selected_leaves(index, options)
     exporter = _Exporter(document.arrays)
-    mapped = {array.number for array in chosen if uses.get(array.path)}
-    first_names: dict[int, str] = {}
-    aliases = {}
-    for array in chosen:
-        use = uses.get(array.path)
+    mapped = {}
+    for leaf in leaves:
+        use = table.find(leaf.short_path, leaf.is_boxed) or table.find_for(leaf)
         if use:
-            exporter.add_mapped(array, use)
-        elif array.number in first_names:
-            aliases[own_name(array.path)] = first_names[array.number]
-        elif array.number not in mapped:
-            first_names[array.number] = own_name(array.path)
-            exporter.add_plain(array)
+            exporter.add_mapped(leaf, use)
+            mapped[leaf.path] = use
+    names = _add_unmapped(exporter, leaves, mapped, options)
+    for leaf in leaves:
+        uses = [use for use in (mapped.get(leaf.path), table.find_for(leaf)) if use]
+        if len(uses) == 2 and uses[0] != uses[1] and uses[0].rule.only_renames:
+            names.by_value[uses[0].first_name] = uses[1].first_name
     arrays = exporter.result()
-    return Export(arrays, {name: first for name, first in aliases.items() if name not in arrays})
+    _check_names(arrays, options.format)
+    if options.dtype:
+        weights = weights_among(document.headers, document.graph)
+        for name, array in arrays.items():
+            if exporter.origin_of(name).number in weights and dtypes.is_floating(
+                array.header.dtype
+            ):
+                arrays[name] = derived.cast(array, options.dtype, casts)
+    aliases = {alias: own for alias, own in names.aliases.items() if alias not in arrays}
+    return Export(arrays, FurtherNames(aliases, names.by_value))
 
 
-def _refuse_abstract_arrays(index: traversal.Index, selection: list[patterns.Match]) -> None:
-    pending, seen = list(selection), set()
-    for steps, value in pending:
+def _selected_leaves(index: DocumentIndex, options: ExportOptions) -> list[Leaf]:
+    """The arrays at all their selected paths. The path that each is written under comes first."""
+
+    def is_unwritable(value: Value, role: Role) -> bool:
         node = index.node_of(value)
-        if getattr(node, "codec", "") == "shape_dtype_struct":
+        if node is None or role is not Role.WEIGHT or index.holds_arrays(value):
+            return False
+        is_other_array = node.codec_name == "ndarray" and node.values()[-1] is not True
+        return is_other_array or node.codec_name == "shape_dtype_struct"
+
+    also = None if options.is_conversion else is_unwritable
+    leaves = list(index.leaves(index.selector(options.select), also=also))
+    _refuse(index, [leaf for leaf in leaves if leaf.number < 0 and leaf.is_selected])
+    first_paths = index.first_paths(options.select)
+    ranks = {number: rank for rank, number in enumerate(first_paths)}
+    arrays = (leaf for leaf in leaves if leaf.number >= 0)
+    return sorted(
+        arrays, key=lambda leaf: (ranks[leaf.number], leaf.path != first_paths[leaf.number])
+    )
+
+
+def _refuse(index: DocumentIndex, unwritable: list[Leaf]) -> None:
+    if unwritable:
+        lines = [
+            f"{paths.shown(leaf.path)}, an array of text, dates, records or objects"
+            if index.graph.nodes[leaf.value.node].codec_name == "ndarray"
+            else f"{paths.shown(leaf.path)}, an abstract array, which has no values"
+            for leaf in unwritable
+        ]
+        raise UnsupportedError(
+            f"cannot write these among the arrays:{bullets(lines, most=20)}\n"
+            "Choose the other arrays with select, or call save, which keeps them all."
+        )
+
+
+def _add_unmapped(
+    exporter: "_Exporter", leaves: list[Leaf], mapped: Mapping[str, Use], options: ExportOptions
+) -> FurtherNames:
+    """Write once each array that no rule covers, and note its other names."""
+    written: dict[int, str | None] = {}  # None where a rule writes only something made from it
+    for leaf in leaves:
+        use = mapped.get(leaf.path)
+        if use and not written.get(leaf.number):
+            written[leaf.number] = use.first_name if use.rule.only_renames else None
+    unmapped = [leaf for leaf in leaves if leaf.path not in mapped]
+    names = FurtherNames()
+    for leaf, name in zip(unmapped, _flat_names(unmapped, options)):
+        if leaf.number not in written:
+            written[leaf.number] = name
+            exporter.add_plain(leaf, name)
+        own = written[leaf.number]
+        if own and own != name:
+            names.aliases[name] = own
+        if own and leaf.name != paths.plain(leaf.short_path):
+            names.by_value[name] = leaf.name
+    return names
+
+
+def _flat_names(leaves: list[Leaf], options: ExportOptions) -> list[str]:
+    """Each leaf's name, or its path in full where a reader would take that name for another."""
+    full = [leaf.path if options.is_conversion else leaf.short_path for leaf in leaves]
+    short = list(map(flat_name, full))
+    uses = Counter(short)
+
+    def is_free(name: str) -> bool:
+        is_shadowed = npz.is_shadowed(name, uses)
+        if not options.is_conversion:
+            return not (is_shadowed and options.format == "npz")
+        return uses[name] == 1 and not is_shadowed and name != safetensors.METADATA
+
+    quoted = [f'["{path}"]' if path == safetensors.METADATA else path for path in full]
+    return [name if is_free(name) else path for name, path in zip(short, quoted)]
+
+
+def _check_names(arrays: Mapping[str, ArraySource], form: str) -> None:
+    if form == "safetensors" and safetensors.METADATA in arrays:
+        raise UnsupportedError("safetensors keeps the name __metadata__. Give another with paths=.")
+    for name in arrays if form == "npz" else ():
+        if npz.is_shadowed(name, arrays):
             raise UnsupportedError(
-                f"cannot write {paths.shown(paths.join(steps))}, an abstract array, which has no"
-                " values. Give it some, or leave it out with select."
+                f"numpy.load would give the array {name.removesuffix('.npy')} for the name {name}."
+                " Give one of them another name with paths=."
             )
-        if node is not None and value not in seen:
-            seen.add(value)
-            pending += [
-                patterns.Match(steps + m.steps, m.value)
-                for m in patterns.data_children(index, value)
-            ]
-
-
-def _outside_boxes(index: traversal.Index, found: list[patterns.Match]) -> list[patterns.Match]:
-    """Take `kernel.value` to mean its box, which gives the name."""
-    result = []
-    for match in found:
-        is_inner = match.steps[-1:] == (paths.BOXED,)
-        outer = patterns.find_one(index, index.graph.root, match.steps[:-1]) if is_inner else match
-        result.append(outer if patterns.is_box(index, outer.value) else match)
-    return result
 
 
 class _Exporter:
     def __init__(self, arrays: Sequence[ArraySource]) -> None:
         self._arrays = arrays
-        self._groups: dict[tuple[Any, ...], tuple[Use, dict[int, NamedArray]]] = {}
+        self._groups: dict[tuple[Any, ...], tuple[Use, dict[int, Leaf]]] = {}
         self._cells: defaultdict[str, dict[tuple[int, ...], ArraySource]] = defaultdict(dict)
-        self._origins: dict[
-            str, tuple[Rule | None, str]
-        ] = {}  # the first rule and path of each name
+        self._origins: dict[str, tuple[Rule | None, Leaf]] = {}  # the first of each name
         self._forms: dict[tuple[Any, ...], list[tuple[tuple[int, ...], str]]] = {}
 
-    def add_plain(self, array: NamedArray) -> None:
-        self._put(own_name(array.path), (), self._arrays[array.number], None, array.path)
+    def origin_of(self, name: str) -> Leaf:
+        """The first leaf that is written under a name."""
+        return self._origins[name][1]
 
-    def add_mapped(self, array: NamedArray, use: Use) -> None:
+    def add_plain(self, leaf: Leaf, name: str) -> None:
+        self._put(name, (), self._arrays[leaf.number], None, leaf)
+
+    def add_mapped(self, array: Leaf, use: Use) -> None:
         use.rule.require("to_file")
         key = (use.rule, use.rest, *sorted(use.values.items()))
         self._groups.setdefault(key, (use, {}))[1][use.target] = array
@@ -110,14 +180,15 @@ class _Exporter:
             self._apply(use, members)
         return {name: self._joined(name, cells) for name, cells in self._cells.items()}
 
-    def _apply(self, use: Use, members: dict[int, NamedArray]) -> None:
+    def _apply(self, use: Use, members: dict[int, Leaf]) -> None:
         rule = use.rule
         for position, target in enumerate(rule.targets):
             if position not in members:
                 path = filled(target, use.values, use.rest)
                 raise rule.error(f"also needs {path}, which is not among the selected arrays")
         inputs = [self._arrays[members[position].number] for position in range(len(members))]
-        rank, path = len(rule.only_in_file), members[0].path
+        rank = len(rule.only_in_file)
+        path = members[0].short_path
         if any(
             len(one.shape) < rank or one.shape[:rank] != inputs[0].shape[:rank] for one in inputs
         ):
@@ -130,10 +201,10 @@ class _Exporter:
             values = use.values | dict(zip(rule.only_in_file, map(str, layer)))
             outputs = self._outputs(rule, parts) if rule.changes_values else parts
             for source, output in zip(rule.sources, outputs):
-                self._put(filled(source, values, use.rest), cell, output, rule, path)
+                self._put(filled(source, values, use.rest), cell, output, rule, members[0])
 
     def _outputs(self, rule: Rule, inputs: list[ArraySource]) -> list[ArraySource]:
-        """A file's header comes first, so `to_file` is tried once for each shape beforehand."""
+        """The arrays that `to_file` will give. A header comes first, so each shape has a trial."""
 
         def call() -> list[np.ndarray]:
             return rule.apply("to_file", [one.read() for one in inputs])
@@ -158,16 +229,15 @@ class _Exporter:
         return [derived.computed(h, functools.partial(compute, i)) for i, h in enumerate(headers)]
 
     def _put(
-        self, name: str, cell: tuple[int, ...], array: ArraySource, rule: Rule | None, path: str
+        self, name: str, cell: tuple[int, ...], array: ArraySource, rule: Rule | None, leaf: Leaf
     ) -> None:
-        first_rule, first_path = self._origins.setdefault(name, (rule, path))
+        first_rule, first = self._origins.setdefault(name, (rule, leaf))
         cells = self._cells[name]
         is_same_stack = not cells or rule is first_rule or cell in cells
         if is_same_stack and cells.setdefault(cell, array) is array:
             return
-        problem = (
-            f"{paths.shown(first_path)} and {paths.shown(path)} would both be written as {name}"
-        )
+        both = " and ".join(paths.shown(one.short_path) for one in (first, leaf))
+        problem = f"{both} would both be written as {name}"
         culprit = rule or first_rule
         if culprit is None:
             raise MismatchError(f"{problem}. Give one another name with paths=.", "rule")

@@ -3,17 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from .._format import dtypes
+from .._format.graph.paths import plain
 from .._io.array_source import ArraySource
 from . import derived
 from .casts import Casts
-from .names import BOX_SUFFIX, Names, plain
+from .names import BOX_SUFFIX, ArrayNames
 from .table import Rule, Use, expression_for, filled
 
 _Cells = dict[tuple[int, ...], int]  # the number of the array at each place in a stack
@@ -25,19 +26,27 @@ class Expected(NamedTuple):
     path: str
     shape: tuple[int, ...]
     dtype: str
-    cast_to: str | None  # the caller's `dtype`
+    cast_to: str | None  # the dtype that the caller asks for here, if it is a cast
+    casts_all: bool = False  # as `dtype="template"` does. Otherwise only floating arrays are cast.
+
+    def casts_from(self, dtype: str) -> bool:
+        return self.casts_all or dtypes.is_floating(dtype)
 
 
 class Importer:
     """Applies rules to one file, and remembers which of its arrays they take."""
 
-    def __init__(self, arrays: Sequence[ArraySource], names: Names, prefix: str) -> None:
-        self._arrays, self._names = arrays, names
+    def __init__(
+        self, arrays: Sequence[ArraySource], names: ArrayNames, prefix: str, hidden: Container[str]
+    ) -> None:
+        """`hidden` has the names that are skipped in the file alone."""
+        self._arrays = arrays
+        self._names = names
+        self._hidden = hidden
         self._prefixes = [f"{plain(prefix)}.", ""] if prefix else [""]
         self._stacks: dict[tuple[Rule, str], dict[tuple[object, ...], _Cells]] = {}
         self._layers_taken: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
         self._skipped_cells: defaultdict[Rule, set[tuple[int, ...]]] = defaultdict(set)
-        self.skipped_names: set[str] = set()  # of the file, which no stack may take
         self.taken: set[int] = set()
         self.passed_over: set[int] = set()  # by rules for paths that the caller skips
         self.casts = Casts()
@@ -52,14 +61,22 @@ class Importer:
         """The names of the layers that no path took, of stacked arrays that some path did."""
         left = []
         for number, cells in self._layers_taken.items():
-            array, rank = self._arrays[number], min(map(len, cells))
+            array = self._arrays[number]
+            rank = min(map(len, cells))
             if rank and len(cells) < math.prod(array.shape[:rank]):
                 unused = (cell for cell in np.ndindex(array.shape[:rank]) if cell not in cells)
                 left += [f"{array.header.path}{list(cell)}" for cell in unused]
         return left
 
-    def file_names(self, use: Use) -> list[str]:
-        return [filled(source, use.values, use.rest) for source in use.rule.sources]
+    def is_hidden(self, use: Use) -> bool:
+        """Whether a rule would take an array that is skipped by its name in the file."""
+        names = (prefix + name for name in use.file_names for prefix in self._prefixes)
+        found = (self._names.find(plain(name), name) for name in names)
+        return any(leaf is not None and leaf.name in self._hidden for leaf in found)
+
+    def _number_of(self, name: str) -> int | None:
+        leaf = self._names.find(plain(name), name) or self._names.at(name)
+        return None if leaf is None else leaf.number
 
     def source_for(self, use: Use, expected: Expected) -> ArraySource | None:
         """The array for one path of the model. None if the file lacks it."""
@@ -69,7 +86,7 @@ class Importer:
             return None
         everywhere = {cell for stack in stacks for cell in stack}
         layer = rule.cell(rule.only_in_model, use.values)
-        for name, stack in zip(self.file_names(use), stacks):
+        for name, stack in zip(use.file_names, stacks):
             if not all(_has_layer(self._arrays[number], layer) for number in stack.values()):
                 return None
             if len(stack) < len(everywhere):
@@ -96,7 +113,8 @@ class Importer:
 
     def _grid(self, use: Use, cells: set[tuple[int, ...]]) -> tuple[int, ...]:
         """The first axes of a stack. Skipped layers leave no gap, since the others close up."""
-        rule, name = use.rule, self.file_names(use)[0]
+        rule = use.rule
+        name = use.first_name
         lengths = tuple(len(set(numbers)) for numbers in zip(*cells))
         if self._skipped_cells[rule] and math.prod(lengths) == len(cells):
             rule.grid(rule.only_in_file, cells | self._skipped_cells[rule], name)  # finds real gaps
@@ -112,7 +130,7 @@ class Importer:
         rule = use.rule
         for prefix in self._prefixes:
             if not rule.only_in_file:
-                number = self._names.find(prefix + filled(source, use.values, use.rest))
+                number = self._number_of(prefix + filled(source, use.values, use.rest))
                 cells: _Cells = {} if number is None else {(): number}
             else:
                 stacks = self._stacks_of(rule, prefix + source)
@@ -131,7 +149,7 @@ class Importer:
         if (rule, source) not in self._stacks:
             stacks: defaultdict[tuple[object, ...], _Cells] = defaultdict(dict)
             expression = re.compile(expression_for(source) + r"(?=\.|$)")
-            for name, number in self._names.by_plain_name.items():
+            for name, leaf in self._names.by_name.items():
                 match = expression.match(name)
                 if match is None and source.endswith(BOX_SUFFIX):  # which the names leave out
                     match = expression.match(name + BOX_SUFFIX)
@@ -139,27 +157,27 @@ class Importer:
                     continue
                 values = match.groupdict()
                 cell = rule.cell(rule.only_in_file, values)
-                if name in self.skipped_names:
+                if name in self._hidden:
                     self._skipped_cells[rule].add(cell)
-                elif number is not None:
+                elif leaf is not None:
                     shared = sorted(
                         item for item in values.items() if item[0] not in rule.only_in_file
                     )
-                    stacks[name[match.end() :], *shared][cell] = number
+                    stacks[name[match.end() :], *shared][cell] = leaf.number
             self._stacks[rule, source] = stacks
         return self._stacks[rule, source]
 
     def _computed(self, use: Use, inputs: list[ArraySource], expected: Expected) -> ArraySource:
-        """Only the call shows what a function gives, so that is checked as it is read."""
+        """The array that `to_model` will give. It is checked when it is read."""
         rule = use.rule
-        cast_to = expected.cast_to if dtypes.is_floating(expected.dtype) else None
+        cast_to = expected.cast_to
 
         def compute() -> np.ndarray:
             values = rule.apply("to_model", [source.read() for source in inputs])[use.target]
             name = values.dtype.name
-            fits = name == expected.dtype or (cast_to and dtypes.is_floating(name))
+            fits = name == expected.dtype or (cast_to and expected.casts_from(name))
             if values.shape != expected.shape or not fits:
-                advice = _cast_advice(name, expected) * (values.shape == expected.shape)
+                advice = _cast_advice(name, expected) if values.shape == expected.shape else ""
                 raise rule.error(
                     f"gave {name}{list(values.shape)} from {', '.join(map(_shown, inputs))}, and"
                     f" {expected.path} needs {expected.dtype}{list(expected.shape)}{advice}"

@@ -31,8 +31,9 @@ SIGNATURES = {
     "trust": "*entries",
     "formerly": "*old_names, fields=None, upgrade=None",
     "loads": "data, **load_options",
-    "load_into": "path, like, *, select=None, skip=(), dtype=None, trust=(), rename=None,"
-    " progress=None, storage_options=None, paths=None, missing='error', extra='error', report=None",
+    "load_into": "path, like, *, select=None, skip=(), dtype=None, sharding=None, trust=(),"
+    " rename=None, progress=None, storage_options=None, paths=None, missing='error', extra='error',"
+    " report=None",
     "save_arrays": "path, tree, *, select=None, paths=None, dtype=None, metadata=None,"
     " shard_size=5000000000, progress=None, storage_options=None",
     "average": "sources, destination, *, weights=None, select=None, progress=None,"

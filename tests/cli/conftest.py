@@ -35,7 +35,7 @@ def damage():
 
     def flip(path, *tree_paths):
         data = bytearray(path.read_bytes())
-        for array in ckpt.info(path)._manifest.arrays:
+        for array in ckpt.info(path)._tree.arrays:
             if array.path in tree_paths:
                 data[array.shards[0].offset] ^= 1
         path.write_bytes(data)

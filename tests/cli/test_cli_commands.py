@@ -40,7 +40,7 @@ def test_help_has_examples(cli, command):
         ("show nonsense://a/b", "nonsense"),
         ("show memory://absent", "absent"),
         ("show model --select frist", "has: first"),
-        ("show model --select a/b", "not a tree path"),
+        ("show model --select a..b", "not a tree path"),
         ("show model --depth -1", "number of levels"),
         ("show model -o page.html", "goes with --html"),
         ("show model --html --json", "not allowed with"),

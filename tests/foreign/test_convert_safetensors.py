@@ -75,7 +75,8 @@ def test_all_that_is_lost_is_reported(convert):
     assert os.listdir() == ["a.jaxckpt"]
     report = convert("a.jaxckpt", "a.safetensors")
 
-    assert lost(report, "shared") == ["b", "layers.1"]
+    with ckpt.Reader("a.safetensors") as reader:
+        assert "b" in reader and "layers.1.w" in reader
     assert lost(report, "not arrays") == ["config"]
     assert lost(report, "random keys") == ["key"]
     assert lost(report, "weak") == ["weak"]

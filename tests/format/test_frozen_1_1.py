@@ -5,8 +5,7 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
-from support import frozen_1_1_values as values
-from support import frozen_files
+from support import frozen_1_1_values as values, frozen_files
 
 import pyjaxckpt as ckpt
 from fuzz.mutate import unseal

@@ -6,8 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from support import frozen_extended_values as values
-from support import frozen_files
+from support import frozen_extended_values as values, frozen_files
 
 import pyjaxckpt as ckpt
 

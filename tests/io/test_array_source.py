@@ -5,8 +5,7 @@ from contextlib import closing
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
 from support import stand_in
 from support.parts import write_parts
@@ -15,8 +14,9 @@ from support.sharded_state import counting_reads
 import pyjaxckpt as ckpt
 from pyjaxckpt._cli.main import main
 from pyjaxckpt._io import writer
-from pyjaxckpt._io.array_source import ArraySource, stored_arrays
+from pyjaxckpt._io.array_source import ArraySource
 from pyjaxckpt._io.checkpoint import Checkpoint
+from pyjaxckpt._io.document import CheckpointDocument
 from pyjaxckpt._storage.locate import locate
 from pyjaxckpt._storage.streams import BytesPlace
 
@@ -31,7 +31,7 @@ def test_any_basic_index_agrees_with_numpy(data):
     index = data.draw(basic_indices(shape, allow_newaxis=True))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(writer, "BLOCK_BYTES", 14)
-        (stored,) = stored_arrays(Checkpoint(BytesPlace(ckpt.dumps(values))))
+        (stored,) = CheckpointDocument(Checkpoint(BytesPlace(ckpt.dumps(values)))).arrays
     chunks = [chunk for chunk in np.array_split(values.reshape(-1), 3) if chunk.size]
     for lazy in (stored, ArraySource(stored.header, lambda: chunks)):
         assert type(lazy[index]) is type(values[index])
@@ -42,7 +42,7 @@ def test_any_basic_index_agrees_with_numpy(data):
 def test_a_row_costs_one_block(tmp_path):
     values = np.arange(6 << 20, dtype=np.float32).reshape(96, -1)
     with closing(Checkpoint(locate(write_parts(tmp_path / "a", values)))) as opened:
-        (lazy,) = stored_arrays(opened)
+        (lazy,) = CheckpointDocument(opened).arrays
         with counting_reads() as sizes:
             np.testing.assert_array_equal(lazy[70], values[70])
         assert sum(sizes) == writer.BLOCK_BYTES
@@ -65,5 +65,5 @@ def test_every_route_gives_the_same_file(tmp_path, compress):
     flags = ["--compress"] if compress else []
     assert main(["convert", str(tmp_path / "a"), str(tmp_path / "b"), *flags]) == 0
     assert (tmp_path / "b").read_bytes() == from_cpu
-    *full, last = ckpt.info(tmp_path / "b")._manifest.arrays[0].shards[0].blocks
+    *full, last = ckpt.info(tmp_path / "b")._tree.arrays[0].shards[0].blocks
     assert {block.size for block in full} == {writer.BLOCK_BYTES} and last.size < writer.BLOCK_BYTES

@@ -48,7 +48,9 @@ def test_matches_by_path_and_needs_no_stored_class(modules, tmp_path):
 def test_scalars_are_filled_and_static_data_and_functions_stay(fill):
     saved = [Layer(1, 2.5, "file"), jnp.sin, 2**80, Phase.COOL, datetime.date.max, {1}]
     like = [Layer(0, 0.0, "mine"), jnp.cos, 0, Phase.WARM, datetime.date.min, set()]
-    assert fill(saved, like) == [Layer(1, 2.5, "mine"), jnp.cos, *saved[2:]]
+    with pytest.warns(ckpt.CheckpointWarning, match="0.name is 'mine' in the template, and 'file'"):
+        assert fill(saved, like) == [Layer(1, 2.5, "mine"), jnp.cos, *saved[2:]]
+    assert fill(saved, like, skip=["0.name", "1"])[1] is jnp.cos
 
 
 def test_an_abstract_template_and_counters(fill):

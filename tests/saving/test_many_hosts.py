@@ -14,8 +14,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 from support import cluster, scenarios
 from support.gate import disk_full
 from support.sharded_state import assert_state, counting_reads, mesh_of, spread, state, values

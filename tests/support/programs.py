@@ -9,7 +9,8 @@ from msgspec import structs
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._io import checkpoint
-from pyjaxckpt._io.document import document_of, write_document
+from pyjaxckpt._io.document import CheckpointDocument
+from pyjaxckpt._io.document_writer import write_document
 from pyjaxckpt._storage.locate import locate
 
 X = jnp.arange(6.0).reshape(2, 3) / 4
@@ -44,10 +45,10 @@ def edited(data, changes_for):
     file = io.BytesIO()
 
     def write(opened):
-        document = document_of(opened)
+        document = CheckpointDocument(opened)
         programs = [structs.replace(one, **changes_for(one)) for one in document.graph.programs]
         graph = structs.replace(document.graph, programs=tuple(programs))
-        write_document(document._replace(graph=graph), locate(file), None)
+        write_document(document.edited(graph=graph), locate(file), None)
 
     checkpoint.read(locate(io.BytesIO(data)), write)
     return file.getvalue()

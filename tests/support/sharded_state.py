@@ -6,8 +6,7 @@ from unittest import mock
 import jax
 import ml_dtypes
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec as P
 
 from pyjaxckpt._storage import local
 

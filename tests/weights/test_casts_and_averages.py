@@ -1,6 +1,5 @@
 import collections
 import os
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -132,13 +131,20 @@ def test_a_cast_reaches_into_containers_and_spares_values_that_need_their_dtypes
     assert (loaded["recent"][0].dtype, loaded["masked"][0]) == (np.float16, 1 / 3)
 
 
-def test_a_mean_that_reaches_an_unselected_path_through_a_new_tie_warns():
-    newest = {"w": np.full(1, 4.0)}
+@pytest.mark.parametrize(
+    ("sources", "select", "best", "params"),
+    [
+        ("ab", "params", 4, 2.5),
+        ("ab", None, 2, 2.5),
+        ("ba", "params", 0, 2.5),
+        ("cb", "params", 6, 6),
+    ],
+)
+def test_each_path_of_a_shared_array_gets_its_own_mean(sources, select, best, params):
     ckpt.save("a", {"best": {"w": np.zeros(1)}, "params": {"w": np.ones(1)}})
-    ckpt.save("b", {"best": newest, "params": newest})
-    with pytest.warns(ckpt.CheckpointWarning, match="best.w gets the mean of params.w"):
-        ckpt.average(["a", "b"], "mean", select="params")
-    with warnings.catch_warnings(action="error"):
-        ckpt.average(["b", "b"], "mean", select="params")
-        ckpt.average(["b", "a"], "mean", select="params")
-    np.testing.assert_equal(ckpt.load("mean"), {"best": {"w": [0]}, "params": {"w": [2.5]}})
+    for name, value in (("b", 4.0), ("c", 8.0)):
+        ckpt.save(name, dict.fromkeys(["best", "params"], {"w": np.full(1, value)}))  # noqa: RUF024
+    ckpt.average(list(sources), "mean", select=select)
+    got = ckpt.load("mean")
+    np.testing.assert_equal(got, {"best": {"w": [best]}, "params": {"w": [params]}})
+    assert (got["best"] is got["params"]) == (best == params)

@@ -73,18 +73,18 @@ def test_whatever_only_the_file_has_is_extra(value, in_template):
         into({"w": np.ones(2), "x": value}, {"w": np.zeros(2), **in_template})
 
 
-def test_arrays_in_functions_and_other_settings_are_reported():
+def test_arrays_in_functions_are_loaded_and_other_settings_are_reported():
     def tree(value):
         return {
             "f": functools.partial(jnp.add, jnp.full(1, value)),
             "l": eqx.nn.LayerNorm(2, eps=value),
         }
 
-    with pytest.warns(ckpt.CheckpointWarning, match="functions hold these arrays.*\n.* f.args.0"):
-        into(tree(1.0), tree(2.0))
+    with pytest.warns(ckpt.CheckpointWarning, match="l.eps is 2.0 in the template, and 1.0"):
+        assert into(tree(1.0), tree(2.0))["f"](0).tolist() == [1]
     reports = []
     into(tree(1.0), tree(2.0), report=reports.append)
-    assert (reports[0].kept, reports[0].ignored) == (("l.eps",), ("f.args.0",))
+    assert (reports[0].kept, reports[0].ignored) == (("l.eps",), ())
 
 
 class Pair(nnx.Module):
@@ -144,21 +144,22 @@ def test_a_forgotten_select_is_named(options):
     np.testing.assert_array_equal(filled.kernel[...], saved.kernel[...])
 
 
-def test_a_select_that_would_not_work_is_not_advised():
-    for saved in ({"net.w": np.ones(1)}, {"net": {"v": np.ones(1)}}):
-        with pytest.raises(ckpt.MismatchError, match="Match moved paths"):
-            into(saved, {"w": np.zeros(1)})
+def test_select_is_advised_only_where_it_works():
+    with pytest.raises(ckpt.MismatchError, match="Match moved paths"):
+        into({"net": {"v": np.ones(1)}}, {"w": np.zeros(1)})
+    with pytest.raises(ckpt.MismatchError, match="Pass select='net'"):
+        into({"net.w": np.ones(1)}, {"w": np.zeros(1)})
+    assert into({"net.w": np.ones(1)}, {"w": np.zeros(1)}, select="net")["w"] == 1
 
 
 @pytest.mark.parametrize("name", ["weights.npz", "weights.safetensors"])
-def test_exported_arrays_of_a_function_are_reported_as_such(tmp_path, name):
+def test_exported_arrays_of_a_function_are_loaded(tmp_path, name):
     def model(value):
         return {"w": jnp.full(2, value), "f": functools.partial(jnp.add, jnp.full(2, value))}
 
     ckpt.save_arrays(tmp_path / name, model(1.0))
-    with pytest.warns(UserWarning, match=r"functions hold these arrays(.|\n)*f\.args\.0"):
-        filled = ckpt.load_into(tmp_path / name, model(0.0))
-    assert (filled["w"].tolist(), filled["f"](0).tolist()) == ([1, 1], [0, 0])
+    filled = ckpt.load_into(tmp_path / name, model(0.0))
+    assert (filled["w"].tolist(), filled["f"](0).tolist()) == ([1, 1], [1, 1])
     with pytest.raises(ckpt.MismatchError, match=r"extra: f\.args\.0"):
         ckpt.load_into(tmp_path / name, {"w": jnp.zeros(2), "fn": jnp.add})
 

@@ -11,7 +11,7 @@ from .. import limits, scalars
 from ..records import Checksum, Count, FloatText, Positive, Record, Text
 from . import expressions, leaf_codecs
 from .expressions import Expression, Parameter
-from .paths import BASE, STATE, SUBCLASS, THROUGH, name_step
+from .paths import BASE, STATE, SUBCLASS, THROUGH, name_step, step_to_key
 from .slots import Slot
 from .traits import Traits
 from .values import Fields, KeyStep, Node, Ref, SafeInteger, Value, check_distinct, graph_fault
@@ -21,7 +21,8 @@ Positions = Annotated[list[Count], Meta(min_length=1)]
 # The name of one of an object's values, perhaps with positions in the containers under it.
 Route: TypeAlias = str | tuple[str, Positions]
 
-_FIRST, _SECOND = itemgetter(0), itemgetter(1)
+_FIRST = itemgetter(0)
+_SECOND = itemgetter(1)
 _SCALAR = Traits(
     features=(),
     on_cycle="allowed",
@@ -171,7 +172,7 @@ class Keyed(Node, frozen=True):
 
     def steps(self, key_step: KeyStep) -> list[str]:
         steps = [key_step(key) or f"[#{i}]" for i, (key, _) in enumerate(self.items)]
-        return [f"[key#{i}]" for i in range(len(steps))] + steps
+        return [*map(step_to_key, range(len(steps))), *steps]
 
     def refill(self, values: list[Any]) -> Self:
         count = len(self.items)
@@ -215,7 +216,8 @@ class _KeyedWithExtra(Keyed, frozen=True):
 
 
 class DefaultDict(_KeyedWithExtra, tag="default_dict", frozen=True):
-    kind_traits, extra = _CONTAINER, "factory"
+    kind_traits = _CONTAINER
+    extra = "factory"
     factory: Value
 
 
@@ -241,7 +243,12 @@ class Instance(Node, frozen=True):
 
 
 class NamedTuple(Instance, tag="namedtuple", frozen=True):
-    kind_traits, groups = _RECORD, ("fields", "attributes")
+    kind_traits = _RECORD
+    groups = ("fields", "attributes")
+    # Members of an `object` node that a named tuple never needs.
+    unset: ClassVar[Sequence[str]] = ()
+    from_class: ClassVar[Sequence[str]] = ()
+    overrides: ClassVar[Sequence[str]] = ()
     fields: Fields
     attributes: Fields = []
 
@@ -252,7 +259,8 @@ class NamedTuple(Instance, tag="namedtuple", frozen=True):
 class Object(Instance, tag="object", frozen=True):
     """An instance that is stored by the names of its attributes."""
 
-    kind_traits, groups = _INSTANCE, ("fields", "attributes")
+    kind_traits = _INSTANCE
+    groups = ("fields", "attributes")
     fields: Fields = []
     attributes: Fields = []
     unset: list[str] = []
@@ -275,6 +283,22 @@ class Object(Instance, tag="object", frozen=True):
         has_values = self.state is not UNSET or self.subclass is not UNSET
         is_extended = has_values or self.setstate or self.same_as or self.overrides or self.places
         return _EXTENDED_INSTANCE if is_extended else _INSTANCE
+
+    @property
+    def has_setstate(self) -> bool:
+        return self.setstate is not UNSET
+
+    @property
+    def needs_setstate(self) -> bool:
+        return self.setstate == "required"
+
+    @property
+    def has_base(self) -> bool:
+        return self.base is not UNSET
+
+    @property
+    def is_function(self) -> bool:
+        return self.children is UNSET and "__wrapped__" in map(_FIRST, self.attributes)
 
     def _last_values(self) -> dict[str, Any]:
         """The values that follow its attributes, by their steps."""
@@ -324,14 +348,15 @@ class Object(Instance, tag="object", frozen=True):
     def static_positions(self) -> set[int]:
         if self.children is UNSET:
             return set()
-        holders = self.names_of_children()
+        holders = self.names_of_children() | {STATE}
         return {i for i, name in enumerate(self.value_names()) if name not in holders}
 
     def check(self, graph: "Graph") -> None:
         named = dict(self.fields + self.attributes)
         if self.unset or BASE in named or len(named) < len(self.fields) + len(self.attributes):
             check_distinct([*(name for name, _ in self.named()), *self.unset, BASE], "a name")
-        if self.aliased and not isinstance(graph.node_of(self.base), MAPPINGS):
+        base = None if self.base is UNSET else graph.node_of(self.base)
+        if self.aliased and not isinstance(base, MAPPINGS):
             raise graph_fault("it is aliased, and its base is not a dictionary")
         if self.base is not UNSET:
             named[BASE] = self.base
@@ -401,7 +426,8 @@ class Custom(Instance, tag="custom", frozen=True):
 class Codec(Node, tag="codec", frozen=True):
     """A value of a well-known type. Each codec has traits of its own."""
 
-    kind_traits, groups = leaf_codecs.RECORDS["slice"].traits, ("fields",)
+    kind_traits = leaf_codecs.RECORDS["slice"].traits
+    groups = ("fields",)
     codec: str
     fields: Fields
 
@@ -412,6 +438,14 @@ class Codec(Node, tag="codec", frozen=True):
     @property
     def traits(self) -> Traits:
         return self.record.traits
+
+    @property
+    def codec_name(self) -> str:
+        return self.codec
+
+    @property
+    def is_function(self) -> bool:
+        return self.record.is_callable
 
     def static_positions(self) -> Sequence[int]:
         return [i for i, (name, _) in enumerate(self.fields) if name in self.record.static]
@@ -427,7 +461,8 @@ class Codec(Node, tag="codec", frozen=True):
 class Lambda(Node, tag="lambda", frozen=True):
     """A small function, as an expression."""
 
-    kind_traits, groups = _FUNCTION, ("captures", "defaults")
+    kind_traits = _FUNCTION
+    groups = ("captures", "defaults")
     parameters: list[Parameter]
     body: Expression
     captures: Fields = []
@@ -449,7 +484,9 @@ class Lambda(Node, tag="lambda", frozen=True):
 class Closure(Node, tag="closure", frozen=True):
     """A nested function of installed code, with the values of its variables."""
 
-    kind_traits, groups, names_a_site = _FUNCTION, ("cells", "defaults", "attributes"), True
+    kind_traits = _FUNCTION
+    groups = ("cells", "defaults", "attributes")
+    names_a_site = True
     site: Text
     fingerprint: Checksum = ""
     alone: bool = False
@@ -521,7 +558,7 @@ class Graph(Record, frozen=True):
     nodes: tuple[AnyNode, ...]
     programs: tuple[Program, ...] = ()
 
-    def node_of(self, value: Any) -> Any:
+    def node_of(self, value: Value) -> Node | None:
         """The node that a value refers to, or None."""
         return self.nodes[value.node] if type(value) is Ref and value.node >= 0 else None
 
@@ -542,10 +579,10 @@ class Graph(Record, frozen=True):
         """The value that a class was first derived from. Any other value is its own origin."""
         for _ in range(limits.DERIVATIONS + 1):
             node = self.node_of(value)
-            record = leaf_codecs.RECORDS.get(node.codec) if isinstance(node, Codec) else None
-            if not (record and record.is_derived_class and node.fields):
+            record = leaf_codecs.RECORDS.get(node.codec_name) if node else None
+            if not (node and record and record.is_derived_class and node.values()):
                 return value
-            value = node.fields[0][1]
+            value = node.values()[0]
         raise limits.exceeded("the number of derivations of a class", limits.DERIVATIONS)
 
     def follow_route(self, named: Mapping[str, Any], route: Route) -> Any:

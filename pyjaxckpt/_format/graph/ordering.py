@@ -30,7 +30,8 @@ def finish_order(
 ) -> tuple[list[int], bool]:
     """Nodes in the order that a depth-first walk leaves them, and whether it met a cycle."""
     finished: dict[int, bool] = {}
-    order, cyclic = [], False
+    order = []
+    cyclic = False
     stack: list[tuple[int, Iterator[int]]] = [(-1, iter(starts))]
     while stack:
         for child in stack[-1][1]:
@@ -98,7 +99,8 @@ class NodeFault(FormatError):
 
     def __init__(self, index: int, problem: str, code: str = "graph") -> None:
         super().__init__(f"node {index} is invalid: {problem.rstrip('.')}.", code)
-        self.index, self.problem = index, problem.rstrip(".")
+        self.index = index
+        self.problem = problem.rstrip(".")
 
     def __reduce__(self) -> tuple[type, tuple[int, str, str]]:
         return type(self), (self.index, self.problem, self.code)

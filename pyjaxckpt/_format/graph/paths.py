@@ -16,7 +16,9 @@ TreePath: TypeAlias = str | tuple[Any, ...]
 THROUGH = ""  # the step that adds nothing to a path
 ANY_STEPS = "**"
 BOXED = "value"  # the step from a box to its array
-BASE, STATE, SUBCLASS = "[base]", "[state]", "[class]"
+BASE = "[base]"
+STATE = "[state]"
+SUBCLASS = "[class]"
 MAX_TUPLE_ITEMS = 16
 MAX_LITERAL = 256
 
@@ -26,6 +28,10 @@ _BARE = re.compile(r"\.?([A-Za-z_][A-Za-z0-9_]*|[0-9]+)")
 _WILDCARD = re.compile(r"\.?([A-Za-z0-9_]*\*[A-Za-z0-9_*]*)")
 _BRACKETED = re.compile(rf'\[((?:{_STRING}|[^"\]])+)\]')
 _TOKEN = re.compile(rf'({_STRING})|[^"\s]')
+_NAME_OF_ANOTHER_FORMAT = re.compile(r"[\w*:@+-]+([./][\w*:@+-]+)*")
+_QUOTED = re.compile(rf"""\[({_STRING}|'[^'\\]*'|[0-9]+)\]""")
+_WORD = re.compile(rf'\[(?:{_STRING}|[^"\]\[])*\]|[^.\[]+|\[')
+_KEY_STEP = "[key#"
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -75,6 +81,42 @@ def _literal(key: Any) -> str | None:
 def member_literal(member: str) -> Spelt | None:
     fits = len(member) < MAX_LITERAL and _IDENTIFIER.fullmatch(member)
     return Spelt(f".{member}") if fits else None
+
+
+def step_to_key(position: int) -> str:
+    """The step to a dictionary's key itself, as against the value that it maps to."""
+    return f"{_KEY_STEP}{position}]"
+
+
+def leads_to_key(path: str) -> bool:
+    """Whether a step, or some step of a path, leads to a dictionary's key itself."""
+    return _KEY_STEP in path
+
+
+def is_by_position(step: str) -> bool:
+    """Whether a step gives only a position, since its key has no spelling of its own."""
+    return step.startswith(("[#", "[@"))
+
+
+def plain(name: str) -> str:
+    """One spelling for `a.0.w`, `a/0/w`, `a["0"].w` and `["a.0.w"]`, as libraries write them."""
+    count = 1
+    while count and "[" in name:  # again, since a flat key may itself be a path
+        name, count = _QUOTED.subn(lambda match: f".{_unquoted(match[1])}", name)
+        name = name.replace(".[", "[")
+    return name.replace("/", ".").removeprefix(".")
+
+
+def _unquoted(text: str) -> str:
+    try:
+        return str(json.loads(text))
+    except ValueError:
+        return text.strip("'\"")
+
+
+def words(name: str) -> list[str]:
+    """The steps of a name's plain spelling. The one key `h.0.w` has three."""
+    return [name] if name.isalnum() else _WORD.findall(plain(name))
 
 
 def distinct(steps: list[str]) -> list[str]:
@@ -127,7 +169,8 @@ def parse_pattern(path: TreePath) -> tuple[str, ...]:
         return tuple(map(_given_step, path))
     if not isinstance(path, str):
         raise TypeError(f"a tree path is a string or a tuple of keys, not {path!r}")
-    steps, position = [], 0
+    steps = []
+    position = 0
     while position < len(path):
         bare = _WILDCARD.match(path, position) or _BARE.match(path, position)
         bracketed = None if bare else _BRACKETED.match(path, position)
@@ -137,9 +180,15 @@ def parse_pattern(path: TreePath) -> tuple[str, ...]:
         elif bracketed:
             steps.append(_normalise(bracketed[1], path))
             position = bracketed.end()
+        elif _NAME_OF_ANOTHER_FORMAT.fullmatch(path):
+            return tuple(map(_step_for_word, re.split("[./]", path)))
         else:
             raise _malformed(path)
     return tuple(steps)
+
+
+def _step_for_word(word: str) -> str:
+    return word if "*" in word or word.isdecimal() else name_step(word)
 
 
 def parse_all(paths: Iterable[TreePath], argument: str) -> list[tuple[str, ...]]:

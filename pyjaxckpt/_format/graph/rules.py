@@ -34,7 +34,8 @@ def check(graph: Graph, names: Sequence[str], array_count: int) -> None:
             raise graph_fault(f"'{name}' is not a name of the form module:qualified.name.")
     references = _References(len(graph.nodes), array_count)
     starts = references.check([graph.root])
-    successors, widths = [], []
+    successors = []
+    widths = []
     try:
         for index, node in enumerate(graph.nodes):  # noqa: B007
             values = node.values()
@@ -99,7 +100,8 @@ def check_paths(graph: Graph, arrays: Sequence[ArrayHeader]) -> None:
 
 class _References:
     def __init__(self, node_count: int, array_count: int) -> None:
-        self._node_count, self._array_count = node_count, array_count
+        self._node_count = node_count
+        self._array_count = array_count
         self.names: set[str] = set()
         self.arrays: set[int] = set()
 
@@ -109,7 +111,8 @@ class _References:
         for value in values:
             if type(value) is not Ref:
                 continue
-            node, array = value.node, value.array
+            node = value.node
+            array = value.array
             if node < 0 <= array < self._array_count and not (value.name or value.float):
                 self.arrays.add(array)  # the commonest case
                 continue
@@ -130,9 +133,11 @@ def _check_size(
     graph: Graph, order: list[int], successors: list[list[int]], widths: list[int], keys: list[int]
 ) -> None:
     """Check rules Z7 to Z9 and Z14. A node that is not measured yet counts 0, which cuts cycles."""
-    depth, size = [0] * len(order), [0] * len(order)
+    depth = [0] * len(order)
+    size = [0] * len(order)
     for index in order:
-        node, children = graph.nodes[index], successors[index]
+        node = graph.nodes[index]
+        children = successors[index]
         weight = len(node.hex) // 16 if type(node) is nodes.Int else widths[index]
         size[index] = weight + sum(map(size.__getitem__, children)) if children else weight
         depth[index] = 1 + max(map(depth.__getitem__, children)) if children else 1

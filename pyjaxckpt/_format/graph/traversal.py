@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from ..._errors import MismatchError
 from ..._runtime.display import one_line
 from .. import limits, scalars
 from . import nodes, ordering, paths
-from .nodes import Graph, Node, Ref
+from .nodes import Graph, Node, Ref, Value
 
 Edge = tuple[Any, int]  # a holder, and a position among its values
 
@@ -115,13 +115,19 @@ def arrays_inside(graph: Graph, holders: Iterable[int]) -> set[int]:
 
 def nodes_with_arrays(graph: Graph) -> set[int]:
     """The nodes from which an array can be reached."""
-    holders, found = defaultdict(list), set()
+    return nodes_that_reach(graph, lambda value: type(value) is Ref and value.array >= 0)
+
+
+def nodes_that_reach(graph: Graph, is_wanted: Callable[[Value], bool]) -> set[int]:
+    """The nodes from which a wanted value can be reached."""
+    holders = defaultdict(list)
+    found = set()
     for index, node in enumerate(graph.nodes):
         for value in node.values():
-            if type(value) is Ref and value.node >= 0:
-                holders[value.node].append(index)
-            elif type(value) is Ref and value.array >= 0:
+            if is_wanted(value):
                 found.add(index)
+            elif type(value) is Ref and value.node >= 0:
+                holders[value.node].append(index)
     return ordering.with_all_holders(found, holders.__getitem__)
 
 
@@ -138,7 +144,8 @@ def find_edge(
 
     `table_of` gives a value's own steps, each with a position and a value.
     """
-    edge, value = None, root
+    edge = None
+    value = root
     for depth, step in enumerate(steps):
         offered: list[str] = []
         for _ in range(limits.DEPTH):
@@ -149,7 +156,8 @@ def find_edge(
             value = table[paths.THROUGH][1]
         if step not in table:
             raise no_such_path(steps, depth, [*offered, *table])
-        edge, value = (value, table[step][0]), table[step][1]
+        edge = (value, table[step][0])
+        value = table[step][1]
     return edge, value
 
 
@@ -169,7 +177,11 @@ class Index:
             self._tables[value.node] = {step: (i, child) for i, (step, child) in pairs}
         return self._tables[value.node]
 
-    def node_of(self, value: Any) -> Any:
+    def steps_by_value(self, value: Any) -> Mapping[str, str]:
+        """Better steps for those of a node that give only a position. A graph alone has none."""
+        return {}
+
+    def node_of(self, value: Value) -> Node | None:
         return self.graph.node_of(value)
 
     def is_array(self, value: Any) -> bool:
@@ -179,7 +191,8 @@ class Index:
         """The values one step from `value`."""
         found: dict[str, Any] = {}
         while value is not UNSET:
-            table, value = self.table_of(value), UNSET
+            table = self.table_of(value)
+            value = UNSET
             for step, (_, child) in table.items():
                 if step == paths.THROUGH:
                     value = child
@@ -187,12 +200,12 @@ class Index:
                     found.setdefault(step, child)
         return found
 
-    def find(self, steps: Sequence[str]) -> tuple[Edge | None, Any]:
+    def find_edge(self, steps: Sequence[str]) -> tuple[Edge | None, Any]:
         return find_edge(self.graph.root, steps, self.table_of)
 
 
 def no_such_path(steps: Sequence[str], depth: int, offered: list[str]) -> MismatchError:
-    offered = [one_line(step, 60) for step in offered if step and not step.startswith("[key#")]
+    offered = [one_line(step, 60) for step in offered if step and not paths.leads_to_key(step)]
     close = difflib.get_close_matches(steps[depth], offered[:1000], 3)
     listed = [*close, *(step for step in offered[:12] if step not in close)]
     more = ", ..." if len(offered) > len(listed) else ""

@@ -27,6 +27,7 @@ class Ref(Record, frozen=True, gc=False):
 
 SafeInteger = Annotated[int, Meta(ge=-limits.SAFE_INTEGER, le=limits.SAFE_INTEGER)]
 Value: TypeAlias = bool | SafeInteger | str | Ref | None
+LITERALS = frozenset({str, int, bool, type(None)})  # the types of the values that are no Ref
 Fields: TypeAlias = list[tuple[str, Value]]
 KeyStep: TypeAlias = Callable[[Any], str | None]  # spells a key as a step, if it can be spelt
 
@@ -59,6 +60,31 @@ class Node(Record, tag_field="kind", frozen=True):
     def has_fields(self) -> bool:
         """Whether its values are named by code that may change, so that they can be renamed."""
         return bool(self.groups and self.own_name)
+
+    @property
+    def codec_name(self) -> str:
+        """The name of its built-in codec, if it has one."""
+        return ""
+
+    @property
+    def has_setstate(self) -> bool:
+        """Whether its class gave its state through `__getstate__`, for `__setstate__` to take."""
+        return False
+
+    @property
+    def needs_setstate(self) -> bool:
+        """Whether its attributes alone would not make a whole object."""
+        return False
+
+    @property
+    def has_base(self) -> bool:
+        """Whether it is an instance of a subclass of a built-in type, such as `dict`."""
+        return False
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is code: a function, a method, a partial, or a decorator's wrapper."""
+        return self.traits.role == "function"
 
     def named(self) -> list[tuple[str, Any]]:
         return [pair for group in self.groups for pair in getattr(self, group)]

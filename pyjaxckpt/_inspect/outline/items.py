@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..._format.graph import nodes, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
-from ..._format.manifest import ArrayHeader, Manifest, Sharding
+from ..._format.manifest import ArrayHeader, Sharding
 from ..._runtime.display import one_line
 from . import labels
 
@@ -37,10 +37,14 @@ class Row(NamedTuple):
 
 
 def outline(
-    index: traversal.Index, starts: Mapping[str, Any], manifest: Manifest, is_tidy: bool
+    index: traversal.Index,
+    starts: Mapping[str, Any],
+    arrays: Sequence[ArrayHeader],
+    shardings: list[Sharding],
+    is_tidy: bool,
 ) -> Item:
     """The values at some paths. A tidy outline has arrays first, and each box as its array."""
-    graph, arrays, shardings = index.graph, manifest.arrays, manifest.shardings
+    graph = index.graph
     with_arrays = traversal.nodes_with_arrays(graph)
     seen: dict[Ref, Item] = {}
     likenesses: dict[Any, int] = {}
@@ -109,7 +113,8 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Any]]:
     """A node's steps and values, without the keys that the steps already spell out."""
     pairs = list(traversal.edges(graph, node))
     if isinstance(node, nodes.Keyed):
-        keys, rest = pairs[: len(node.items)], pairs[len(node.items) :]
+        keys = pairs[: len(node.items)]
+        rest = pairs[len(node.items) :]
         pairs = [key for key, (step, _) in zip(keys, rest) if step.startswith(("[#", "[@"))] + rest
     return iter([(one_line(step, _STEP_WIDTH), value) for step, value in pairs])
 

@@ -55,7 +55,8 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
         if brief and count > MAX_LINES:
             yield Line(1, True, "", "more", f"... cut off after {MAX_LINES:,} lines")
             return
-        level, fold = len(stack) - 1, stack[-1].pop()
+        level = len(stack) - 1
+        fold = stack[-1].pop()
         if isinstance(fold, _Summary):
             yield Line(level, not stack[-1], "", fold.role, fold.text)
             continue
@@ -69,7 +70,8 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
 
 def with_settings_apart(root: Item) -> Item:
     """Gather what holds no array under one row, in each object that holds some. For the page."""
-    pending, seen = [root], {root}
+    pending = [root]
+    seen = {root}
     for item in pending:
         data = [row for row in item.rows if row.item.has_arrays]
         rest = [row for row in item.rows if not row.item.has_arrays]
@@ -122,7 +124,9 @@ def _folded(holders: list[Item], level: int) -> list[_Fold | _Summary]:
     # The layers of a model can have a dozen settings each, which would bury its arrays.
     is_layer = {row.item.role for row in holders[0].rows if row.item.has_arrays} == {"array"}
     is_terse = is_object and (level > 1 or (level == 1 and is_layer))
-    settings, private, minor = [], 0, 0
+    settings = []
+    private = 0
+    minor = 0
     for position, rows in enumerate(zip(*(holder.rows for holder in holders))):
         step, item, is_first = rows[0]
         if item.has_arrays:

@@ -17,7 +17,8 @@ _NEED_BRACKETS = {*_INFIX, *expressions.UNARY, "if", "lambda"}
 
 def source_of(tree: Expression) -> str:
     """Write an expression as Python. It recurses, since a valid one is never deeply nested."""
-    op, args = tree.op, [source_of(arg) for arg in tree.args]
+    op = tree.op
+    args = [source_of(arg) for arg in tree.args]
     tight = [
         f"({text})" if arg.op in _NEED_BRACKETS else text for arg, text in zip(tree.args, args)
     ]

@@ -12,10 +12,10 @@ from contextlib import closing
 from importlib import resources
 from typing import Any
 
-from ..._io.array_source import ArraySource, stored_arrays
+from ..._io.array_source import ArraySource
 from ..._io.blocks import DamagedArray
 from ..._io.checkpoint import Checkpoint
-from ..._io.opened import Opened
+from ..._io.document import Document
 from ..._objects.trust import forecast
 from ..._runtime.display import one_line
 from ..._runtime.progress import Advance, tracking
@@ -25,11 +25,11 @@ from ..statistics import Statistics
 
 
 def render(
-    checkpoint: Opened, found: Info, root: items.Item, verdicts: dict[str, forecast.Verdict]
+    document: Document, found: Info, root: items.Item, verdicts: dict[str, forecast.Verdict]
 ) -> tuple[bytes, list[str]]:
     """The page, in ASCII, and a line for each damaged array."""
     tree = list(lines.lines(lines.with_settings_apart(root), brief=False))
-    sources = stored_arrays(checkpoint)
+    sources = document.arrays
     arrays = {line.array: sources[line.array].header for line in tree if line.array >= 0}
     with tracking(None, sum(array.nbytes for array in arrays.values()), "Reading") as advance:
         measured = {index: _measure(sources[index], advance) for index in arrays}
@@ -41,7 +41,7 @@ def render(
         "title": one_line(name),
         # Without the folder: pages get sent to other people.
         "facts": heading(found, 20_000, name=name),
-        "has_checksums": isinstance(checkpoint, Checkpoint),
+        "has_checksums": isinstance(document.files, Checkpoint),
         "dtypes": by_dtype.most_common(),
         "names": [
             [advice, [one_line(name) for name in verdicts if verdicts[name] == verdict]]

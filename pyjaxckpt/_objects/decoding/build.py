@@ -4,18 +4,15 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from msgspec import UNSET
-
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
 from ..._format.graph import ordering
-from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Object, Pytree, Ref
+from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Pytree, Ref
+from ..._format.graph.values import LITERALS
 from ..._runtime.display import one_line
 from ..._runtime.gc_pause import deferred_collection, usual_collection
 from ..kinds.kind import Default, Given, Kind, Loading
 from ..kinds.table import KINDS
-
-_LITERALS = frozenset({str, int, bool, type(None)})
 
 
 class Subgraph:
@@ -23,7 +20,8 @@ class Subgraph:
 
     @deferred_collection()
     def __init__(self, graph: Graph, start: Any) -> None:
-        self.graph, self.start = graph, start
+        self.graph = graph
+        self.start = start
         self.names: set[str] = set()
         self.sites: set[str] = set()
         self.arrays: set[int] = set()
@@ -66,7 +64,9 @@ class Builder:
     """Builds each node by the functions of its kind."""
 
     def __init__(self, graph: Graph, loading: Loading, arrays: Mapping[int, Any]) -> None:
-        self._graph, self._loading, self._arrays = graph, loading, arrays
+        self._graph = graph
+        self._loading = loading
+        self._arrays = arrays
         self._built: dict[int, Any] = {}
         self._order: list[int] = []
         self._literal_dicts: set[int] = set()
@@ -76,7 +76,8 @@ class Builder:
     @deferred_collection()
     def build(self, subgraph: Subgraph, explain: Callable[[int], tuple[str, str]]) -> Any:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
-        self._order, self._literal_dicts = subgraph.order, subgraph.literal_dicts
+        self._order = subgraph.order
+        self._literal_dicts = subgraph.literal_dicts
         try:
             for group in subgraph.groups():
                 if type(group) is int and not _runs_hooks(self._graph.nodes[group]):
@@ -93,7 +94,7 @@ class Builder:
             node = self._graph.nodes[self._current]
             where, advice = explain(self._current)
             kind = "" if isinstance(error, CheckpointError) else f"{type(error).__name__}: "
-            what = node.own_name or getattr(node, "codec", node.kind)
+            what = node.own_name or node.codec_name or node.kind
             problem = one_line(f"cannot rebuild {where}, a {what}: {kind}{_text_of(error)}", 2000)
             raise MismatchError(f"{problem}\n{advice}", "rebuild") from error
         return self._value(subgraph.start)
@@ -111,10 +112,13 @@ class Builder:
     def _with_built_values(self, index: int) -> Node:
         self._current = index
         node = self._graph.nodes[index]
-        return node.refill([v if type(v) in _LITERALS else self._value(v) for v in node.values()])
+        return node.refill([v if type(v) in LITERALS else self._value(v) for v in node.values()])
 
     def _kind_of(self, index: int) -> Kind:
         return KINDS[type(self._graph.nodes[index])]
+
+    def _loading_for(self, index: int) -> Loading:
+        return self._loading
 
     def _build_whole(self, index: int) -> Any:
         stored = self._graph.nodes[index]
@@ -122,7 +126,8 @@ class Builder:
             built = dict(stored.items)
             if len(built) == len(stored.items):
                 return built
-        node, loading = self._with_built_values(index), self._loading
+        node = self._with_built_values(index)
+        loading = self._loading_for(index)
         kind = self._kind_of(index)
         obj = kind.make(node, loading)
         if kind.fill:
@@ -141,43 +146,41 @@ class Builder:
 
     def _build_cycle(self, group: list[int]) -> None:
         """Make the mutable nodes empty, make the others from them, and then fill them."""
-        stored, loading = self._graph.nodes, self._loading
+        stored = self._graph.nodes
         members = set(group)
         mutable = [index for index in group if self._graph.is_mutable(stored[index])]
         for index in mutable:
-            self._current, node = index, stored[index]
+            self._current = index
+            node = stored[index]
             values = [v if self._is_unbuilt(v, members) else self._value(v) for v in node.values()]
-            self._built[index] = self._kind_of(index).make(node.refill(values), loading)
+            make = self._kind_of(index).make
+            self._built[index] = make(node.refill(values), self._loading_for(index))
         for index in group[: len(group) - len(mutable)]:
             self._built[index] = self._build_whole(index)
         for index in sorted(mutable, key=lambda i: (_filling_stage(stored[i]), self._rank(i))):
             fill = self._kind_of(index).fill
             assert fill is not None  # every mutable kind has one
-            fill(self._built[index], self._with_built_values(index), loading)
+            fill(self._built[index], self._with_built_values(index), self._loading_for(index))
         for index in mutable:
             finish = self._kind_of(index).finish
             if finish:
-                finish(self._built[index], self._with_built_values(index), loading)
+                finish(self._built[index], self._with_built_values(index), self._loading_for(index))
 
 
 def _is_small_and_literal(pairs: list[tuple[Any, Any]]) -> bool:
-    return len(pairs) <= 64 and _LITERALS.issuperset(map(type, chain.from_iterable(pairs)))
+    return len(pairs) <= 64 and LITERALS.issuperset(map(type, chain.from_iterable(pairs)))
 
 
 def _runs_hooks(node: Node) -> bool:
     """Whether building it may call the program's code, or import a library."""
-    return (
-        node.setstate is not UNSET
-        if type(node) is Object
-        else type(node) in (Custom, Pytree, Codec)
-    )
+    return node.has_setstate or type(node) in (Custom, Pytree, Codec)
 
 
 def _filling_stage(node: Node) -> int:
-    """Keys must be filled before they are hashed, and a base or a state before it is read."""
-    if getattr(node, "setstate", UNSET) is not UNSET:
+    """When to fill a node of a cycle: keys before they are hashed, a state before it is read."""
+    if node.has_setstate:
         return 3
-    if getattr(node, "base", UNSET) is not UNSET:
+    if node.has_base:
         return 2
     return 1 if ordering.targets(node.hashed_values()) else 0
 

@@ -60,7 +60,8 @@ def fit_to_program(
 
 
 def _fit(node: Node, loading: Loading) -> Fit:
-    compare, name = KINDS[type(node)].compare, node.own_name
+    compare = KINDS[type(node)].compare
+    name = node.own_name
     if compare is None or name in loading.missing:
         return FITS
     if not node.names_a_site and not lookup.is_class(loading.objects[name]):
@@ -75,11 +76,13 @@ def _mismatch(
     problems: dict[str, int],
     libraries: dict[str, str],
 ) -> MismatchError:
-    graph, start = subgraph.graph, subgraph.start
+    graph = subgraph.graph
+    start = subgraph.start
     node_paths = {ref.node: path for ref, path in first_visits(graph, start, prefix)}
     name_paths = {start.name: prefix} if type(start) is Ref else {}
     for index in sorted(subgraph.order):
-        node, here = graph.nodes[index], node_paths.get(index, prefix)
+        node = graph.nodes[index]
+        here = node_paths.get(index, prefix)
         name_paths.setdefault(node.own_name, here)
         for step, value in edges(graph, node):
             if type(value) is Ref and value.name not in name_paths:

@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 from msgspec import structs
 
 from ..._errors import MismatchError
-from ..._format.graph import paths, traversal
+from ..._format.graph import paths, patterns, traversal
 from ..._format.graph.nodes import Graph
 from ..kinds.kind import Given
 
 Replace: TypeAlias = Mapping[Any, Any] | None
 
 
-def replace(graph: Graph, replacements: Replace) -> Graph:
-    """The graph with the caller's values at the given paths."""
+def replace(index: traversal.Index, replacements: Replace) -> Graph:
+    """The index's graph with the caller's values at the given paths. It uses the index up."""
     edits = [(paths.parse(path), value) for path, value in (replacements or {}).items()]
-    replacer = _Replacer(graph)
+    replacer = _Replacer(index)
     # Shorter paths go first, so that a path inside another is reported and not lost.
     for steps, value in sorted(edits, key=lambda edit: len(edit[0])):
         replacer.put(steps, value)
@@ -27,25 +27,24 @@ def replace(graph: Graph, replacements: Replace) -> Graph:
 class _Replacer:
     """Collects replacements, so that each node is copied once however many it gets."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._index = graph, traversal.Index(graph)
-        self._root: Any = graph.root
+    def __init__(self, index: traversal.Index) -> None:
+        self._index = index
+        self._graph = index.graph
+        self._root: Any = index.graph.root
         self._replaced: defaultdict[int, dict[int, Given]] = defaultdict(dict)
         self._supplied: defaultdict[int, dict[str, Given]] = defaultdict(dict)
 
-    def _find(self, steps: Sequence[str]) -> tuple[traversal.Edge | None, Any]:
-        return traversal.find_edge(self._root, steps, self._index.table_of)
-
     def put(self, steps: Sequence[str], value: Any) -> None:
         try:
-            edge, _ = self._find(steps)
+            steps = patterns.find_one(self._index, self._root, steps).steps
         except MismatchError as error:
-            _, holder = self._find(steps[:-1])
+            holder = patterns.find_one(self._index, self._root, steps[:-1]).value
             node = self._graph.node_of(holder)
             if not (node and node.has_fields and steps[-1].isidentifier()):
                 raise
             self._supplied[holder.node][steps[-1]] = Given(value, error)
             return
+        edge, _ = traversal.find_edge(self._root, steps, self._index.table_of)
         if edge is None:
             self._root = Given(value)
             return

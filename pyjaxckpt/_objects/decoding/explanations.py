@@ -40,7 +40,8 @@ def grants_for(names: list[str] | tuple[str, ...]) -> list[str]:
 
 
 def _grant_for(name: str) -> str:
-    package, obj = _package_of(name), lookup.find(name)
+    package = _package_of(name)
+    obj = lookup.find(name)
     # These hold much that does harm, and their harmless parts are trusted already.
     is_broad = package in sys.stdlib_module_names or library_of(package) or package == "pyjaxckpt"
     if is_broad or not package.isidentifier():
@@ -86,7 +87,8 @@ def _causes(names: list[str]) -> list[str]:
 
 def _would_load_if_own(name: str) -> bool:
     module, _, qualname = name.partition(":")
-    package, outer = lookup.package_of(module), lookup.find(f"{module}:{qualname.split('.')[0]}")
+    package = lookup.package_of(module)
+    outer = lookup.find(f"{module}:{qualname.split('.')[0]}")
     if is_own(module) or library_of(module) or package in sys.stdlib_module_names:
         return False
     return lookup.is_class(outer) and (dataclasses.is_dataclass(outer) or is_data_class(outer))

@@ -16,8 +16,8 @@ from .optimiser_keys import Changes
 from .renames import Renames
 
 
-def rename_fields(graph: Graph, renames: Renames, *, runs_upgrades: bool) -> Graph:
-    """With `runs_upgrades`, the nodes that need an `upgrade` are marked for the builder."""
+def rename_fields(graph: Graph, renames: Renames) -> Graph:
+    """Rename the fields, and mark the nodes that need an `upgrade` for the builder."""
     if not renames.fields and not HISTORIES:
         return graph
     planner = _Planner(renames)
@@ -28,7 +28,7 @@ def rename_fields(graph: Graph, renames: Renames, *, runs_upgrades: bool) -> Gra
             changed, steps = planner.plan(node)
             if changed:
                 changes[index] = changed
-            if steps and runs_upgrades:
+            if steps:
                 pending[index] = steps
     if not changes and not pending:
         return graph
@@ -42,7 +42,8 @@ def rename_fields(graph: Graph, renames: Renames, *, runs_upgrades: bool) -> Gra
 
 class _Planner:
     def __init__(self, renames: Renames) -> None:
-        self._renames, self._layouts = renames, ClassLayouts()
+        self._renames = renames
+        self._layouts = ClassLayouts()
         self._by_name: dict[str, tuple[Any, Changes]] = {}
 
     def plan(self, node: Any) -> tuple[Changes, list[upgrades.Step]]:
@@ -72,15 +73,17 @@ class _Planner:
         return {**changed, **explicit}, steps
 
     def _look_up(self, stored: str) -> tuple[Any, Changes]:
-        """A class may be given by its stored name, its new one, or the one it gives itself."""
-        cls, given = self._renames.find(stored), self._renames.fields
+        """Find a stored name's class, and the fields that `rename` has under any name of it."""
+        cls = self._renames.find(stored)
+        given = self._renames.fields
         new_name = self._renames.apply(stored).name
         spellings = (*self._renames.spellings(stored), new_name, lookup.plain_name(cls))
         return cls, {k: v for key in spellings[::-1] for k, v in given.get(key, {}).items()}
 
     def _due(self, node: Any, cls: type) -> list[tuple[History, bool]]:
         """The refactors that may lie after a node, each with whether it surely does."""
-        histories, spellings = HISTORIES[cls], self._renames.spellings(node.own_name)
+        histories = HISTORIES[cls]
+        spellings = self._renames.spellings(node.own_name)
         for position, history in enumerate(histories):
             if any(name in history.old_names for name in spellings):
                 return [(later, True) for later in histories[position:]]

@@ -66,14 +66,16 @@ def _dictionary_of(graph: Graph, value: Any) -> Any:
 def _match(index: traversal.Index, mirror: Any, model: Any) -> Pairs:
     """Walk the two together. Empty unless the model has every key of the mirror."""
     pairs: Pairs = []
-    pending, seen = [(mirror, model)], set()
+    pending = [(mirror, model)]
+    seen = set()
     for held, counterpart in pending:
         mapping = _dictionary_of(index.graph, held)
         if mapping is None or mapping.node in seen:
             continue
         seen.add(mapping.node)
-        keyed, offered = index.children(mapping), index.children(counterpart)
-        steps = [step for step in keyed if not step.startswith("[key#")]
+        keyed = index.children(mapping)
+        offered = index.children(counterpart)
+        steps = [step for step in keyed if not paths.leads_to_key(step)]
         # A list of NNX keeps its items as attributes, under their numbers as text.
         found = [offered.get(step, offered.get(f'["{step}"]')) for step in steps]
         if any(value is None for value in found):

@@ -22,7 +22,8 @@ class Renames:
         self._names: dict[str, Any] = {}
         self.fields: dict[str, dict[str, str | None]] = {}
         self.objects: list[Any] = list(SUCCESSORS.values())  # which are trusted for being given
-        self.script, self._prefers_main = "", False
+        self.script = ""
+        self._prefers_main = False
         for old, new in (rename or {}).items():
             if isinstance(old, tuple) and len(old) == 2 and (new is None or isinstance(new, str)):
                 owner = old[0] if isinstance(old[0], str) else lookup.plain_name(old[0])
@@ -39,7 +40,8 @@ class Renames:
 
     def for_file(self, libraries: Mapping[str, str], *, prefers_main: bool) -> Self:
         """These renames, for a file that may say which script saved it."""
-        bound, script = copy.copy(self), libraries.get(MAIN, "")
+        bound = copy.copy(self)
+        script = libraries.get(MAIN, "")
         bound.script = script if scripts.is_importable(script) else ""
         bound._prefers_main = prefers_main
         return bound

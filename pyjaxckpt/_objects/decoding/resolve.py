@@ -23,7 +23,8 @@ def resolve(
 
     With `stand_ins`, a name that lacks trust counts as missing instead.
     """
-    names, site_names = subgraph.names, subgraph.sites
+    names = subgraph.names
+    site_names = subgraph.sites
     wanted = [(name, False) for name in sorted(names)] + [(n, True) for n in sorted(site_names)]
     audited = [index for index in subgraph.order if index not in subgraph.literal_dicts]
     stored = map(subgraph.graph.nodes.__getitem__, audited)
@@ -67,7 +68,8 @@ def resolve(
 
 class _Resolver:
     def __init__(self, graph: nodes.Graph, policy: Policy, renames: Renames) -> None:
-        self._policy, self._renames = policy, renames
+        self._policy = policy
+        self._renames = renames
         self.result = Loading(graph, policy)
         for obj in renames.objects:
             policy.add(obj)
@@ -84,9 +86,11 @@ class _Resolver:
         """Records the outcome. Returns the name to trust, if that is what it lacks."""
         if target.holder is ABSENT:
             module, _, qualname = target.name.partition(":")
-            holder, spelling = sys.modules.get(module), target.name
+            holder = sys.modules.get(module)
+            spelling = target.name
         else:
-            holder, qualname = target.holder, target.name
+            holder = target.holder
+            qualname = target.name
             spelling = f"{lookup.plain_name(holder)}.{qualname}"
         if not qualname:
             self.result.objects[name] = holder

@@ -1,9 +1,7 @@
 """`stand_ins=True`: which nodes cannot be built here, and a builder that keeps them as data."""
 
 import collections
-import dataclasses
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ..._format.graph import nodes, ordering
@@ -15,39 +13,13 @@ from ..reflect import lookup
 from .build import Builder, Subgraph
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _ProgramNames:
-    names: Sequence[str]
-
-
-class _OriginWithPrograms(stand_ins.Origin):
-    programs: _ProgramNames
-
-
-# Empty unless some stand-in from a file with programs is alive, so most saves look no further.
-SOURCES_WITH_PROGRAMS: weakref.WeakSet[_ProgramNames] = weakref.WeakSet()
-
-
-def programs_beside(obj: Any) -> Sequence[str]:
-    """The programs of the file that a stand-in came from. Any other object has none."""
-    origin = obj.__stored__.origin if isinstance(obj, stand_ins.StandIn) else None
-    return origin.programs.names if isinstance(origin, _OriginWithPrograms) else ()
-
-
-def _origin(libraries: Mapping[str, str], loading: Loading, programs: Sequence[str]) -> Any:
-    if not programs:
-        return stand_ins.Origin(libraries, loading.shared_cells)
-    origin = _OriginWithPrograms(libraries, loading.shared_cells)
-    origin.programs = _ProgramNames(programs)
-    SOURCES_WITH_PROGRAMS.add(origin.programs)
-    return origin
-
-
 def nodes_to_keep(subgraph: Subgraph, loading: Loading) -> set[int]:
     """The nodes that lack their code, and those whose making would have to use one of them."""
-    stored, missing = subgraph.graph.nodes, loading.missing
+    stored = subgraph.graph.nodes
+    missing = loading.missing
     kept = {index for index in subgraph.order if _lacks_code(stored[index], loading)}
-    holders, pending = collections.defaultdict(list), list(kept)
+    holders = collections.defaultdict(list)
+    pending = list(kept)
     for index in subgraph.order:
         values = stored[index].values()
         for target in ordering.targets(values):
@@ -73,7 +45,7 @@ def _only_holds(node: Node, loading: Loading) -> bool:
         cls = loading.objects[node.cls]
         is_wrapper = lookup.is_class(cls) and hasattr(cls, "__wrapped__")
         is_derived = type(getattr(node, "subclass", None)) is Ref
-        return not (is_wrapper or is_derived or getattr(node, "setstate", None))
+        return not (is_wrapper or is_derived or node.has_setstate)
     return not isinstance(node, (nodes.Codec, nodes.Lambda)) and not node.own_name
 
 
@@ -86,18 +58,19 @@ class StandInBuilder(Builder):
         loading: Loading,
         arrays: Mapping[int, Any],
         kept: set[int],
-        libraries: Mapping[str, str],
-        programs: Sequence[str] = (),
+        origin: stand_ins.Origin,
     ) -> None:
         super().__init__(graph, loading, arrays)
-        self._kept, self._origin = set(kept), _origin(libraries, loading, programs)
+        self._kept = set(kept)
+        self._origin = origin
         for name in loading.missing:
             loading.objects[name] = stand_ins.allocate(name, self._origin)
 
     def _kind_of(self, index: int) -> Kind:
         if index not in self._kept:
             return super()._kind_of(index)
-        stored, node_of = self._graph.nodes[index], self._graph.node_of
+        stored = self._graph.nodes[index]
+        node_of = self._graph.node_of
         skipped = frozenset(n for n, v in stored.named() if isinstance(node_of(v), nodes.Skipped))
         return Kind(
             record=type(stored),

@@ -36,7 +36,8 @@ class Describer:
 
     def __init__(self, saving: Saving | None = None) -> None:
         self.saving = saving or Saving()
-        self.namer, self.layouts = self.saving.namer, self.saving.layouts
+        self.namer = self.saving.namer
+        self.layouts = self.saving.layouts
         self._by_class: dict[type, Describe] = {}
 
     def describe(self, obj: Any) -> Description:
@@ -193,7 +194,8 @@ def _type_variable(variable: Any) -> str:
 
 
 def _is_program(cls: type) -> bool:
-    """By name, since programs are built on top of this layer."""
+    """Whether the class is `Program` or `ProgramSpec`."""
+    # By name, since programs are built on top of this layer.
     is_ours = lookup.package_of(lookup.home_of(cls)) == "pyjaxckpt"
     return is_ours and cls.__name__ in ("Program", "ProgramSpec")
 

@@ -66,8 +66,10 @@ def locate(
 def _with_remedy(
     error: UnsupportedError, frames: Sequence[Frame], failed: Any, layouts: ClassLayouts
 ) -> Refusal:
-    steps, objects = _steps(frames), [*(frame.obj for frame in frames), failed]
-    path, problem = paths.join(steps), str(error)
+    steps = _steps(frames)
+    objects = [*(frame.obj for frame in frames), failed]
+    path = paths.join(steps)
+    problem = str(error)
     # What has no data form is often deep inside something that works only when it is whole.
     depth = next(
         (
@@ -77,7 +79,8 @@ def _with_remedy(
         ),
         len(frames),
     )
-    unit, where = objects[depth], paths.join(steps[:depth])
+    unit = objects[depth]
+    where = paths.join(steps[:depth])
     subject = where or "it"
     for getter, setter in _STATE_METHODS.items():
         if not lookup.is_class(unit) and callable(lookup.class_member(type(unit), getter)):
@@ -104,7 +107,7 @@ def _with_remedy(
 def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts) -> bool:
     """Whether the frame's object still loads and means the same with None at this step."""
     node = frame.node
-    if step.startswith("[key#") or step in (paths.SUBCLASS, "[factory]"):
+    if paths.leads_to_key(step) or step in (paths.SUBCLASS, "[factory]"):
         return False
     if isinstance(node, (nodes.List, nodes.Tuple, nodes.NamedTuple, *nodes.MAPPINGS)):
         return True

@@ -27,7 +27,7 @@ from ..libraries import adapter_for
 from ..reflect.contents import SCALARS
 from .describe import Describer
 from .encode import Encoded, encode
-from .skips import is_constant
+from .encoder import Live, is_constant
 from .versions import versions_for
 
 _Read = Callable[[Any, Any], Iterable[Any]]
@@ -53,7 +53,7 @@ class RepeatEncoder:
             except (_Changed, CheckpointError):  # the full encoding explains a refusal
                 pass
         encoded = encode(tree, skip)
-        self._plan = _Plan(encoded) if encoded.classes else None
+        self._plan = _Plan(encoded) if encoded.is_regular else None
         return encoded
 
 
@@ -62,7 +62,9 @@ class _Plan:
 
     @deferred_collection()
     def __init__(self, encoded: Encoded) -> None:
-        self._graph, self._classes, self._names = encoded.graph, encoded.classes, encoded.names
+        self._graph = encoded.graph
+        self._classes = list(map(type, encoded.live.objects))
+        self._names = encoded.names
         self._codecs = dict(USER_CODECS)
         self._first: dict[Ref, int] = {}  # the place of each node, array and name
         self._again: list[int] = []  # further places of those, each followed by the first
@@ -71,7 +73,8 @@ class _Plan:
         self._free: dict[int, tuple[int, int]] = {}  # scalars that may change: node and position
         self._ends: list[int] = []
         self._note(0, self._graph.root)
-        outermost, place = _outer_containers(self._graph), 1
+        outermost = _outer_containers(self._graph)
+        place = 1
         for index, node in enumerate(self._graph.nodes):
             first_free = len(node.hashed_values()) if index in outermost else limits.UNFOLDED_VALUES
             for position, value in enumerate(node.values()):
@@ -115,11 +118,15 @@ class _Plan:
             n: saving.namer.unfindable[n] for n in self._names if n in saving.namer.unfindable
         }
         libraries = versions_for(self._names, saving.libraries_of_stand_ins)
-        graph, table = self._with_scalars(values), _table_of(arrays, describer)
-        return Encoded(graph, self._names, libraries, table, unfindable, repeats=self._graph)
+        graph = self._with_scalars(values)
+        table = _table_of(arrays, describer)
+        ends = self._ends
+        live = Live(tree, objects, lambda i: values[ends[i - 1] if i else 1 : ends[i]])
+        return Encoded(graph, self._names, libraries, table, unfindable, live, repeats=self._graph)
 
     def _values_of(self, tree: Any, describer: Describer) -> list[Any]:
-        values, readers = [tree], _Readers(describer)
+        values = [tree]
+        readers = _Readers(describer)
         for node, cls, place, end in zip(
             self._graph.nodes, self._classes, self._places, self._ends
         ):
@@ -132,8 +139,9 @@ class _Plan:
         return values
 
     def _check_scalars(self, values: list[Any]) -> None:
-        """By type and by bits, since 1 equals True and 0.0 equals -0.0."""
-        literals, floats = _pick(values, self._literals), _pick(values, self._floats)
+        """Compare scalars by type and by bits, since 1 equals True and 0.0 equals -0.0."""
+        literals = _pick(values, self._literals)
+        floats = _pick(values, self._floats)
         _require(list(map(type, literals)) == self._literal_types)
         _require(literals == list(self._literals.values()))
         _require(set(map(type, floats)) <= {float})
@@ -181,7 +189,8 @@ class _Readers(dict[type, _Read]):
             return by_describing
         if cls in _CONTAINERS.values():
             return (lambda _, obj: [*obj, *obj.values()]) if cls is dict else lambda _, obj: obj
-        layout, adapter = describer.layouts[cls], adapter_for(cls)
+        layout = describer.layouts[cls]
+        adapter = adapter_for(cls)
         if (
             not layout.is_plain
             or layout.has_base
@@ -237,7 +246,7 @@ def _outer_containers(graph: Graph) -> set[int]:
     pending: list[tuple[Any, int]] = [(graph.root, 0)]
     for value, expected_uses in pending:
         node = graph.node_of(value)
-        if type(node) in _CONTAINERS and uses[value.node] == expected_uses:
+        if node is not None and type(node) in _CONTAINERS and uses[value.node] == expected_uses:
             found.add(value.node)
             pending += [(child, 1) for child in node.values()[len(node.hashed_values()) :]]
     return found

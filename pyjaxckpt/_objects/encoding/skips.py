@@ -1,68 +1,61 @@
-"""The values that the caller has asked to leave out."""
+"""The values that the caller has asked to leave out, and the other paths that still need them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ..._errors import UnsupportedError
-from ..._format.graph import nodes, paths
+from ..._errors import warn
+from ..._format.graph import editing, nodes, paths, patterns, traversal
+from ..._format.graph.nodes import Graph
+from ..._runtime.display import bullets
 from ..kinds.kind import Description
 from .live_paths import LiveIndex
 
-SKIPPED: Any = object()
-
-_SHORT_TUPLE = 16
-_JSON_SCALARS = (int, float, str, bool, type(None))
+Edge = tuple[int, int]  # the id of a holder, and a position among its values
 
 
-class Skips:
-    """Finds each path among the live objects, and says what goes in its place."""
+class Cuts(NamedTuple):
+    """The references that an encoder does not follow."""
 
-    def __init__(
-        self, tree: Any, skip: Sequence[tuple[str, ...]], describe: Callable[[Any], Description]
-    ) -> None:
-        self._index = LiveIndex(tree, describe)
-        # A description holds fresh containers, so the encoder must use the very same one.
-        self.described = self._index.described
-        self.stand_ins: dict[int, dict[int, Any]] = {}  # by the id of a holder, and a position
-        self.left_out: dict[int, Any] = {}  # by id
-        for pattern in skip:
-            for match in self._index.find_all(pattern):
-                self._add(match.steps)
+    # A description holds fresh containers, so the encoder must use the very same one.
+    described: Mapping[int, tuple[Any, Description]] = {}
+    values: Mapping[Edge, Any] = {}
 
-    def _add(self, steps: tuple[str, ...]) -> None:
-        edge = self._index.edge(steps)
-        if edge is None:
-            return
-        if not self._can_be_missing(steps):
-            outer = steps[:-1]
-            while outer and not self._can_be_missing(outer):
-                outer = outer[:-1]
-            raise UnsupportedError(
-                f"cannot skip {paths.join(steps)}: what holds it could not be built without it."
-                + (f" Skip all of {paths.join(outer)}." if outer else "")
-            )
-        holder, position = edge
-        skipped = self._index.table_of(holder)[steps[-1]][1]
-        self.left_out[id(skipped)] = skipped
-        outer_edge = self._index.edge(steps[:-1]) if is_constant(holder) else None
-        if outer_edge is None:
-            self.stand_ins.setdefault(id(holder), {})[position] = SKIPPED
-            return
-        # Equal tuples elsewhere may be this very one, so the edge gets a copy of its own.
-        stand_ins = self.stand_ins.setdefault(id(outer_edge[0]), {})
-        items: Any = stand_ins.get(outer_edge[1], holder)
-        if items is not SKIPPED:
-            stand_ins[outer_edge[1]] = (*items[:position], SKIPPED, *items[position + 1 :])
-
-    def _can_be_missing(self, steps: tuple[str, ...]) -> bool:
-        edge = self._index.edge(steps)
-        is_in_codec = edge is not None and isinstance(self._index.node_of(edge[0]), nodes.Codec)
-        is_needed = steps[-1] in (paths.BASE, paths.STATE, paths.SUBCLASS) or "[key#" in steps[-1]
-        return not (is_in_codec or is_needed)
+    def without(self, edges: set[Edge]) -> "Cuts":
+        return self._replace(values={e: v for e, v in self.values.items() if e not in edges})
 
 
-def is_constant(obj: Any) -> bool:
-    """Whether Python may share the value at its own whim, which must not show in the file."""
-    if type(obj) is tuple:
-        return len(obj) <= _SHORT_TUPLE and all(type(item) in _JSON_SCALARS for item in obj)
-    return type(obj) is complex
+def find_cuts(
+    tree: Any, skip: Sequence[tuple[str, ...]], describe: Callable[[Any], Description]
+) -> Cuts:
+    """Find the reference that each path ends in, among the live objects."""
+    index = LiveIndex(describe)
+    values = {}
+    for match in patterns.Selector(index, tree, skip).checked().matches():
+        editing.check_can_skip(index, tree, match.steps)
+        edge, value = traversal.find_edge(tree, match.steps, index.table_of)
+        if edge is not None:
+            values[id(edge[0]), edge[1]] = value
+    return Cuts(index.described, values)
+
+
+def cut_by_path(graph: Graph, skip: Sequence[tuple[str, ...]]) -> tuple[editing.Edited, set[int]]:
+    """Leave out just what the paths cover. Also returns the nodes that they end at."""
+    selector = patterns.Selector(traversal.Index(graph), graph.root, skip)
+    ends = {m.value.node for m in selector.matches() if graph.node_of(m.value) is not None}
+    return editing.without(selector, graph, graph.root, selector.start), ends
+
+
+def warn_of_kept_text(graph: Graph, skip: Sequence[tuple[str, ...]]) -> None:
+    """Text may be a secret, which the caller did not know that another path leads to."""
+    selector = patterns.Selector(traversal.Index(graph), graph.root, skip)
+    texts = [
+        paths.join(steps)
+        for steps, value in selector.matches()
+        if type(value) is str or isinstance(graph.node_of(value), (nodes.Bytes, nodes.CodePoints))
+    ]
+    if texts:
+        warn(
+            "this text is skipped, but the object that holds it is also at another path, where the"
+            f" text is saved:{bullets(texts, most=10)}\nTo keep it out of the file, skip every path"
+            " to it. `pyjaxckpt show --all` lists them."
+        )

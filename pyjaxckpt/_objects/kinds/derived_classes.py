@@ -35,7 +35,8 @@ def members_for(cls: type, saving: Saving) -> tuple[str, dict[str, Any]]:
 
 def class_of(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Any:
     """The class to instantiate, for a node whose `subclass` has been built."""
-    named, derived = loading.objects[node.cls], getattr(node, "subclass", UNSET)
+    named = loading.objects[node.cls]
+    derived = getattr(node, "subclass", UNSET)
     if derived is UNSET:
         return named
     if not (lookup.is_class(derived) and named in derived.__mro__):  # type: ignore[union-attr]

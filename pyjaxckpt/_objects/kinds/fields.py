@@ -15,8 +15,7 @@ from .kind import FITS, Default, Fit, Given, Loading
 
 def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> Fit:
     layout = loading.layouts[loading.objects[node.cls]]
-    had_base = getattr(node, "base", UNSET) is not UNSET
-    if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != had_base:
+    if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != node.has_base:
         return Fit(["it is now another kind of class, whose instances cannot be built from this"])
     if upgrades.is_marked(node):  # its fields are compared once the upgrade has run
         is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
@@ -42,7 +41,7 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     if len(stored) < len(node.fields) + len(node.attributes):
         return Fit(["two of its fields were renamed to one name"])
     # Where the class has a method or a lazy value to fall back on, None must not hide it.
-    overrides = getattr(node, "overrides", ())
+    overrides = node.overrides
 
     def must_stay_absent(name: str) -> bool:
         return name in overrides or layout.is_lazy(name) or bool(layout.objection(name))
@@ -53,7 +52,7 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
         if name not in declared and not (_is_skipped(value, loading) and must_stay_absent(name))
     ]
     problems = _removed_fields(node, layout) or _forbidden_attributes(undeclared, overrides, layout)
-    unset = () if layout.is_namedtuple else getattr(node, "unset", ())
+    unset = () if layout.is_namedtuple else node.unset
     new = [name for name in declared if name not in stored and name not in unset]
     stored |= {name: Default(declared[name]) for name in new}
     problems += [f"the field {n!r} is new, and has no default" for n in new if not declared[n]]
@@ -74,7 +73,7 @@ def _takes_as_they_are(node: Any, layout: ClassLayout, loading: Loading) -> bool
             and not any(layout.objection(name) or layout.is_lazy(name) for name in names)
             and (layout.slots.keys() <= set(names) or adapter_for(layout.cls) is not None)
         )
-    return loading.plain_shapes[shape] and not getattr(node, "overrides", ())
+    return loading.plain_shapes[shape] and not node.overrides
 
 
 def _compare_state(node: nodes.Object, layout: ClassLayout) -> Fit:
@@ -89,7 +88,8 @@ def _is_skipped(value: Any, loading: Loading) -> bool:
 
 
 def _removed_fields(node: nodes.Object | nodes.NamedTuple, layout: ClassLayout) -> list[str]:
-    declared, problems = layout.defaults, []
+    declared = layout.defaults
+    problems = []
     for name, value in node.fields:
         if name in declared:
             continue

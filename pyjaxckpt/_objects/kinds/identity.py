@@ -40,7 +40,8 @@ def possibly_held(objects: Sequence[Any], saving: Saving) -> list[int]:
     """The positions of the objects that may be a global, a class attribute or a default."""
     homes = {lookup.home_of(cls) for cls in set(map(type, objects))}
     held: set[int] = set()
-    ids, search = set(map(id, objects)), saving.namer.references
+    ids = set(map(id, objects))
+    search = saving.namer.references
     for home in homes:
         package = lookup.package_of(home)
         if package not in sys.stdlib_module_names:

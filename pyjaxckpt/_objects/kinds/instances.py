@@ -15,7 +15,7 @@ from ..libraries import adapter_for
 from ..reflect import children, lookup
 from ..reflect.classes import DEFAULT_FACTORY, HIDES_MEMBER, MUTABLE_BASES, ClassLayout, base_value
 from ..reflect.lookup import ABSENT
-from . import derived_classes, identity, state_hooks, upgrades
+from . import codecs, derived_classes, equality, identity, state_hooks, upgrades
 from .fields import compare_fields
 from .kind import Kind, Loading, Saving
 
@@ -33,14 +33,19 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
         return nodes.NamedTuple(saving.namer.of_class(layout.cls), fields, list(attributes.items()))
     name, members = derived_classes.members_for(layout.cls, saving)
     members = members | identity.hint_for(obj, layout, saving)
-    adapter, hooks = adapter_for(layout.cls), state_hooks.hooks_of(layout.cls)
+    adapter = adapter_for(layout.cls)
+    hooks = state_hooks.hooks_of(layout.cls)
     dropped: set[str] = set()
     if adapter:
         dropped.update(attributes)
         adapter.prepare(obj, attributes)
         dropped.difference_update(attributes)
-    elif hooks and _follows(hooks, obj, saving):
-        attributes, from_hooks = state_hooks.stored_form(obj, layout, hooks)
+    elif hooks and lookup.own_dict(obj) is not obj:  # or its attributes are its items, all stored
+        if saving.is_template:
+            stored, saving.unsaved[id(obj)] = state_hooks.template_form(obj, layout, hooks)
+        else:
+            stored = state_hooks.stored_form(obj, layout, hooks)
+        attributes, from_hooks = stored
         members |= from_hooks
     elif layout.tables_by_instance:
         _check_descriptors(obj, layout)
@@ -65,12 +70,6 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
     members |= children.structure_of(obj, attributes, dropped) if layout.is_node else {}
     members["attributes"] = list(attributes.items())
     return nodes.Object(name, **saving.members_by_shape[shape] | members)
-
-
-def _follows(hooks: state_hooks.Hooks, obj: Any, saving: Saving) -> bool:
-    if lookup.own_dict(obj) is obj:  # its attributes are its items, which are all stored
-        return False
-    return not saving.is_template or (saving.uses_setstate and hooks.setstate is not None)
 
 
 def _members(
@@ -117,11 +116,13 @@ def _check_attributes(obj: Any, attributes: dict[str, Any], layout: ClassLayout)
             raise UnsupportedError(f"an object with an attribute named {name!r}.")
 
 
-def objection(node: nodes.Node, position: int, obj: Any, layout: ClassLayout) -> str:
+def objection(
+    node: nodes.Object | nodes.NamedTuple, position: int, obj: Any, layout: ClassLayout
+) -> str:
     """Why one of an instance's attributes cannot be saved. Empty if it can."""
     name, value = node.named()[position]
     problem = layout.objection(name)
-    if problem and name not in getattr(node, "overrides", ()):
+    if problem and name not in node.overrides:
         return f"an attribute that {problem}"
     if is_cached_hash(obj, name, value):
         return "a cached hash, which would be wrong in another process"
@@ -185,10 +186,10 @@ def _fill(obj: Any, node: nodes.Object | nodes.NamedTuple, loading: Loading) -> 
     for name, value in pairs:
         if name == "__signature__" and not isinstance(value, inspect.Signature):
             raise TypeError("its __signature__ is not a signature")
-    inherited = getattr(node, "from_class", ())
+    inherited = node.from_class
     if inherited:
         pairs = [
-            (n, v) for n, v in pairs if not (n in inherited and _is_same(layout.class_value(n), v))
+            p for p in pairs if not (p[0] in inherited and _is_class_value(*p, layout, loading))
         ]
     if isinstance(node, nodes.NamedTuple):
         layout.set(obj, pairs)
@@ -203,11 +204,10 @@ def _fill(obj: Any, node: nodes.Object | nodes.NamedTuple, loading: Loading) -> 
         _fill_base(obj, node, layout)
 
 
-def _is_same(default: Any, stored: Any) -> bool:
-    try:
-        return default is stored or (type(default) is type(stored) and bool(default == stored))
-    except (TypeError, ValueError):  # arrays, which compare element by element
-        return False
+def _is_class_value(name: str, stored: Any, layout: ClassLayout, loading: Loading) -> bool:
+    """Whether the class still has this very value, so that the instance need not hold it."""
+    default = layout.class_value(name)
+    return equality.difference(default, stored, loading.layouts, codecs.for_value) is None
 
 
 def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:

@@ -18,9 +18,10 @@ Describe: TypeAlias = Callable[[Any], Description]
 class Saving:
     """What has been worked out so far in one save."""
 
-    def __init__(self, *, is_template: bool = False, uses_setstate: bool = True) -> None:
-        # A template keeps its own identity, and all that its `__getstate__` would leave out.
-        self.is_template, self.uses_setstate = is_template, uses_setstate
+    def __init__(self, *, is_template: bool = False) -> None:
+        # A template is only copied, so it needs no hints of identity and no source.
+        self.is_template = is_template
+        self.unsaved: dict[int, set[str]] = {}  # by a template object's id: what a save leaves out
         self.namer = Namer()
         self.layouts = ClassLayouts()
         # By the ids of a nested function's code and globals. The code is held to keep its id.
@@ -49,7 +50,8 @@ class Loading:
     """What the names of a file stand for in this program, and the state of one load."""
 
     def __init__(self, graph: Graph, trust: "ClassTrust") -> None:
-        self.graph, self.trust = graph, trust
+        self.graph = graph
+        self.trust = trust
         self.objects: dict[str, Any] = {}
         self.sites: dict[str, Site] = {}
         self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason

@@ -44,7 +44,8 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Pytree:
 
 def _labels(obj: Any, keyed: list[tuple[Any, Any]], layout: ClassLayout) -> list[Any]:
     """For each child JAX's key, else the attribute that holds it, else its position."""
-    finder, labels = children.Finder(layout.attributes_of(obj)), []
+    finder = children.Finder(layout.attributes_of(obj))
+    labels = []
     for position, (key, child) in enumerate(keyed):
         if key is ABSENT:
             place = finder.find(key, child)

@@ -1,7 +1,9 @@
 """`StandIn`: a stored object whose code is missing or untrusted, kept as the data that it is."""
 
+import dataclasses
 import types
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -12,14 +14,24 @@ from ..._format.graph import nodes, paths
 from ..reflect import nested
 from ..reflect.classes import ClassLayouts
 from . import codecs, equality
-from .kind import Describe, Description, Saving
+from .kind import Describe, Description, Kind, Saving
 
 
-class Origin(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
     """What the stand-ins of one load share."""
 
     libraries: Mapping[str, str]
     cells: dict[int, types.CellType]  # the variables that stored functions share, by number
+    programs: Sequence[str] = ()  # the names of those in their file
+
+    def __post_init__(self) -> None:
+        if self.programs:
+            ORIGINS_WITH_PROGRAMS.add(self)
+
+
+# Empty unless some stand-in from a file with programs is alive, so most saves look no further.
+ORIGINS_WITH_PROGRAMS: weakref.WeakSet[Origin] = weakref.WeakSet()
 
 
 class _Stored(NamedTuple):
@@ -115,6 +127,21 @@ def fill(stand_in: StandIn, node: nodes.Node) -> None:
     object.__setattr__(stand_in, "__stored__", stand_in.__stored__._replace(what=node))
 
 
+def kind_like(original: StandIn) -> Kind:
+    """The way to build a copy of a stand-in."""
+    stored = original.__stored__
+    return Kind(
+        record=type(stored.what),
+        make=lambda node, loading: allocate(node, stored.origin, stored.skipped),
+        fill=lambda copy, node, loading: fill(copy, node),
+    )
+
+
+def programs_beside(obj: Any) -> Sequence[str]:
+    """The programs of the file that a stand-in came from. Any other object has none."""
+    return obj.__stored__.origin.programs if isinstance(obj, StandIn) else ()
+
+
 def _holding(cls: type[StandIn], stored: _Stored) -> StandIn:
     stand_in = object.__new__(cls)
     object.__setattr__(stand_in, "__stored__", stored)
@@ -143,7 +170,7 @@ def _label(stand_in: StandIn) -> str:
     if isinstance(what, nodes.Enum):
         members = [*what.members, str(what.bits)] if what.bits else what.members
         return f"{what.cls}.{'|'.join(members)}"
-    return what if isinstance(what, str) else what.own_name or getattr(what, "codec", what.kind)
+    return what if isinstance(what, str) else what.own_name or what.codec_name or what.kind
 
 
 def describer_for(cls: type, saving: Saving) -> Describe | None:
@@ -224,7 +251,8 @@ def _with_children(stored: _Stored, children: Any) -> _Stored:
 
 def _flatten(branch: _Branch) -> tuple[list[tuple[Any, Any]], _Static]:
     stored = branch.__stored__
-    values, routes = stored.what.values(), _routes(stored.what) or []
+    values = stored.what.values()
+    routes = _routes(stored.what) or []
     children = [(key, nested.value_at(values, position)) for key, position in routes]
     return children, _Static(_with_children(stored, [None] * len(children)))
 

@@ -8,6 +8,7 @@ import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import UNSET
 
 from ..._errors import UnsupportedError
@@ -15,8 +16,8 @@ from ..._format.graph import nodes
 from ..._format.scalars import is_unicode
 from ..libraries import adapter_for, is_own, library_of
 from ..reflect import lookup
-from ..reflect.classes import ClassLayout
-from ..reflect.contents import SCALARS
+from ..reflect.classes import ClassLayout, ClassLayouts
+from ..reflect.contents import SCALARS, holds_arrays
 from ..reflect.lookup import ABSENT
 from ..reflect.nested import Position, entries, value_at, with_values
 
@@ -58,7 +59,7 @@ def stored_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> Stored:
     state = state_of(obj, layout)
     if state is None or hooks.setstate is None:
         return Stored(_as_attributes(state), {})
-    places = _places(state, live)
+    places = _places(obj, layout, state)
     frame = with_values(state, dict.fromkeys(places.values()))
     extras = [value for *_, value in _leaves([frame]) if not _is_empty(value)]
     is_whole = all(name in places or _holds(state, live[name]) for name in live)
@@ -78,25 +79,38 @@ def stored_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> Stored:
     return Stored(named, {"setstate": need, "state": frame, "places": routes})
 
 
-def omitted_names(obj: Any, layout: ClassLayout) -> set[str]:
-    """The attributes that the class's `__getstate__` leaves out, or swaps for something else."""
-    hooks = hooks_of(layout.cls)
-    if hooks is None:
-        return set()
+def template_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> tuple[Stored, set[str]]:
+    """What to copy of a template's object, and the names of the attributes that a save leaves out.
+
+    With no `__setstate__` to make those again they stay, unless they look like a cache of arrays
+    that the object can do without.
+    """
+    live = layout.attributes_of(obj)
     try:
-        stored = stored_form(obj, layout, hooks).attributes
-    except UnsupportedError:
-        return set()
-    return {
-        name
-        for name, value in layout.attributes_of(obj).items()
-        if stored.get(name, ABSENT) is not value
+        stored = stored_form(obj, layout, hooks)
+    except UnsupportedError:  # as when the hook needs values, and the template is abstract
+        return Stored(live, {}), set()
+    saved = stored.attributes
+    omitted = {
+        name for name in live if saved.get(name) is not live[name] and _is_empty(saved.get(name))
     }
+    omitted |= live.keys() - saved.keys()
+    if stored.members:
+        return stored, omitted - saved.keys()
+    layouts = ClassLayouts()
+
+    def is_cache(name: str) -> bool:
+        has_other = name in saved or lookup.class_member(layout.cls, name) is not ABSENT
+        return has_other and holds_arrays(live[name], layouts)
+
+    kept = {name: live[name] for name in live if name in omitted and not is_cache(name)}
+    return Stored(saved | kept, {}), (omitted - saved.keys()) | kept.keys()
 
 
 def state_of(obj: Any, layout: ClassLayout) -> Any:
     """Call `__getstate__`, and undo what a careless one does to the object's own attributes."""
-    own, before = lookup.own_dict(obj), layout.attributes_of(obj)
+    own = lookup.own_dict(obj)
+    before = layout.attributes_of(obj)
     try:
         state = layout.cls.__getstate__(obj)  # type: ignore[call-arg]
         return dict(state) if state is own else state
@@ -132,12 +146,14 @@ def _leaves(
             yield (*position, index), key, value
 
 
-def _places(state: Any, live: dict[str, Any]) -> dict[str, Position]:
+def _places(obj: Any, layout: ClassLayout, state: Any) -> dict[str, Position]:
     """Where in the state each attribute is, as far as that is certain."""
+    live = layout.attributes_of(obj)
     holders = collections.defaultdict(list)
     for name, value in live.items():
         holders[id(value)].append(name)
-    places, unkeyed = {}, collections.defaultdict(list)
+    places = {}
+    unkeyed = collections.defaultdict(list)
     for position, key, value in _leaves(state, frozenset(holders)):
         if type(key) is str and key not in places and live.get(key, ABSENT) is value:
             places[key] = position
@@ -146,9 +162,27 @@ def _places(state: Any, live: dict[str, Any]) -> dict[str, Position]:
     for identity, positions in unkeyed.items():
         names = [name for name in holders[identity] if name not in places]
         # A small number or None may be one object by chance, as a version number may be.
-        if len(names) == len(positions) or (names and type(live[names[0]]) not in SCALARS):
-            places.update(zip(names, positions))
+        is_sure = len(names) == 1 and (len(positions) == 1 or type(live[names[0]]) not in SCALARS)
+        if is_sure:
+            places[names[0]] = positions[0]
+        else:
+            found = ((name, _traced_place(obj, layout, name, positions)) for name in names)
+            places.update((name, position) for name, position in found if position)
     return places
+
+
+def _traced_place(obj: Any, layout: ClassLayout, name: str, candidates: list[Position]) -> Position:
+    """Give a twin of the object another value for one attribute, and see where that turns up."""
+    attributes = layout.attributes_of(obj)
+    value = attributes[name]
+    tracer = value.view() if isinstance(value, np.ndarray) else object()
+    try:
+        twin = layout.native.__new__(layout.cls)
+        layout.set(twin, list((attributes | {name: tracer}).items()))
+        found = _leaves(state_of(twin, layout), frozenset(map(id, attributes.values())))
+        return next(place for place, _, held in found if held is tracer and place in candidates)
+    except Exception:  # the hook computes with it, or leaves it out, so it has no place
+        return ()
 
 
 def _holds(state: Any, scalar: Any) -> bool:

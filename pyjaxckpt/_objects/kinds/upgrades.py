@@ -51,7 +51,8 @@ def without_mark(node: Any) -> Any:
 
 def upgraded(node: Any, layout: ClassLayout) -> Any:
     """A marked node that holds built values, as today's class would have saved it."""
-    plan, attributes = node.attributes[-1][1], dict(node.named()[:-1])
+    plan = node.attributes[-1][1]
+    attributes = dict(node.named()[:-1])
     for step in plan.steps:
         attributes = step(attributes)
         if not isinstance(attributes, dict):
@@ -66,7 +67,7 @@ def upgraded(node: Any, layout: ClassLayout) -> Any:
     declared = layout.defaults
     for name in (name for name in attributes if name not in declared):
         is_removed = declared and name in dict(node.fields)
-        if is_removed or (layout.objection(name) and name not in getattr(node, "overrides", ())):
+        if is_removed or (layout.objection(name) and name not in node.overrides):
             raise TypeError(f"its upgrade left {name!r}, which the class has no field for")
     fields = [(name, attributes.pop(name)) for name in declared if name in attributes]
     return structs.replace(node, fields=fields, attributes=list(attributes.items()))
@@ -75,7 +76,7 @@ def upgraded(node: Any, layout: ClassLayout) -> Any:
 def _defaults(node: Any, attributes: dict[str, Any], layout: ClassLayout) -> dict[str, Any]:
     defaults = {}
     for name, make in layout.defaults.items():
-        if name not in attributes and name not in getattr(node, "unset", ()):
+        if name not in attributes and name not in node.unset:
             if make is None:
                 raise TypeError(f"its upgrade gave no value for the field {name!r}")
             defaults[name] = make()

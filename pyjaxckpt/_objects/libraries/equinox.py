@@ -56,7 +56,8 @@ def _finish_jit(wrapper: Any) -> None:
     from ..._arrays.jax_internals import JIT_OPTIONS
 
     # Equinox would call the methods of whatever stood in for these.
-    static, options = wrapper._static_fun, wrapper._cached
+    static = wrapper._static_fun
+    options = wrapper._cached
     if type(static) is not tuple or type(static[-1]) is not sys.modules["jax.tree_util"].PyTreeDef:
         raise TypeError("it has no tree definition of what it wraps")
     held = wrapper._dynamic_fun, static[0]

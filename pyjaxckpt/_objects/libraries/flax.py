@@ -68,7 +68,8 @@ def _name_of(entry: tuple[Any, bool]) -> str:
 
 
 def _finish_nnx(node: Any) -> None:
-    attributes, library = vars(node), sys.modules["flax.nnx.pytreelib"]
+    attributes = vars(node)
+    library = sys.modules["flax.nnx.pytreelib"]
     if "_pytree__state" not in attributes:
         attributes["_pytree__state"] = library.PytreeState()
     expect(attributes["_pytree__state"], library.PytreeState)

@@ -57,10 +57,8 @@ def _make(function: Any, package: Any) -> Any:
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
-    copy.__kwdefaults__, copy.__annotations__ = (
-        function.__kwdefaults__,
-        annotations.from_source(function),
-    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    copy.__annotations__ = annotations.from_source(function)
     copy.__dict__.update(function.__dict__)
     return importlib.import_module("jaxtyping").jaxtyped(copy, typechecker=checker)
 

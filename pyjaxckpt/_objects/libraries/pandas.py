@@ -86,7 +86,8 @@ def _make_frame(pandas: Any, data: Any, columns: Any, index: Any, attrs: Any, un
     frame = pandas.DataFrame(
         {i: pandas.Series(a, rows, a.dtype) for i, a in enumerate(arrays)}, rows
     )
-    frame.index, frame.columns = index, _index(pandas, columns)
+    frame.index = index
+    frame.columns = _index(pandas, columns)
     return _finish_table(frame, attrs, unique)
 
 

@@ -101,7 +101,8 @@ def structure_of(obj: Any, attributes: dict[str, Any], dropped: set[str]) -> dic
     usual = _in_a_box(keyed, attributes) or _in_one_dictionary(keyed, attributes)
     if usual:
         return usual
-    finder, located = Finder(attributes), []
+    finder = Finder(attributes)
+    located = []
     pending = [
         pair for pair in reversed(keyed) if not (type(pair[0]) is str and pair[0] in dropped)
     ]

@@ -15,6 +15,8 @@ from .classes import ClassLayouts
 
 SCALARS = (str, bytes, int, float, complex, bool, type(None))
 ARRAYS = (jax.Array, np.ndarray)
+SHAPED = (*ARRAYS, np.generic, jax.ShapeDtypeStruct)  # what JAX can take the type of
+ARRAY_LIKES = (*SHAPED, LazyArray)  # what may stand in a tree wherever an array does
 
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _MOST_VALUES = 100_000
@@ -27,7 +29,8 @@ def values_in(
 
     It does not look inside classes, modules or arrays, and stops after a great many values.
     """
-    queue, seen = [root], {id(root)}
+    queue = [root]
+    seen = {id(root)}
     for item in itertools.islice(queue, _MOST_VALUES):
         yield item
         for value in held_by(item, layouts) if enters(item) else ():
@@ -50,7 +53,8 @@ def held_by(obj: Any, layouts: ClassLayouts) -> list[Any]:
 
 def holds_arrays(obj: Any, layouts: ClassLayouts) -> bool:
     """Whether there is an array in its data, or among the arguments of a partial in that."""
-    queue, seen = [obj], {id(obj)}
+    queue = [obj]
+    seen = {id(obj)}
     for holder in queue:
         for value in values_in(holder, layouts):
             if isinstance(value, (*ARRAYS, LazyArray)):

@@ -59,7 +59,8 @@ def find(holder: Any, qualname: str) -> Site | None:
             if site.candidates:
                 return site
     if lookup.is_class(holder):
-        qualname, holder = f"{holder.__qualname__}.{qualname}", inspect.getmodule(holder)
+        qualname = f"{holder.__qualname__}.{qualname}"
+        holder = inspect.getmodule(holder)
     whole = source.module_code(lookup.own_dict(holder)) if lookup.is_module(holder) else None
     if whole is None:
         return None

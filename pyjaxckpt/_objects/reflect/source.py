@@ -152,7 +152,8 @@ def _canonical(node: Any) -> Any:
 
 def parameters_of(code: CodeType) -> list[tuple[str, str]]:
     """Names and kinds, in the order of the definition."""
-    names, positional = list(code.co_varnames), code.co_argcount
+    names = list(code.co_varnames)
+    positional = code.co_argcount
     end = positional + code.co_kwonlyargcount
     stars = iter(names[end:])
     return [
@@ -165,7 +166,8 @@ def parameters_of(code: CodeType) -> list[tuple[str, str]]:
 
 
 def defaults_of(function: Any) -> list[tuple[str, Any]]:
-    code, values = function.__code__, function.__defaults__ or ()
+    code = function.__code__
+    values = function.__defaults__ or ()
     names = code.co_varnames[: code.co_argcount]
     positional = list(zip(reversed(names), reversed(values)))[::-1]
     return positional + list((function.__kwdefaults__ or {}).items())

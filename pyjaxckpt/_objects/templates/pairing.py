@@ -1,403 +1,310 @@
-"""Walk a template beside a file's graph, and pair their leaves by path."""
+"""Walk a template's graph beside a file's, and pair their values by path."""
 
+import collections
+import functools
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-from msgspec import UNSET, structs
-
-from ..._errors import UnsupportedError
-from ..._format.graph import nodes, paths, patterns, traversal
-from ..._format.graph.nodes import Graph, Ref
-from ..._format.graph.ordering import with_all_holders
-from ..._runtime.gc_pause import deferred_collection
-from ..encoding.describe import Describer
-from ..encoding.live_paths import ARRAY_LIKES, LiveIndex, live_steps
-from ..kinds import state_hooks
-from ..kinds.kind import Description, Given, Saving
-from ..libraries import has_role
-from ..reflect import lookup
+from ..._format.graph import editing, nodes, patterns, traversal
+from ..._format.graph.nodes import Node, Ref
+from ..._format.graph.patterns import SELECTED, UNSELECTED, Selector
+from ..._weights.names import Budget, NameIndex
+from ..._weights.roles import Role, is_optimiser, roles_inside
+from ..decoding.renames import Renames
 from ..reflect.lookup import ABSENT
-from .stored_leaves import (
-    SCALARS,
-    Leaf,
-    StoredLeaves,
-    is_stored_scalar,
-    is_whole_value,
-    stored_scalar,
-    treatment,
-)
+from . import settings
+from .slots import TOP, Context, Slot, TemplateIndex, Visit, form_of
+from .stored_values import Spare, Spares, StoredValues
 
-_NAME = operator.itemgetter(0)
-_JSON = frozenset({bool, int, str, type(None)})
-_MOST_VISITS = 8  # of an object that may be on a cycle, whose paths are without number
+_FIRST = operator.itemgetter(0)
+_SHAPES = frozenset({"shape", "_shape"})
 
 
-class _Context(NamedTuple):
-    """What a value inherits from the objects around it."""
+class Copy(NamedTuple):
+    """An object of the result, if anything inside it changes. Otherwise the template's stays."""
 
-    is_data: bool = True  # not static, nor inside a function
-    is_skipped: bool = False
-    tie: tuple[int, int] | None = None  # the nearest object with identity, and its path's length
+    node: int
+    children: dict[int, int]  # the copy at each position that has one
+    is_skipped: bool
 
 
-class Slot:
-    """A leaf of the template, with what the file has at its path. It becomes the filled value."""
+class Pairing(NamedTuple):
+    copies: list[Copy]  # the first holds the root
+    slots: list[Slot]
+    spare: list[Spare]  # what the file has at paths where the template has no slot
+    differing: list[Slot]  # the settings for which the file has other values
+    shapes: list[Slot]  # the `shape`s of objects that have one of their own
+    visits: list[Visit]
 
-    __slots__ = ("filled", "is_boxed", "is_skipped", "like", "node", "path", "stored", "tie")
 
-    def __init__(
-        self, path: str, like: Any, stored: Any, node: Description, context: _Context
+class Rules(NamedTuple):
+    """What the caller has asked of a pairing."""
+
+    skip: Selector
+    renames: Renames
+    follows_every_path: bool  # also where both sides share an object, since a table needs names
+
+
+def pair(template: TemplateIndex, stored: NameIndex, rules: Rules) -> Pairing:
+    """All paths start at the roots of the two graphs."""
+    return _Walk(template, stored, rules).run()
+
+
+class _Walk:
+    """Weights are visited first, so that a function or a key finds its object already placed."""
+
+    def __init__(self, template: TemplateIndex, stored: NameIndex, rules: Rules) -> None:
+        self._index = template
+        self._nodes = template.graph.nodes
+        self._stored = stored
+        self._rules = rules
+        self._values = StoredValues(template, stored)
+        self._spares = Spares(template, stored)
+        self._found = Pairing([], [], self._spares.found, [], [], [])
+        self._waiting: dict[Role, collections.deque[Visit]]
+        self._waiting = {role: collections.deque() for role in Role}
+        self._visits: dict[int, list[Visit]] = {}  # of each node
+        self._paired: dict[tuple[int, Any, Context], Visit] = {}  # by a node and a stored one
+        self._has_arrays: dict[int, bool] = {}
+        self._budget = Budget(template.graph)
+
+    def run(self) -> Pairing:
+        top = Visit(TOP, ABSENT, Context(Role.WEIGHT, self._rules.skip.start), None, 0, 0)
+        self._found.copies.append(Copy(TOP, {}, False))
+        self._pair(top, 0, self._index.graph.root, self._stored.graph.root, top.context)
+        queues = list(self._waiting.values())
+        while any(queues):
+            queue = next(filter(None, queues))
+            while queue:
+                self._enter(queue.popleft())
+        return self._found
+
+    def _pair(
+        self, holder: Visit, position: int, value: Any, stored: Any, context: Context
     ) -> None:
-        self.path, self.like, self.stored = path, like, stored
-        self.node = node  # for a value that is taken whole, such as a date or a set
-        self.is_skipped, self.is_boxed = context.is_skipped, False
-        # Equal for slots that are one place in the template, reached by several paths.
-        self.tie = context.tie and (context.tie[0], path[context.tie[1] :].removeprefix("."))
-        self.filled = Given(like)
-
-    @property
-    def name(self) -> str:
-        """Its path, without the step into a box."""
-        return self.path.removesuffix(paths.BOXED).removesuffix(".") if self.is_boxed else self.path
-
-    @property
-    def is_array(self) -> bool:
-        return self.node is None and type(self.like) not in SCALARS
-
-
-class _Role(NamedTuple):
-    has_identity: bool = False  # two paths to one instance are a tie
-    is_changed_in_place: bool = False  # as training does to NNX's objects
-    has_getstate: bool = False
-
-
-_VALUE = _Role()
-_UNUSED = nodes.Skipped()  # in the place of a node that stays the template's own object
-
-
-class _Shape(NamedTuple):
-    """What the objects of one class with one set of attributes have in common."""
-
-    steps: list[str]
-    static: Container[int]
-
-
-class _Task(NamedTuple):
-    obj: Any
-    node: nodes.Node
-    stored: Any
-    path: str
-    context: _Context
-    holder: int
-    claimed: frozenset[str]  # steps that the object around a `through` value has taken
-
-
-class Pairing:
-    """A graph of the template, in which only what leads to a slot will be built anew.
-
-    All paths start at the template's root.
-    """
-
-    def __init__(self, stored: Graph, like: Any, *, follows_every_path: bool) -> None:
-        self._like, self._live_index = like, LiveIndex(like, self._describe)
-        self._stored, self._index = stored, traversal.Index(stored)
-        self._follows_every_path = follows_every_path  # also where both sides share an object
-        # Where the file needs no `__setstate__`, the template's own attributes are all kept.
-        needs_setstate = any(getattr(node, "setstate", "") == "required" for node in stored.nodes)
-        self.describer = Describer(Saving(is_template=True, uses_setstate=needs_setstate))
-        self.leaves = StoredLeaves(self._index)
-        self.classes: dict[str, type] = {}
-        self.slots: list[Slot] = []
-        self.extra: list[Leaf] = []
-        self.other_settings: list[str] = []  # static scalars of which the file has another value
-        self.function_paths: list[str] = []  # of the template's functions, which stay as they are
-        self._described: dict[int, tuple[Any, Description]] = {}
-        self._tasks: list[_Task] = []
-        self._nodes: list[Any] = []
-        self._values: list[list[Any]] = []  # of each node, as they will be built
-        self._visits: dict[tuple[int, bool, bool], list[int]] = {}  # the tasks of each object
-        self._on_cycles: set[int] = set()  # the ids of objects that were found inside themselves
-        self._holders: list[list[int]] = []
-        self._changed: list[int] = []
-        self._kept: set[tuple[int, int]] = set()
-        self._array_classes: set[type] = set()  # a short cut for the commonest leaves
-        self._shapes: dict[tuple[Any, ...], _Shape] = {}
-        self._roles: dict[type, _Role] = {}
-        self.skipped_in_file: set[int] = set()  # arrays at skipped paths that only the file has
-
-    def skip(self, start: Any, pattern: Sequence[str], prefix: Sequence[str]) -> None:
-        """The path may be the template's, or the file's, or lead to an entry of just one."""
-        spellings = [tuple(pattern)]
-        if prefix and tuple(pattern[: len(prefix)]) == tuple(prefix):
-            spellings.append(tuple(pattern[len(prefix) :]))
-        for spelling in spellings:
-            in_template = patterns.search(self._live_index, self._like, spelling)
-            in_file = patterns.search(self._index, start, spelling)
-            for match in in_template:
-                edge = self._live_index.edge(match.steps)
-                self._kept.add((id(edge[0]), edge[1]) if edge else (0, 0))
-            for match in in_file:
-                self.leaves.skipped_paths.add(paths.join(match.steps))
-                if not in_template:
-                    self.skipped_in_file.update(traversal.array_paths(self._stored, match.value))
-            if in_template or in_file:
-                return
-        self._live_index.find_all(spellings[-1])  # which raises, and says what is there instead
-
-    def _describe(self, obj: Any) -> Description:
-        if id(obj) not in self._described:
-            try:
-                description = None if callable(obj) and _is_function(obj) else self._open(obj)
-            except UnsupportedError:
-                description = None
-            self._described[id(obj)] = obj, description
-        return self._described[id(obj)][1]
-
-    def _open(self, obj: Any) -> Description:
-        node = self.describer.describe(obj)
-        if isinstance(node, nodes.Node) and node.own_name:
-            # Two classes can share a name when a cell has been run again.
-            node = structs.replace(node, cls=f"{node.own_name}#{id(type(obj))}")
-            self.classes[node.own_name] = type(obj)
-        return node
-
-    @deferred_collection()
-    def pair(self, start: Any) -> Graph:
-        root = self._value(self._like, start, "", _Context(is_skipped=(0, 0) in self._kept), -1)
-        for index, task in enumerate(self._tasks):  # which grows as we go
-            self._expand(index, task)
-        changed = with_all_holders(self._changed, lambda i: self._holders[i] if i >= 0 else ())
-
-        def keep(value: Any) -> Any:
-            is_same = type(value) is Ref and value.node not in changed
-            return Given(self._tasks[value.node].obj) if is_same else value
-
-        built = (
-            node.refill(list(map(keep, values))) if index in changed else _UNUSED
-            for index, (node, values) in enumerate(zip(self._nodes, self._values))
-        )
-        graph = Graph(keep(root), tuple(built))
-        # Freed now, the records of the walk are spared the collections that follow the pause.
-        for records in (self._described, self._tasks, self._nodes, self._values, self._visits):
-            records.clear()
-        self._holders.clear()
-        return graph
-
-    def _value(
-        self,
-        obj: Any,
-        stored: Any,
-        path: str,
-        context: _Context,
-        holder: int,
-        claimed: frozenset[str] = frozenset(),
-    ) -> Any:
-        if type(obj) in self._array_classes:
-            return self._slot(Slot(path, obj, stored, None, context), holder)
-        if not context.is_data and (obj is stored or self._is_bare_setting(obj, stored)):
-            return Given(obj)
-        is_scalar = type(obj) in SCALARS
-        node = None if obj is None or is_scalar else self._describe(obj)
-        is_array = isinstance(obj, ARRAY_LIKES) and not isinstance(node, nodes.Custom)
-        if not is_array and treatment(node) == "opened":
-            assert isinstance(node, nodes.Node)
-            return self._visit(_Task(obj, node, stored, path, context, holder, claimed))
-        if isinstance(obj, jax.ShapeDtypeStruct):
-            is_array = getattr(self._stored.node_of(stored), "codec", "") != "shape_dtype_struct"
-            is_array = is_array and (context.is_data or self._index.is_array(stored))
-            node = None
-        if is_array or (context.is_data and (is_scalar or treatment(node) == "whole")):
-            if isinstance(obj, jax.Array) and node is None:
-                self._array_classes.add(type(obj))
-            return self._slot(Slot(path, obj, stored, node, context), holder)
-        if is_scalar and stored is not obj and is_stored_scalar(self._stored, stored):
-            if stored_scalar(self._stored, stored) != obj:
-                self.other_settings.append(path)
-            return Given(obj)
-        if callable(obj):
-            self.function_paths.append(path)
-        # Where the template has code, the settings inside the file's code are no loss.
-        is_data = context.is_data and (obj is None or is_whole_value(self._stored, stored))
-        self._note_extra(stored, path, is_data, context.is_skipped)
-        return Given(obj)
-
-    def _slot(self, slot: Slot, holder: int) -> Given:
-        self.slots.append(slot)
-        if not slot.is_skipped:
-            self._changed.append(holder)
-        return slot.filled
-
-    def _is_bare_setting(self, obj: Any, stored: Any) -> bool:
-        """Whether both sides have the same few scalars here, so that there is nothing to pair."""
-        node = self._stored.node_of(stored)
-        if type(obj) is dict and type(node) is nodes.Dict:
-            return _JSON.issuperset(map(type, obj.values())) and list(obj.items()) == node.items
-        if type(obj) is tuple and type(node) is nodes.Tuple:
-            return _JSON.issuperset(map(type, obj)) and list(obj) == node.items
-        return False
-
-    def _visit(self, task: _Task) -> Ref:
-        """The node for an object. One with identity has one node, however many paths it has."""
-        context = task.context
-        visits = self._visits.setdefault((id(task.obj), context.is_data, context.is_skipped), [])
-        role = self._role_of(task.obj) if type(task.node) is nodes.Object else _VALUE
-        has_identity = role.has_identity
-        index = self._earlier_visit(task, visits, has_identity) if visits else None
-        if index is None:
-            index = len(self._tasks)
-            if has_identity:
-                task = task._replace(context=context._replace(tie=(id(task.obj), len(task.path))))
-            self._tasks.append(task)
-            self._holders.append([])
-            visits.append(index)
-            if context.is_skipped and role.is_changed_in_place:
-                self._changed.append(index)  # or training the result would train the template
-        index = visits[0] if has_identity else index
-        self._holders[index].append(task.holder)
-        return Ref(index)
-
-    def _role_of(self, obj: Any) -> _Role:
-        cls = type(obj)
-        if cls not in self._roles:
-            is_reference = has_role(cls, "reference")
-            is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-            # JAX takes a pytree for a value, so for most of those two paths are two values.
-            has_identity = is_reference or not (self.describer.layouts[cls].is_node or is_frozen)
-            self._roles[cls] = _Role(
-                has_identity, is_reference, state_hooks.hooks_of(cls) is not None
-            )
-        return self._roles[cls]
-
-    def _earlier_visit(self, task: _Task, visits: list[int], has_identity: bool) -> int | None:
-        """A task that stands for this one too, so that its path need not be followed."""
-        if self._stored.node_of(task.stored) is not None and not self._follows_every_path:
-            alike = self._visit_with(task.stored, visits[-_MOST_VISITS:])
-            if alike is not None:
-                return alike
-        above, between = task.holder, [id(task.obj)]
-        while above >= 0 and self._tasks[above].obj is not task.obj:
-            between.append(id(self._tasks[above].obj))
-            above = self._tasks[above].holder
-        if above >= 0:
-            self._on_cycles.update(between)
-            return above
-        if len(visits) < _MOST_VISITS:
-            return None
-        if has_identity and task.stored is ABSENT:
-            return visits[0]
-        return self._visit_with(task.stored, visits) if id(task.obj) in self._on_cycles else None
-
-    def _visit_with(self, stored: Any, visits: list[int]) -> int | None:
-        return next((index for index in visits if self._tasks[index].stored == stored), None)
-
-    def _expand(self, index: int, task: _Task) -> None:
-        node = task.node
-        (steps, static), stored = self._shape_and_stored_values(node, task.stored)
-        omitted = self._omitted_by_getstate(task)
-        context = task.context
-        if context.is_data and _is_function_object(task.obj, node):
-            context = context._replace(is_data=False)
-        static_context = context._replace(is_data=False) if static else context
-        values, slot_count = [], len(self.slots)
-        for position, (step, child) in enumerate(zip(steps, node.values())):
-            if position in static and child is stored.get(step, ABSENT):
-                values.append(Given(child))  # an unchanged setting, which most values are
-                continue
-            here = paths.extend(task.path, step)
-            is_omitted = step in omitted and not any(
-                self.leaves.under(stored.get(step), here, True, False)
-            )
-            if is_omitted or step.startswith("[key#"):
-                values.append(Given(child))
-                continue
-            own = static_context if position in static else context
-            if self._kept and (id(task.obj), position) in self._kept:
-                own = own._replace(is_skipped=True)
-            if step == paths.THROUGH:
-                values.append(self._value(child, task.stored, here, own, index, frozenset(steps)))
-            else:
-                values.append(self._value(child, stored.get(step, ABSENT), here, own, index))
-        if paths.BOXED in steps and len(getattr(node, "children", None) or ()) == 1:
-            boxed = (
-                None if steps.index(paths.BOXED) in static else paths.extend(task.path, paths.BOXED)
-            )
-            for slot in self.slots[slot_count:]:
-                slot.is_boxed = slot.path == boxed and slot.is_array
-        for name in node.record.explaining if isinstance(node, nodes.Codec) else ():
-            if name in stored:  # such as the names that the stored numbers stand for
-                items = getattr(self._stored.node_of(stored[name]), "items", ())
-                values[steps.index(name)] = Given(tuple(items))
-        self._nodes.append(node)
-        self._values.append(values)
-        if not stored:
-            self._note_extra(task.stored, task.path, context.is_data, context.is_skipped)
-        elif paths.THROUGH not in steps:
-            self._note_other_steps(task, stored, stored.keys() - steps - task.claimed, context)
-
-    def _shape_and_stored_values(
-        self, node: nodes.Node, stored: Any
-    ) -> tuple[_Shape, dict[str, Any]]:
-        """The steps of a node of the template, and the file's values by their steps."""
-        key = _shape_key(node)
-        shape = self._shapes.get(key) if key else None
-        if shape is None:
-            shape = _Shape(live_steps(node), node.static_positions())
-            if key:
-                self._shapes[key] = shape
-        twin = self._stored.node_of(stored)
-        if key and key == _shape_key(twin):
-            return shape, dict(zip(shape.steps, twin.values()))
-        return shape, self._index.children(stored)
-
-    def _note_other_steps(
-        self, task: _Task, stored: dict[str, Any], others: set[str], context: _Context
-    ) -> None:
-        if not others:
+        """Deal with one value of the template."""
+        if type(value) is Ref and value.array >= 0:
+            self._pair_array(holder, position, value, stored, context)
             return
-        node, table = self._stored.node_of(task.stored), self._index.table_of(task.stored)
-        static = node.static_positions()
-        for step in filter(others.__contains__, stored):
-            is_spare = step == paths.STATE and getattr(node, "setstate", "") == "optional"
-            if not step.startswith("[key#") and not is_spare:
-                is_data = context.is_data and table.get(step, (-1,))[0] not in static
-                self._note_extra(
-                    stored[step], paths.extend(task.path, step), is_data, context.is_skipped
+        node = self._nodes[value.node] if type(value) is Ref and value.node >= 0 else None
+        if node is None or isinstance(node, nodes.Scalar):
+            self._pair_plain(holder, position, value, stored, context)
+        elif context.role is not Role.WEIGHT:
+            if not settings.is_same_literal(node, self._stored.node_of(stored)):
+                self._wait(Visit(value.node, stored, context, holder, position, -1))
+        elif node.traits.in_template == "whole" and not self._is_opened(
+            holder, position, value, context
+        ):
+            self._found.slots.append(Slot(holder, position, value, stored, context))
+            # If it stays the template's, the objects in it must still be the new ones.
+            kept = Context(Role.SETTING, SELECTED, is_quiet=True)
+            self._wait(Visit(value.node, ABSENT, kept, holder, position, -1))
+        else:
+            self._wait(Visit(value.node, stored, context, holder, position, -1))
+
+    def _wait(self, visit: Visit) -> None:
+        self._waiting[visit.context.role].append(visit)
+
+    def _pair_array(
+        self, holder: Visit, position: int, value: Ref, stored: Any, context: Context
+    ) -> None:
+        if context.role is Role.SETTING and not context.is_quiet:
+            template = self._index.template
+            if settings.is_state_after_all(template, holder, position):
+                context = context._replace(role=Role.PART)
+        if type(stored) is Ref and stored.node >= 0:
+            stored = patterns.unboxed(self._stored, stored)
+        self._found.slots.append(Slot(holder, position, value, stored, context))
+
+    def _pair_plain(
+        self, holder: Visit, position: int, value: Any, stored: Any, context: Context
+    ) -> None:
+        """Deal with a number, a string, None, or the name of a class or a function."""
+        is_name = type(value) is Ref and value.name
+        if context.role is Role.WEIGHT and value is not None and not is_name:
+            self._found.slots.append(Slot(holder, position, value, stored, context))
+            return
+        is_node = type(value) is Ref and value.node >= 0
+        if type(value) is type(stored) and value == stored and not is_node:
+            return
+        self._spares.add(holder, position, stored, context)
+        # Where the template has None, the file's value is extra. `eqx.filter` puts None for code.
+        if context.role is Role.WEIGHT and (value is None or stored is None):
+            return
+        if self._is_compared(context) and not self._stored.is_array(stored):
+            live = self._index.live_value(holder, position)
+            if settings.value_differs(live, value, self._stored.graph, stored, self._rules.renames):
+                self._found.differing.append(Slot(holder, position, value, stored, context))
+
+    @staticmethod
+    def _is_compared(context: Context) -> bool:
+        return not (context.is_quiet or context.is_skipped or context.role is Role.PART)
+
+    def _is_opened(self, holder: Visit, position: int, value: Ref, context: Context) -> bool:
+        """Whether a value that is usually taken whole must be filled in parts."""
+        node = self._nodes[value.node]
+        if context.skip and not context.is_skipped:
+            path = self._index.spell_inside(holder, position).path
+            self._values.check_can_skip_inside(node, path)
+            return True
+        return form_of(node) not in self._values.forms and self._index.holds_arrays(value)
+
+    def _enter(self, visit: Visit) -> None:
+        """Give a visit its copy, and pair what is inside it unless another visit has done so."""
+        assert visit.holder is not None
+        siblings = self._found.copies[visit.holder.copy].children
+        earlier = self._visits.get(visit.node)
+        if earlier is None:
+            self._visits[visit.node] = [visit]
+        else:
+            same = self._same_as(visit, earlier)
+            if same is not None:
+                siblings.setdefault(visit.position, same.copy)
+                return
+            visit.copy = siblings.get(visit.position, self._tie_of(visit, earlier))
+            self._budget.spend("", len(self._nodes[visit.node].values()))
+            earlier.append(visit)
+        if visit.copy < 0:
+            visit.copy = len(self._found.copies)
+            self._found.copies.append(Copy(visit.node, {}, visit.context.is_skipped))
+        siblings.setdefault(visit.position, visit.copy)
+        self._found.visits.append(visit)
+        self._expand(visit)
+
+    def _same_as(self, visit: Visit, earlier: list[Visit]) -> Visit | None:
+        """An earlier visit that stands for this one too."""
+        outer = visit.holder
+        while outer is not None and outer.node != visit.node:
+            outer = outer.holder
+        is_link = visit.context.role is not Role.WEIGHT
+        same = (
+            outer
+            or (self._linked(visit, earlier) if is_link else None)
+            or self._repeated(visit, earlier)
+        )
+        if same is not None and same.stored != visit.stored and visit.holder is not None:
+            self._spares.add(visit.holder, visit.position, visit.stored, visit.context)
+        return same
+
+    def _linked(self, visit: Visit, earlier: list[Visit]) -> Visit | None:
+        """The visit whose object a function, a key or static data refers to."""
+        placed = [other for other in earlier if other.context.role is not Role.SETTING]
+        placed.sort(key=lambda other: other.context.is_skipped)
+        if not placed:
+            return None
+        same = next((other for other in placed if other.stored == visit.stored), None)
+        if same is not None and self._stored.node_of(visit.stored) is not None:
+            return same
+        if settings.has_identity(self._index.template, visit.node):
+            return placed[0]
+        # It is a value, of which the function may hold an earlier version than the tree does.
+        if self._stored.node_of(visit.stored) is not None:
+            return None
+        return next((other for other in placed if self._spares.agree(visit, other)), None)
+
+    def _repeated(self, visit: Visit, earlier: list[Visit]) -> Visit | None:
+        """An earlier visit whose slots would be this one's over again."""
+        first = earlier[0]
+        self._paired.setdefault((first.node, first.stored, first.context), first)
+        same = self._paired.setdefault((visit.node, visit.stored, visit.context), visit)
+        if same is visit:
+            return None
+        goes_by_name = self._rules.follows_every_path or self._stored.node_of(visit.stored) is None
+        return None if goes_by_name and self._has_slots(visit) else same
+
+    def _has_slots(self, visit: Visit) -> bool:
+        if visit.context.role is Role.WEIGHT:
+            return visit.node in self._with_slots
+        if visit.node not in self._has_arrays:  # of a few functions, so the rest is not searched
+            inside = traversal.arrays_inside(self._index.graph, [visit.node])
+            self._has_arrays[visit.node] = bool(inside)
+        return self._has_arrays[visit.node]
+
+    def _tie_of(self, visit: Visit, earlier: list[Visit]) -> int:
+        """The copy that an object with identity has already, or else -1."""
+        if not settings.has_identity(self._index.template, visit.node):
+            return -1
+        return next((o.copy for o in earlier if o.context.skip == visit.context.skip), -1)
+
+    @functools.cached_property
+    def _with_slots(self) -> set[int]:
+        def is_leaf(value: Any) -> bool:
+            node = self._index.node_of(value)
+            return value is not None and (node is None or node.traits.in_template != "opened")
+
+        return traversal.nodes_that_reach(self._index.graph, is_leaf)
+
+    def _expand(self, visit: Visit) -> None:
+        node = self._nodes[visit.node]
+        context = visit.context
+        stored = self._values.beside(visit, self._spares)
+        is_code = node.is_function or node.traits.in_template == "kept"
+        is_static = context.role is not Role.WEIGHT or (is_code and visit.stored is not None)
+        if is_static and self._is_compared(context):
+            assert visit.holder is not None
+            if settings.node_differs(node, self._stored.graph, visit.stored):
+                slot = Slot(visit.holder, visit.position, Ref(visit.node), visit.stored, context)
+                self._found.differing.append(slot)
+        roles = roles_inside(node, context.role)
+        usual = context
+        if roles.usual is not context.role or (is_code and not context.is_quiet):
+            usual = Context(roles.usual, context.skip, context.is_quiet or _is_quiet(node, context))
+        special = self._special_contexts(visit, node, usual)
+        static = Context(Role.SETTING, usual.skip, usual.is_quiet) if roles.settings else usual
+        for position, value in enumerate(node.values()):
+            other = stored[position]
+            if special and position in special:
+                self._pair(visit, position, value, other, special[position])
+            elif position not in roles.settings:
+                self._pair(visit, position, value, other, usual)
+            elif type(value) is Ref or value != other:  # most settings are the same
+                self._pair(visit, position, value, other, static)
+        if type(node) is nodes.Object:
+            self._note_shape(visit, node, stored)
+
+    def _special_contexts(self, visit: Visit, node: Node, usual: Context) -> dict[int, Context]:
+        """The contexts of the values that are skipped, are keys, or are not saved."""
+        keys = node.hashed_values()
+        unsaved = self._index.template.unsaved
+        if not (usual.skip or unsaved or type(node) is nodes.Codec or Ref in map(type, keys)):
+            return {}
+        special = {}
+        if usual.skip and not usual.is_skipped:
+            inside = self._rules.skip.inside(Ref(visit.node), usual.skip)
+            roles = roles_inside(node, visit.context.role)
+            for position in range(len(node.values())):
+                skip = inside.get(position, UNSELECTED)
+                special[position] = Context(roles.at(position), skip, usual.is_quiet)
+        linked = Context(Role.SETTING, SELECTED, is_quiet=True)
+        special |= dict.fromkeys(range(len(keys)), linked)
+        names = unsaved.get(id(self._index.template.live.objects[visit.node]), ())
+        special |= {i: linked for i, (name, _) in enumerate(node.named()) if name in names}
+        for name in node.record.explaining if type(node) is nodes.Codec else ():
+            # Such as the names that stored numbers stand for, which must come with them.
+            position = [field for field, _ in node.named()].index(name)
+            special[position] = linked
+            stored = self._values.beside(visit, None)[position]
+            if stored is not ABSENT and not usual.skip:
+                whole = usual._replace(role=Role.WEIGHT)
+                self._found.slots.append(
+                    Slot(visit, position, node.values()[position], stored, whole)
+                )
+        return special
+
+    def _note_shape(self, visit: Visit, node: nodes.Object, stored: Sequence[Any]) -> None:
+        named = node.fields + node.attributes
+        if _SHAPES.isdisjoint(map(_FIRST, named)):
+            return
+        for position, (name, value) in enumerate(named):
+            if name in _SHAPES and stored[position] is not ABSENT:
+                self._found.shapes.append(
+                    Slot(visit, position, value, stored[position], visit.context)
                 )
 
-    def _omitted_by_getstate(self, task: _Task) -> set[str]:
-        """The steps of the attributes that a save leaves out, and that the template may keep."""
-        is_plain = type(task.node) is nodes.Object and not task.node.setstate
-        if not is_plain or not self._role_of(task.obj).has_getstate:
-            return set()
-        layout = self.describer.layouts[type(task.obj)]
-        return set(map(paths.name_step, state_hooks.omitted_names(task.obj, layout)))
 
-    def _note_extra(self, stored: Any, path: str, is_data: bool, is_skipped: bool) -> None:
-        is_nothing = stored is ABSENT or stored is None or (type(stored) is Ref and stored.name)
-        if not is_nothing:
-            self.extra += self.leaves.under(stored, path, is_data, is_skipped)
-
-
-def _shape_key(node: Any) -> tuple[Any, ...] | None:
-    """All that the steps and the static positions of a simple object depend on."""
-    is_simple = type(node) is nodes.Object and node.base is node.state is node.subclass is UNSET
-    if not is_simple or node.through or node.children is UNSET:
-        return None
-    return (
-        tuple(map(_NAME, node.fields + node.attributes)),
-        frozenset(node.names_of_children()),
-        *node.keys,
-    )
-
-
-def _is_function(obj: Any) -> bool:
-    return isinstance(obj, type) or type(obj).__module__ in ("builtins", "functools")
-
-
-def _is_function_object(obj: Any, node: nodes.Node) -> bool:
-    """Whether it is what a decorator made of a function, and so is code and not data."""
-    if not callable(obj) or getattr(node, "children", ()) is not UNSET:
-        return False
-    return "__wrapped__" in lookup.own_dict(obj) or has_role(type(obj), "function")
+def _is_quiet(node: Node, context: Context) -> bool:
+    """Whether what a node holds may differ from the file's unremarked."""
+    if editing.holds_links(node):
+        return context.role is Role.SETTING or is_optimiser(node)
+    return is_optimiser(node) or node.codec_name not in ("", "dtype")

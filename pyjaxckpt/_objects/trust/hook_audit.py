@@ -25,8 +25,11 @@ class HookAudit:
     def __init__(
         self, graph: Graph, objects: dict[str, Any], policy: Policy, spellings: dict[str, str]
     ) -> None:
-        self._graph, self._nodes, self._objects = graph, graph.nodes, objects
-        self._policy, self._spellings = policy, spellings
+        self._graph = graph
+        self._nodes = graph.nodes
+        self._objects = objects
+        self._policy = policy
+        self._spellings = spellings
         self._doubtful = {
             name
             for name, spelling in spellings.items()
@@ -137,7 +140,8 @@ class HookAudit:
             self._found.add(name)
 
     def _holds_code(self, start: int) -> bool:
-        queue, seen = [start], set()
+        queue = [start]
+        seen = set()
         for index in queue:
             for value in self._nodes[index].values():
                 if type(value) is not Ref or value.node in seen or value.node in self._inert:

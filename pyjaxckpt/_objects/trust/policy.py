@@ -110,7 +110,8 @@ class Policy:
         if not any(map(self._in_trusted_module, _homes(obj))):
             return _is_generated_class(obj) and self._in_trusted_module(name.partition(":")[0])
         # An instance has its class's home, yet may be the private data of any other module.
-        module, home = name.partition(":")[0], lookup.home_of(obj)
+        module = name.partition(":")[0]
+        home = lookup.home_of(obj)
         is_near = lookup.package_of(module) == lookup.package_of(home)
         is_code = callable(obj) and not lookup.plain_name(obj).endswith(":")
         is_code = is_code or lookup.decorated_function(obj) is not None

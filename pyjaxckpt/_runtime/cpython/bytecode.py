@@ -58,7 +58,8 @@ def imported_cells(code: CodeType, package: str | None) -> Iterator[tuple[str, s
     for index, step in enumerate(steps):
         if step.opname != "IMPORT_NAME":
             continue
-        level, is_from = steps[index - 2].argval, steps[index - 1].argval is not None
+        level = steps[index - 2].argval
+        is_from = steps[index - 1].argval is not None
         if level and not package:
             continue
         base = importlib.util.resolve_name("." * level + step.argval, package)

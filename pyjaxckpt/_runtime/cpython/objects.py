@@ -12,7 +12,8 @@ from typing import Any
 from ..probes import Probed, probed
 from . import PYTHON
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
 _POINTER_BYTES = struct.calcsize("P")
 
 

@@ -30,7 +30,9 @@ def recover(code: CodeType) -> ast.expr | None:
         return [stack.pop() for _ in range(count)][::-1]
 
     for instruction in dis.get_instructions(code):
-        name, value, count = instruction.opname, instruction.argval, instruction.arg or 0
+        name = instruction.opname
+        value = instruction.argval
+        count = instruction.arg or 0
         if name in _IGNORED:
             continue
         if name in _VARIABLES:
@@ -65,7 +67,8 @@ def recover(code: CodeType) -> ast.expr | None:
             if len(stack) <= count:
                 return None
             named = [ast.keyword(*pair) for pair in zip(keywords, pop(len(keywords)))]
-            positional, keywords = pop(count - len(keywords)), ()
+            positional = pop(count - len(keywords))
+            keywords = ()
             stack.append(ast.Call(stack.pop(), positional, named))
         elif name != "RETURN_VALUE":
             return None

@@ -510,7 +510,8 @@ def test_no_array_is_read_before_the_names_are_judged(modules):
 def test_load_into_takes_no_code_from_the_file(modules, tmp_path):
     path = tmp_path / "state.jaxckpt"
     path.write_bytes(craft(instance(PLAIN, step=3, function=name(MARK))))
-    loaded = ckpt.load_into(path, types.SimpleNamespace(step=0, function=len))
+    with pytest.warns(ckpt.CheckpointWarning, match="function is builtins:len in the template"):
+        loaded = ckpt.load_into(path, types.SimpleNamespace(step=0, function=len))
     assert (vars(loaded), EVENTS) == ({"step": 3, "function": len}, [])
 
 

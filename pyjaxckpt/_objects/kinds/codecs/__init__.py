@@ -51,7 +51,8 @@ def for_value(value: Any) -> LeafCodec | None:
 
 
 def describe(codec: LeafCodec, obj: Any, saving: Saving) -> nodes.Codec:
-    names, values = leaf_codecs.FIELDS[codec.name], codec.split(obj)
+    names = leaf_codecs.FIELDS[codec.name]
+    values = codec.split(obj)
     if codec.is_rehearsed:
         try:
             codec.make(*values)
@@ -96,7 +97,8 @@ def _describer(cls: type, saving: Saving) -> Describe | None:
 
 
 def _make(node: nodes.Codec, loading: Loading) -> Any:
-    codec, values = BY_NAME[node.codec], node.values()
+    codec = BY_NAME[node.codec]
+    values = node.values()
     if node.fields[-1][0] != _SAME_AS:
         return codec.make(*values)
     *values, holder = values

@@ -53,7 +53,8 @@ class MethodGetter:
     __slots__ = ("function", "name")
 
     def __init__(self, name: str, function: Any) -> None:
-        self.name, self.function = name, function
+        self.name = name
+        self.function = function
 
     def __call__(self, obj: Any, /) -> Any:
         member = lookup.follow(type(obj), self.name)

@@ -96,7 +96,8 @@ def _make_struct(shape: Any, dtype: Any, weak_type: Any, sharding: Any) -> jax.S
         raise TypeError("its dtype is not one")
     if not (sharding is None or isinstance(sharding, jax.sharding.Sharding)):
         raise TypeError("its sharding is not one")
-    shape, weak_type = expect_shape(shape), expect(weak_type, bool)
+    shape = expect_shape(shape)
+    weak_type = expect(weak_type, bool)
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding, weak_type=weak_type)
 
 
@@ -158,7 +159,8 @@ def _split_mesh(mesh: Any) -> tuple[Any, ...]:
 
 
 def _make_mesh(names: Any, sizes: Any, kinds: Any, devices: Any) -> Any:
-    names, sizes = expect_labels(expect(names, tuple)), expect_shape(sizes)
+    names = expect_labels(expect(names, tuple))
+    sizes = expect_shape(sizes)
     types = tuple(map(shardings.axis_type, expect_each(kinds, str)))
     if devices is None:
         return AbstractMesh(sizes, names, types)

@@ -15,7 +15,8 @@ from ...leaf_codec import LeafCodec, expect
 from ...libraries import library_of
 from ...reflect import lookup
 
-_CALL, _NEW = "call", "new"
+_CALL = "call"
+_NEW = "new"
 # Cython writes such a function for each class. It checks that the class has the same members.
 _CYTHON_PREFIX = "__pyx_unpickle_"
 _PROTOCOL = 4  # the last in which no data is passed out of band

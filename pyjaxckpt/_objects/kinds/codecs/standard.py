@@ -44,7 +44,8 @@ def _moment(name: str, cls: Any) -> LeafCodec:
 
 
 def _split_timezone(zone: dt.timezone) -> tuple[Any, ...]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
+    offset = zone.utcoffset(None)
+    name = zone.tzname(None)
     return offset, None if name == dt.timezone(offset).tzname(None) else name
 
 

@@ -17,13 +17,14 @@ from ...._errors import UntrustedError
 from ...._format.graph import expressions
 from ...libraries import boxed_attribute, has_role, is_own, library_of
 from ...reflect import classes, contents, lookup
+from ...reflect.contents import SHAPED
 from ...reflect.lookup import ABSENT
 from ..kind import ClassTrust
 from . import guards
 
 TrustsClass: TypeAlias = Callable[[type], bool]
 
-_ARRAYS = (jax.Array, jax.core.Tracer, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+_ARRAYS = (*SHAPED, jax.core.Tracer)
 _NUMBERS = (int, float, complex, bool)
 _MACHINERY = (
     *(types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, types.CellType),
@@ -107,7 +108,8 @@ def checked(value: Any, holder: Any, name: str) -> Any:
 def item(holder: Any, index: Any) -> Any:
     """`holder[index]`. Some containers give any attribute as an item, also through a box."""
     if isinstance(index, str) and index.startswith("_"):
-        inner, seen = holder, set()
+        inner = holder
+        seen = set()
         while (boxed := boxed_attribute(type(inner))) and id(inner) not in seen:
             seen.add(id(inner))
             inner = classes.ClassLayout(type(inner)).attributes_of(inner).get(boxed)

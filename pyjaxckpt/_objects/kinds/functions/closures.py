@@ -23,7 +23,10 @@ _LABELS = ("__name__", "__qualname__", "__module__")
 
 
 def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
-    code, key = function.__code__, (id(function.__code__), id(function.__globals__))
+    if saving.is_template:
+        return _describe_for_copying(function)
+    code = function.__code__
+    key = id(code), id(function.__globals__)
     if key not in saving.sites:
         saving.sites[key] = code, *_locate(function)
     _, site, template = saving.sites[key]
@@ -41,7 +44,7 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
         attributes=_attributes(function, site),
         unset=[name for name in code.co_freevars if name not in values],
         imports=list(imports.items()),
-        globals=[] if saving.is_template else global_values.summaries(function, saving.layouts),
+        globals=global_values.summaries(function, saving.layouts),
         shared=[
             (name, saving.number_of(cell))
             for name, cell in zip(code.co_freevars, function.__closure__ or ())
@@ -50,9 +53,20 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
     )
 
 
+def _describe_for_copying(function: types.FunctionType) -> nodes.Closure:
+    """Describe a function whose copy will share its code, and so need not be found by its site."""
+    return nodes.Closure(
+        f"{function.__globals__.get('__name__')}:{function.__code__.co_qualname}",
+        cells=list(nested_functions.cells_of(function)),
+        defaults=source.defaults_of(function),
+        attributes=[pair for pair in vars(function).items() if type(pair[0]) is str],
+    )
+
+
 def _locate(function: types.FunctionType) -> tuple[Site, nodes.Closure]:
     """Look the function up as a load would, and make sure that this finds it."""
-    code, module = function.__code__, function.__globals__.get("__name__")
+    code = function.__code__
+    module = function.__globals__.get("__name__")
     site = nested_functions.find(sys.modules.get(str(module)), nested_functions.qualname_of(code))
     name = f"{site.module}:{site.qualname}" if site else ""
     if site is None or not NAME.fullmatch(name):
@@ -103,7 +117,8 @@ def _may_set(name: str) -> bool:
 
 def _code_of(node: nodes.Closure, loading: Loading) -> types.CodeType | None:
     """The code that was saved, or None if there is any doubt about which it is."""
-    site, key = loading.sites[node.site], (node.site, node.fingerprint, node.alone)
+    site = loading.sites[node.site]
+    key = node.site, node.fingerprint, node.alone
     if node.alone and site.is_alone:
         return site.candidates[0]
     if key not in loading.codes:
@@ -145,7 +160,9 @@ def _new_defaults(node: nodes.Closure, site: Site, code: types.CodeType) -> dict
 def _allocate(node: nodes.Closure, loading: Loading) -> Any:
     if node.site in loading.objects:
         return loading.objects[node.site]
-    code, numbers, shared = _code_of(node, loading), dict(node.shared), loading.shared_cells
+    code = _code_of(node, loading)
+    numbers = dict(node.shared)
+    shared = loading.shared_cells
     assert code is not None  # the comparison has found it
     cells = tuple(
         shared.setdefault(numbers[name], types.CellType()) if name in numbers else types.CellType()
@@ -160,7 +177,8 @@ def _allocate(node: nodes.Closure, loading: Loading) -> Any:
 def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -> None:
     if node.site in loading.objects:
         return
-    site, code = loading.sites[node.site], function.__code__
+    site = loading.sites[node.site]
+    code = function.__code__
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
     for name, value in node.cells:
         cells[name].cell_contents = value

@@ -15,7 +15,8 @@ from .translate import DoesNotFit, translate
 
 def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
     """Choose a name, an expression or a closure, whichever is the first to fit."""
-    namer, stored = saving.namer, interpret.stored_form(function, saving)
+    namer = saving.namer
+    stored = interpret.stored_form(function, saving)
     if stored:
         return stored
     codec = codecs.for_value(function)

@@ -15,7 +15,8 @@ class Guarded:
     __slots__ = ("__weakref__", "__wrapped__", "_guard")
 
     def __init__(self, function: Any, guard: Guard) -> None:
-        self.__wrapped__, self._guard = function, guard
+        self.__wrapped__ = function
+        self._guard = guard
 
     def __call__(self, obj: Any, /, *args: Any, **keywords: Any) -> Any:
         self._guard(obj, keywords)

@@ -51,7 +51,7 @@ class _Interpreter:
     scope: dict[str, Any]
 
     def __init__(self, trust: ClassTrust) -> None:
-        self._trust = trust
+        self.trust = trust
         self.cells: dict[str, types.CellType] = {}  # the captures that other functions assign to
 
     def captures(self) -> dict[str, Any]:
@@ -64,7 +64,8 @@ class _Interpreter:
         return self._value(self.node.body, ChainMap(arguments, self.scope))
 
     def _value(self, tree: Expression, scope: Mapping[str, Any]) -> Any:
-        op, args = tree.op, tree.args
+        op = tree.op
+        args = tree.args
         if op == "var":
             value = scope[tree.name]
             is_shared = tree.name in self.cells and self.cells[tree.name] is value
@@ -80,7 +81,7 @@ class _Interpreter:
             return self._inner_function(tree, scope)
         first = self._value(args[0], scope)
         if op == "attr":
-            return access.attribute(first, tree.name, self._trust.trusts_class)
+            return access.attribute(first, tree.name, self.trust.trusts_class)
         if op == "if":
             return self._value(args[1] if first else args[2], scope)
         if op in ("and", "or"):
@@ -92,7 +93,7 @@ class _Interpreter:
         if op in ("for", "for_each"):
             return self._loop(tree, iter(first), scope)
         if op == "method":
-            first = access.method(first, tree.name, self._trust)
+            first = access.method(first, tree.name, self.trust)
         positional, keywords = self._arguments(args[1:], scope)
         return first(*positional, **keywords)
 
@@ -186,12 +187,19 @@ def allocate(node: nodes.Lambda, trust: ClassTrust) -> Any:
 def fill(function: Any, node: nodes.Lambda, shared_cells: dict[int, types.CellType]) -> None:
     interpreter: Any = _INTERPRETERS[function]()
     function.__signature__ = _signature(node.parameters, dict(node.defaults))
-    interpreter.node, interpreter.signature = node, function.__signature__
+    interpreter.node = node
+    interpreter.signature = function.__signature__
     captures = dict(node.captures)
     for name, number in node.shared:
         interpreter.cells[name] = shared_cells.setdefault(number, types.CellType())
         interpreter.cells[name].cell_contents = captures[name]
     interpreter.scope = captures | interpreter.cells
+
+
+def trust_of(function: Any) -> ClassTrust | None:
+    """The trust under which a lambda was loaded. None for a function that was not."""
+    interpreter = _INTERPRETERS[function]() if function in _INTERPRETERS else None
+    return interpreter and interpreter.trust
 
 
 def stored_form(function: Any, saving: Saving) -> nodes.Lambda | None:

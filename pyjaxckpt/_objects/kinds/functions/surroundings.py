@@ -33,7 +33,8 @@ class Surroundings:
     """The cells and globals of one lambda."""
 
     def __init__(self, function: types.FunctionType, layouts: ClassLayouts) -> None:
-        self._function, self._layouts = function, layouts
+        self._function = function
+        self._layouts = layouts
         code = function.__code__
         self._cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         module = sys.modules.get(str(function.__globals__.get("__name__")))
@@ -58,7 +59,8 @@ class Surroundings:
         return self._attribute(holder, node.attr)
 
     def _attribute(self, holder: Outer, attribute: str) -> Outer:
-        name, value = f"{holder.name}.{attribute}", holder.value
+        name = f"{holder.name}.{attribute}"
+        value = holder.value
         member = lookup.class_member(type(value), attribute)
         if lookup.is_module(value) or lookup.is_class(value) or attribute.startswith("__"):
             return self._captured(holder, attribute)

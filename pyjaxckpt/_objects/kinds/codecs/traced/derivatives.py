@@ -37,7 +37,8 @@ def with_jvps(function: Flat, rules: Sequence[tuple[Any, Flat]]) -> Any:
         if moved.difference(*(varied for varied, _ in needed)):
             raise _not_kept()
         outputs = function(*operands) if not needed else None
-        count, terms = len(jax.eval_shape(function, *operands)), []
+        count = len(jax.eval_shape(function, *operands))
+        terms = []
         for varied, rule in needed:
             given = [jnp.zeros_like(operands[i]) if i in zero else tangents[i] for i in varied]
             results = rule(*operands, *given)

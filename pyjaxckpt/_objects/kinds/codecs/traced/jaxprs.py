@@ -17,7 +17,8 @@ class UnusableJaxpr:
     __slots__ = ("__weakref__", "stored_fields", "why_unusable")
 
     def __init__(self, fields: tuple[Any, ...], problem: str) -> None:
-        self.stored_fields, self.why_unusable = fields, problem
+        self.stored_fields = fields
+        self.why_unusable = problem
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__") or name in self.__slots__:
@@ -56,7 +57,8 @@ def _record(jaxpr: Any) -> _Recorded:
     require_programs("a jaxpr")
     from . import jax_internals, recording, replaying
 
-    body, count = recording.record(jaxpr), len(jaxpr.constvars)
+    body = recording.record(jaxpr)
+    count = len(jaxpr.constvars)
     try:
         replaying.replay(body, count, None)
     except Exception as error:

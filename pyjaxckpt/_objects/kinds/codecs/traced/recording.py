@@ -25,7 +25,8 @@ def record(jaxpr: Any) -> tuple[Any, ...]:
 
 class _Recorder:
     def __init__(self, orders: int, depth: int = 0) -> None:
-        self._orders, self._depth = orders, depth
+        self._orders = orders
+        self._depth = depth
         self._inner: dict[int, tuple[Any, Any]] = {}  # by id, with the jaxpr that has it
 
     def body(self, jaxpr: Any, inputs: Sequence[Any], constants: dict[Any, Any]) -> tuple[Any, ...]:
@@ -37,7 +38,8 @@ class _Recorder:
                 return values.record_literal(operand.val, _type(operand))
             return atoms[operand]
 
-        count, equations = len(inputs), []
+        count = len(inputs)
+        equations = []
         for equation in jaxpr.eqns:
             name, parameters = self._operation(equation)
             operands = tuple(map(atom, equation.invars))
@@ -59,7 +61,8 @@ class _Recorder:
         return self._inner[id(jaxpr)][1]  # type: ignore[no-any-return]
 
     def _operation(self, equation: Any) -> tuple[str, dict[str, Any]]:
-        name, given = equation.primitive.name, equation.params
+        name = equation.primitive.name
+        given = equation.params
         if name in _CALLS:
             called = given["jaxpr"] if "jaxpr" in given else given["call_jaxpr"]
             return "jit", {"body": self.inner(called), "name": str(given.get("name", name))}
@@ -75,7 +78,8 @@ class _Recorder:
         if name == "custom_vjp_call":
             return name, {"body": self.inner(given["call_jaxpr"]), "rule": self._vjp(equation)}
         if name == "call_hi_primitive":  # a Python object with rules of its own, as `searchsorted`
-            body, rules = self.inner(jax_internals.expanded(equation)), self._jvps(equation)
+            body = self.inner(jax_internals.expanded(equation))
+            rules = self._jvps(equation)
             rule = None if rules or not _inexact(equation.invars) else self._vjp(equation)
             if rule:
                 return "custom_vjp_call", {"body": body, "rule": rule}
@@ -111,7 +115,8 @@ class _Recorder:
 
     def _vjp(self, equation: Any) -> Any:
         """The forward pass, and the pullback as a function of the operands."""
-        varied, inexact = _inexact(equation.invars), _inexact(equation.outvars)
+        varied = _inexact(equation.invars)
+        inexact = _inexact(equation.outvars)
 
         def linearise(operands: list[Any]) -> Any:
             return jax.vjp(_of_varied(equation, operands, varied), *(operands[i] for i in varied))

@@ -33,7 +33,8 @@ def replay(body: Any, constants: int, consts: Any) -> Any:
 
 def _check_is_plain(body: Any) -> None:
     """Merely to compare, test or unpack any other object may call a function that it holds."""
-    pending, seen = [expect(body, tuple)], set()
+    pending = [expect(body, tuple)]
+    seen = set()
     for items in pending:
         for item in items:
             if type(expect(item, tuple, *_ATOMS)) is tuple and id(item) not in seen:
@@ -155,7 +156,8 @@ def _scan(function: Any, operands: list[Any], stored: dict[str, Any]) -> list[An
         results = function(*operands[:fixed], *carry, *slices)
         return results[:carried], results[carried:]
 
-    start, stacked = operands[fixed : fixed + carried], operands[fixed + carried :]
+    start = operands[fixed : fixed + carried]
+    stacked = operands[fixed + carried :]
     carry, results = jax.lax.scan(step, start, stacked, length, bool(reverse), unroll or True)
     return [*carry, *results]
 

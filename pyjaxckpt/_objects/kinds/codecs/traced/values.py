@@ -15,7 +15,8 @@ from ....._format import dtypes
 from ....leaf_codec import expect, expect_shape
 from . import jax_internals
 
-_KEY, _FLOAT0 = "key:", "float0"
+_KEY = "key:"
+_FLOAT0 = "float0"
 _SELECTORS = ("ge", "le")  # which the derivatives of pooling take as parameters
 _PLAIN = (type(None), bool, int, float, complex, str)
 
@@ -52,7 +53,8 @@ def record_type(abstract: Any) -> tuple[str, tuple[int, ...], bool]:
 
 def type_of(stored: Any) -> jax.ShapeDtypeStruct:
     name, shape, is_weak = expect(stored, tuple)
-    dtype, is_weak = dtype_of(name), expect(is_weak, bool)
+    dtype = dtype_of(name)
+    is_weak = expect(is_weak, bool)
     return jax.ShapeDtypeStruct(expect_shape(shape), dtype, weak_type=is_weak)
 
 
@@ -76,7 +78,8 @@ def record_literal(value: Any, abstract: Any) -> tuple[Any, bytes]:
 
 def literal_of(stored: Any) -> Any:
     kind, data = expect(stored, tuple)
-    struct, data = type_of(kind), expect(data, bytes)
+    struct = type_of(kind)
+    data = expect(data, bytes)
     if kind[0] == _FLOAT0:
         return np.zeros(struct.shape, struct.dtype)
     if kind[0].startswith(_KEY):

@@ -1,0 +1,108 @@
+"""The one sequence of a load: rename, audit and fit a graph, and then build it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from ..._arrays.targets import ArrayOptions
+from ..._errors import MismatchError, UntrustedError
+from ..._format.graph import nodes, paths, traversal
+from ..._format.graph.nodes import Graph
+from ..._runtime.display import bullets
+from ..._weights.lazy_array import Handle
+from ..history import HISTORIES
+from ..kinds.kind import Loading
+from ..kinds.stand_ins import Origin
+from ..trust.policy import Policy
+from .build import Builder, Subgraph
+from .compare import fit_to_program, versions_then_and_now
+from .field_changes import rename_fields
+from .renames import Renames
+from .resolve import resolve
+from .stand_in_builder import StandInBuilder, nodes_to_keep
+
+
+class LoadOptions(NamedTuple):
+    """The options that every way of loading shares, parsed and checked."""
+
+    policy: Policy
+    renames: Renames
+    select: tuple[str, ...] = ()
+    arrays: ArrayOptions = ArrayOptions()
+    stand_ins: bool = False
+    handle: Handle | None = None  # the hold on the file that lazy arrays share
+
+    def for_file(self, libraries: Mapping[str, str]) -> Self:
+        renames = self.renames.for_file(libraries, prefers_main=self.policy.mentions_main)
+        return self._replace(renames=renames)
+
+
+class LoadPlan(NamedTuple):
+    """What is under one value of a graph, trusted and fitted to today's classes."""
+
+    graph: Graph
+    subgraph: Subgraph
+    loading: Loading
+    kept: set[int] | None  # the nodes that will be stand-ins, if those were asked for
+    prefix: str
+    libraries: dict[str, str]
+
+    def build(
+        self,
+        arrays: Mapping[int, Any],
+        advice_for: Callable[[str], str] | None = None,
+        programs: Sequence[str] = (),
+    ) -> Any:
+        """Make the objects. `advice_for` is given the path of one that could not be made."""
+
+        def explain(index: int) -> tuple[str, str]:
+            where = traversal.path_of(self.graph, index, self.subgraph.start, self.prefix)
+            return paths.shown(where), (advice_for or self._usual_advice)(where)
+
+        if self.kept is None:
+            return Builder(self.graph, self.loading, arrays).build(self.subgraph, explain)
+        origin = Origin(self.libraries, self.loading.shared_cells, programs)
+        builder = StandInBuilder(self.graph, self.loading, arrays, self.kept, origin)
+        return builder.build(self.subgraph, explain)
+
+    def _usual_advice(self, where: str) -> str:
+        return (
+            f"{versions_then_and_now(self.libraries)}\nSupply it with"
+            f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
+        )
+
+
+def plan_load(
+    graph: Graph, start: Any, options: LoadOptions, libraries: dict[str, str], prefix: str = ""
+) -> LoadPlan:
+    """Do all of a load that needs no array. `prefix` is the path of `start`, for errors."""
+    options = options.for_file(libraries)
+    while True:
+        known = len(HISTORIES)
+        subgraph = Subgraph(rename_fields(graph, options.renames), start)
+        loading = _audit(subgraph, options)
+        if len(HISTORIES) == known:  # or the audit has imported a class that has `formerly`
+            break
+    kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
+    fitted = fit_to_program(subgraph, prefix, loading, libraries, kept)
+    return LoadPlan(fitted, subgraph, loading, kept, prefix, libraries)
+
+
+def _audit(subgraph: Subgraph, options: LoadOptions) -> Loading:
+    """Judge and look up each name."""
+    try:
+        return resolve(subgraph, options.policy, options.renames, stand_ins=options.stand_ins)
+    except UntrustedError as error:
+        _check_codecs(subgraph, error, options.renames)
+        raise
+
+
+def _check_codecs(subgraph: Subgraph, error: UntrustedError, renames: Renames) -> None:
+    """Ask for a codec, and not for trust, where a class was saved by one. A codec implies trust."""
+    used = (subgraph.graph.nodes[index] for index in subgraph.order)
+    classes = {renames.apply(node.cls).name for node in used if isinstance(node, nodes.Custom)}
+    lacking = sorted(classes.intersection(error.names))
+    if lacking:
+        raise MismatchError(
+            f"each of these classes was saved by a codec, and has none here:{bullets(lacking)}\n"
+            "Call pyjaxckpt.register for it before loading."
+        ) from None
