@@ -3,7 +3,7 @@ site_description: Save any JAX pytree, and load it with no template and no pickl
 use_directory_urls: false # so that the pages also open from a folder, with no server
 hooks: [docs/_site/hooks.py]
 exclude_docs: /_site/*.py
-watch: [README.md, SPEC.md, CONTRIBUTING.md, pyjaxckpt]
+watch: [README.md, SPEC.md, CHANGELOG.md, CONTRIBUTING.md, pyjaxckpt]
 extra_css: [_site/style.css]
 
 theme:
@@ -77,6 +77,7 @@ nav:
       - Writing a model from another language: docs/writing-models.md
       - Conformance suite: conformance/README.md
   - The project:
+      - CHANGELOG.md
       - CONTRIBUTING.md
       - docs/architecture.md
       - SECURITY.md

@@ -26,10 +26,10 @@ def document_of_mapping(mapping: Mapping[Any, Any]) -> Document:
     arrays: dict[int, tuple[Any, ArraySource]] = {}  # by id, so that a shared array stays one
 
     def convert(value: Any) -> Any:
-        if type(value) in _PLAIN:
+        if type(value) in _PLAIN or type(value) is ArraySource:
             return value
         if isinstance(value, Mapping):
-            return {_key(key): convert(item) for key, item in value.items()}
+            return {_key(key): convert(_item(value, key)) for key in value}
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return dict(zip(value._fields, map(convert, value)))
         if isinstance(value, (list, tuple)):
@@ -41,6 +41,19 @@ def document_of_mapping(mapping: Mapping[Any, Any]) -> Document:
     with refusing_deep_trees():
         contents, graph, sources = trees.describe(convert(mapping), {})
     return Document(contents, graph, trees.with_first_paths(graph, sources), format="mapping")
+
+
+def _item(mapping: Mapping[Any, Any], key: Any) -> Any:
+    """One value, out of its box if it is in one of Flax's."""
+    try:
+        value = mapping[key]
+    except ValueError as error:  # as an open .npz file raises for an entry that is a pickle
+        return unreadable(f"a value that the mapping would not give: {error}")
+    if isinstance(value, (Mapping, list, tuple)):
+        return value
+    inside = jax.tree_util.tree_leaves_with_path(value)
+    is_box = [jax.tree_util.keystr(path) for path, _ in inside] == [".value"]
+    return inside[0][1] if is_box else value
 
 
 def _key(key: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -12,7 +13,8 @@ import numpy as np
 from .._errors import MismatchError, warn
 from .._format import dtypes
 from .._format.graph import editing, paths
-from .._io.array_source import ArraySource, even_chunks
+from .._format.graph.nodes import Graph, Ref
+from .._io.array_source import ArraySource, even_chunks, have_same_bits
 from .._io.document import Document
 from .._runtime.display import bullets
 from .casts import is_spoilt
@@ -21,6 +23,7 @@ from .roles import WEIGHTS, Role
 from .select import rebuilt
 
 _ELEMENTS = 1 << 16  # at a time, so that their float64 sum stays in the processor's cache
+_POSITIONS = re.compile(r"(.*\.)?(mask|indices|indptr|offsets|row|col|coords\.\d+)", re.DOTALL)
 
 # The number of one array in each source. None where a source has nothing at that path.
 _Terms: TypeAlias = tuple[int | None, ...]
@@ -44,14 +47,40 @@ class _Source:
         with document.one_version():
             index = DocumentIndex(document)
             self.leaves = list(index.leaves(index.selector(select), only_selected=False))
-            self._columns = index.keys.columns
+            self._contents = index.keys.columns | _data_of_wrappers(index.graph)
         self.names = ArrayNames(self.leaves)
+        self.positions = _positions_among(self.leaves, document)
 
     def is_weight(self, leaf: Leaf) -> bool:
-        is_column = leaf.role is Role.PART and leaf.number in self._columns
+        is_content = leaf.role is Role.PART and leaf.number in self._contents
         dtype = self.document.headers[leaf.number].dtype
         is_inexact = dtypes.is_floating(dtype) or dtypes.is_complex(dtype)
-        return is_inexact and (leaf.role in WEIGHTS or is_column)
+        return is_inexact and (leaf.role in WEIGHTS or is_content)
+
+
+def _data_of_wrappers(graph: Graph) -> set[int]:
+    wrappers = (n for n in graph.nodes if n.codec_name in ("masked_array", "array_subclass"))
+    data = (dict(wrapper.named())["data"] for wrapper in wrappers)
+    return {value.array for value in data if type(value) is Ref}
+
+
+def _positions_among(leaves: Sequence[Leaf], document: Document) -> dict[str, dict[str, int]]:
+    """For the `data` of each sparse or masked array, the arrays that say where its values are."""
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for leaf in leaves:
+        match = _POSITIONS.fullmatch(leaf.name)
+        if match and not dtypes.is_floating(document.headers[leaf.number].dtype):
+            found[f"{match[1] or ''}data"][leaf.name] = leaf.number
+    return found
+
+
+def _has_same_positions(name: str, source: _Source, last: _Source) -> bool:
+    own = source.positions.get(name, {})
+    return all(
+        have_same_bits(source.document.arrays[own[part]], last.document.arrays[number])
+        for part, number in last.positions.get(name, {}).items()
+        if part in own
+    )
 
 
 class _Place(NamedTuple):
@@ -95,6 +124,8 @@ def _place_of(leaf: Leaf, sources: Sequence[_Source]) -> _Place:
     # An export does not say which of its arrays are settings, but a checkpoint beside it does.
     is_setting = any(other is not None and other.role is Role.SETTING for other in found)
     is_averaged = leaf.is_selected and sources[-1].is_weight(leaf) and not is_setting
+    if is_averaged and leaf.role is Role.PART:  # under another mask, a number is no value
+        is_averaged = all(_has_same_positions(leaf.name, s, sources[-1]) for s in sources[:-1])
     return _Place(
         leaf, tuple(None if other is None else other.number for other in found), is_averaged
     )
@@ -154,6 +185,8 @@ def _differences(
         if here.shape != there.shape or not is_alike(here.dtype):
             forms = [f"{header.dtype}{list(header.shape)}" for header in (here, there)]
             yield f"{paths.shown(leaf.short_path)} is {forms[0]}, not {forms[1]}"
+        elif not _has_same_positions(leaf.name, source, last):
+            yield f"{paths.shown(leaf.short_path)} has other indices or another mask"
     used = {terms[position] for terms in means}
     for leaf in source.leaves:
         if leaf.is_selected and source.is_weight(leaf) and leaf.number not in used:

@@ -29,6 +29,11 @@ def may_go_by_position(name: str) -> bool:
     return f"[{_MARKER}=" in name and not _STEP_OF_A_VALUE.search(name)
 
 
+def is_flat_state(node: Node) -> bool:
+    """Whether it is NNX's mapping that keeps its keys and its values in two lists."""
+    return type(node) is nodes.Object and node.cls == "flax.nnx:FlatState"
+
+
 class KeyNames:
     """Works out such steps for the nodes of one graph. It reads only arrays that are labels."""
 
@@ -137,9 +142,11 @@ class KeyNames:
 
     @functools.cached_property
     def _tables(self) -> dict[int, Callable[[], dict[str, str]]]:
-        """The nodes that hold the columns of pandas's tables, each with what names those."""
+        """The nodes whose items are labelled elsewhere, each with what names those."""
         found: dict[int, Callable[[], dict[str, str]]] = {}
         for node in self._graph.nodes:
+            if is_flat_state(node):
+                found |= self._flat_state(dict(node.named()))
             if node.codec_name != "pandas":
                 continue
             form, holder = node.values()
@@ -150,6 +157,16 @@ class KeyNames:
             elif form == "frame" and type(self._graph.node_of(data)) is nodes.List:
                 found[data.node] = functools.partial(self._frame_steps, parts)
         return found
+
+    def _flat_state(self, parts: dict[str, Any]) -> dict[int, Callable[[], dict[str, str]]]:
+        keys = self._graph.node_of(parts.get("_keys"))
+        if keys is None or type(self._graph.node_of(parts.get("_values"))) is not nodes.List:
+            return {}
+
+        def steps() -> dict[str, str]:
+            return {str(i): f"[={_hash(self._digest(key))}]" for i, key in enumerate(keys.values())}
+
+        return {parts["_values"].node: steps}
 
     def _parts_of(self, node: Node | None) -> dict[Any, Any]:
         is_pandas = node is not None and node.codec_name == "pandas"

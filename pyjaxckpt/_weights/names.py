@@ -240,7 +240,7 @@ class NameIndex(traversal.Index):
         self, parent: Leaf, selector: Selector | None, progress: Progress
     ) -> Iterator[tuple[Leaf, Progress]]:
         value = parent.value
-        roles = roles_inside(self.graph.nodes[value.node], parent.role)
+        roles = roles_inside(self.graph, self.graph.nodes[value.node], parent.role)
         names = self.names_in(value)
         is_box = patterns.is_box(self, value)
         is_open = selector is not None and progress and progress != SELECTED

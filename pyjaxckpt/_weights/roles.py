@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._format.graph import editing, nodes
 from .._format.graph.nodes import Graph, Node, Ref
@@ -18,6 +18,8 @@ class Role(enum.Enum):
 
 WEIGHTS = (Role.WEIGHT, Role.CAPTURED)
 
+_NNX_MARK = "_pytree__nodes"
+
 
 class RolesInside(NamedTuple):
     """The roles of a node's values."""
@@ -29,7 +31,7 @@ class RolesInside(NamedTuple):
         return Role.SETTING if position in self.settings else self.usual
 
 
-def roles_inside(node: Node, role: Role) -> RolesInside:
+def roles_inside(graph: Graph, node: Node, role: Role) -> RolesInside:
     if role is Role.SETTING or _is_all_settings(node):
         return RolesInside(Role.SETTING)
     if role is Role.PART or (type(node) is nodes.Codec and node.record.keeps_dtypes):
@@ -38,6 +40,10 @@ def roles_inside(node: Node, role: Role) -> RolesInside:
         role = Role.CAPTURED
     keys = range(len(node.hashed_values()))
     static = node.static_positions()
+    if static and _is_nnx_object(node):
+        # NNX takes every function for static data, though its author has not called it that.
+        values = node.values()
+        static = {i for i in static if not _is_function(graph, values[i])}
     return RolesInside(role, {*keys, *static} if keys and static else keys or static)
 
 
@@ -46,6 +52,14 @@ def is_optimiser(node: Node) -> bool:
     name = node.own_name
     is_code = node.names_a_site or ":GradientTransformation" in name
     return is_code and name.startswith(("optax.", "optax:"))
+
+
+def _is_nnx_object(node: Node) -> bool:
+    return type(node) is nodes.Object and any(name == _NNX_MARK for name, _ in node.attributes)
+
+
+def _is_function(graph: Graph, value: Any) -> bool:
+    return type(value) is Ref and value.node >= 0 and graph.nodes[value.node].is_function
 
 
 def _is_all_settings(node: Node) -> bool:
@@ -73,6 +87,6 @@ def weights_among(arrays: Sequence[Array], graph: Graph) -> set[int]:
         elif value.node >= 0 and (value.node, role) not in seen:
             seen.add((value.node, role))
             node = graph.nodes[value.node]
-            inside = roles_inside(node, role)
+            inside = roles_inside(graph, node, role)
             pending += [(v, inside.at(i)) for i, v in enumerate(node.values()) if type(v) is Ref]
     return weights - spared

@@ -62,7 +62,7 @@ def only(document: Document, select: Selection) -> Document:
 
     def edits(value: Ref, _: Any) -> dict[int, Any]:
         node = graph.nodes[value.node]
-        roles = roles_inside(node, Role.WEIGHT)
+        roles = roles_inside(graph, node, Role.WEIGHT)
         data = (pair for pair in enumerate(node.values()) if roles.at(pair[0]) is not Role.SETTING)
         return {position: edit_for(child) for position, child in data}
 

@@ -81,6 +81,12 @@ def expression_for(template: str) -> str:
     return "".join(parts)
 
 
+def _without_last_step(name: str) -> str:
+    if not name.endswith("]"):
+        return name.rpartition(".")[0]
+    return name.removesuffix(paths.words(name)[-1]).removesuffix(".")
+
+
 class Rule:
     """One entry of the table."""
 
@@ -230,7 +236,7 @@ class Table:
             uses += self._uses(prefix, rest)
             if uses or not prefix:
                 break
-            prefix = prefix.rpartition(".")[0]
+            prefix = _without_last_step(prefix)
         if len(uses) > 1:
             first, second = (use.rule for use in uses[:2])
             raise first.error(f"and the rule {second.key!r} both cover {path}. Keep one of them")

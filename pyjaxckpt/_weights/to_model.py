@@ -68,6 +68,9 @@ class Importer:
                 left += [f"{array.header.path}{list(cell)}" for cell in unused]
         return left
 
+    def has_source(self, use: Use) -> bool:
+        return any(self._cells(use, source) for source in use.rule.sources)
+
     def is_hidden(self, use: Use) -> bool:
         """Whether a rule would take an array that is skipped by its name in the file."""
         names = (prefix + name for name in use.file_names for prefix in self._prefixes)

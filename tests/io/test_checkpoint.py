@@ -32,7 +32,8 @@ def opened(monkeypatch):
     """Every load in the test reads this one open checkpoint."""
     data = ckpt.dumps({"config": Before(0.5, {"a"}), "w": np.arange(3)}, metadata={"by": ["me"]})
     with closing(checkpoint.Checkpoint(BytesPlace(data))) as one:
-        monkeypatch.setattr(checkpoint, "read", lambda place, action: action(one))
+        monkeypatch.setattr(checkpoint, "read", lambda place, action, first=None: action(one))
+        monkeypatch.setattr(checkpoint, "open_one_version", lambda place: one)
         yield one
 
 

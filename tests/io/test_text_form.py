@@ -196,7 +196,7 @@ GOOD = one_array("int8", [1], values=[1])
     [
         (b"", "json", "empty"),
         (b'{"jaxckpt": 1,\n // note\n}', "json", "line 2.*no comments"),
-        (b'{"jaxckpt": 1,\n"names": ["\xe9"]}', "json", "line 2 is not valid UTF-8"),
+        (b'{"jaxckpt": 1,\n"names": ["\xe9"]}', "json", "line 2 of the text is not valid UTF-8"),
         ('{"jaxckpt": 1}'.encode("utf-16")[:-1], "json", "UTF-16"),
         (b'{"jaxckpt": 1, "jaxckpt": 1}', "json", "twice"),
         (b"[" * 100_000, "limit", "nesting"),

@@ -71,7 +71,8 @@ def test_load_into_and_dtype(tmp_path):
     manager = ckpt.Manager(tmp_path)
     manager.save(1, {"w": np.ones(2), "act": abs}, dtype="float16", local=np.ones(1))
     like = {"w": np.zeros(2, "float16"), "act": round}
-    assert manager.load_into(like)["act"] is round
+    with pytest.warns(ckpt.CheckpointWarning, match="act is builtins:round in the template"):
+        assert manager.load_into(like)["act"] is round
     assert manager.load_into(like["w"], 1, select="w").tolist() == [1, 1]
     assert manager.load_local().dtype == np.float64
 

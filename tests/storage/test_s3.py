@@ -124,7 +124,7 @@ def test_a_failed_upload_leaves_the_old_object(server, s3, boto, key, url, colle
         ckpt.save(url, np.zeros(17 * MIB, np.uint8), progress=progress, **s3)
     assert ckpt.load(url, **s3) == "old"
     assert keys_under(boto, key) == before
-    assert not boto.list_multipart_uploads(Bucket="bucket").get("Uploads")
+    assert not boto.list_multipart_uploads(Bucket="bucket", Prefix=key).get("Uploads")
 
 
 def test_credentials_that_can_only_write(server, s3, url):

@@ -12,7 +12,7 @@ from ..._io.array_source import ArraySource, have_same_bits
 from ..._weights import keys
 from ..._weights.casts import Casts
 from ..._weights.names import ArrayNames, Leaf, NameIndex, hint_for
-from ..._weights.roles import Role
+from ..._weights.roles import Role, is_optimiser
 from ..._weights.table import Rule, Table, Use
 from ..._weights.to_model import Expected, Importer
 from ..reflect.lookup import ABSENT
@@ -53,11 +53,11 @@ def match(
     expected: Callable[[Slot], Expected],
 ) -> Match:
     """Find each slot's source. It reads arrays only to compare ties and static data."""
-    uses = _uses_of(table, pairing, template)
     arrays = list(file.document.arrays)
-    names = ArrayNames(list(file.whole.leaves()) if uses else [])
+    names = ArrayNames(list(file.whole.leaves()) if table.rules else [])
     hidden = {paths.extend(paths.plain(file.prefix), name) for name in file_skips.hidden}
     importer = Importer(arrays, names, file.prefix, hidden)
+    uses = _uses_of(table, pairing, template, importer)
     skipped = {slot for slot in pairing.slots if slot.context.is_skipped}
     skipped |= {slot for slot, use in uses.items() if hidden and importer.is_hidden(use)}
     released = Spares(template, file.selected)
@@ -101,11 +101,18 @@ def match(
     )
 
 
-def _uses_of(table: Table, pairing: Pairing, template: TemplateIndex) -> dict[Slot, Use]:
+def _uses_of(
+    table: Table, pairing: Pairing, template: TemplateIndex, importer: Importer
+) -> dict[Slot, Use]:
     if not table.rules:
         return {}
     leaves = {slot: template.spell(slot) for slot in pairing.slots}
     uses = {slot: table.find_for(leaf) for slot, leaf in leaves.items()}
+    for slot, leaf in leaves.items():
+        use = uses[slot]
+        # A bare marker is named by its other place in the tree, which the rule may have moved.
+        if use and keys.may_go_by_position(leaf.name) and not importer.has_source(use):
+            uses[slot] = table.find(leaf.short_path, leaf.is_boxed)
     table.check_all_used([leaf.short_path for slot, leaf in leaves.items() if slot.is_array])
     return {slot: use for slot, use in uses.items() if use}
 
@@ -157,7 +164,8 @@ def _by_names(
         place = template.spell(slot)
         leaf = names.find(paths.plain(use.first_name) if use else place.name, place.path)
         if leaf is None and keys.may_go_by_position(place.name):
-            leaf = names.at(place.path) or names.at(place.short_path)
+            position = use.first_name if use else place.short_path
+            leaf = names.at(place.path) or names.at(position) or names.find(paths.plain(position))
         if leaf is not None:
             found[slot] = leaf
     return found
@@ -241,12 +249,22 @@ def _links(
 
 def _differs(slot: Slot, template: TemplateIndex, arrays: Sequence[ArraySource]) -> bool:
     stored = slot.stored
-    if slot.context.is_quiet:
+    if slot.context.is_quiet and not _is_held_by_users_function(slot, template):
         return False
     like = template.template.arrays[slot.value.array]
     if type(stored) is Ref and stored.array >= 0:
         return settings.array_differs(like, arrays[stored.array])
     return False
+
+
+def _is_held_by_users_function(slot: Slot, template: TemplateIndex) -> bool:
+    """Such an array may be a frozen weight, where an optimiser's is a hyperparameter."""
+    around = []
+    visit = slot.visit
+    while visit.holder is not None:
+        around.append(template.graph.nodes[visit.node])
+        visit = visit.holder
+    return any(node.is_function for node in around) and not any(map(is_optimiser, around))
 
 
 def _left_over(

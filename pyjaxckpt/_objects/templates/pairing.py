@@ -246,10 +246,10 @@ class _Walk:
             if settings.node_differs(node, self._stored.graph, visit.stored):
                 slot = Slot(visit.holder, visit.position, Ref(visit.node), visit.stored, context)
                 self._found.differing.append(slot)
-        roles = roles_inside(node, context.role)
+        roles = roles_inside(self._index.graph, node, context.role)
         usual = context
         if roles.usual is not context.role or (is_code and not context.is_quiet):
-            usual = Context(roles.usual, context.skip, context.is_quiet or _is_quiet(node, context))
+            usual = Context(roles.usual, context.skip, context.is_quiet or self._is_quiet(visit))
         special = self._special_contexts(visit, node, usual)
         static = Context(Role.SETTING, usual.skip, usual.is_quiet) if roles.settings else usual
         for position, value in enumerate(node.values()):
@@ -263,6 +263,19 @@ class _Walk:
         if type(node) is nodes.Object:
             self._note_shape(visit, node, stored)
 
+    def _is_quiet(self, visit: Visit) -> bool:
+        """Whether what a node holds may differ from the file's unremarked."""
+        node = self._nodes[visit.node]
+        if is_optimiser(node):
+            return True
+        if not editing.holds_links(node):
+            return node.codec_name not in ("", "dtype")
+        if visit.context.role is Role.SETTING:
+            return True
+        assert visit.holder is not None
+        holder = visit.holder.node
+        return holder != TOP and visit.position in self._nodes[holder].static_positions()
+
     def _special_contexts(self, visit: Visit, node: Node, usual: Context) -> dict[int, Context]:
         """The contexts of the values that are skipped, are keys, or are not saved."""
         keys = node.hashed_values()
@@ -272,7 +285,7 @@ class _Walk:
         special = {}
         if usual.skip and not usual.is_skipped:
             inside = self._rules.skip.inside(Ref(visit.node), usual.skip)
-            roles = roles_inside(node, visit.context.role)
+            roles = roles_inside(self._index.graph, node, visit.context.role)
             for position in range(len(node.values())):
                 skip = inside.get(position, UNSELECTED)
                 special[position] = Context(roles.at(position), skip, usual.is_quiet)
@@ -301,10 +314,3 @@ class _Walk:
                 self._found.shapes.append(
                     Slot(visit, position, value, stored[position], visit.context)
                 )
-
-
-def _is_quiet(node: Node, context: Context) -> bool:
-    """Whether what a node holds may differ from the file's unremarked."""
-    if editing.holds_links(node):
-        return context.role is Role.SETTING or is_optimiser(node)
-    return is_optimiser(node) or node.codec_name not in ("", "dtype")

@@ -121,6 +121,11 @@ class Account(NamedTuple):
             f" template, and {settings.shown(self.file.selected.graph, slot.stored)} in the file"
             for path, slot in self._differing().items()
         ]
+        lines += [
+            f"{paths.shown(self.template.spell_visit(visit).path)} is another function in the"
+            " file, and has taken that one's arrays"
+            for visit in self._functions_with_other_code()
+        ]
         if self.options.missing == "error":
             held = (slot for slot in self.match.lacking if slot.context.role is Role.CAPTURED)
             lines += [f"{self._path(slot)} is not in the file" for slot in held]
@@ -133,6 +138,15 @@ class Account(NamedTuple):
             f" file's:{bullets(lines, _MOST_LINES)}\nIf you mean that, name these paths in skip,"
             " or pass report=. To get what was saved, use load."
         )
+
+    def _functions_with_other_code(self) -> list[Visit]:
+        filled = (slot.visit for slot in self.match.sources if slot.context.role is Role.CAPTURED)
+        own = self.template.graph.nodes
+        return [
+            visit
+            for visit in dict.fromkeys(filled)
+            if settings.code_differs(own[visit.node], self.file.selected.node_of(visit.stored))
+        ]
 
     def _path(self, slot: Slot) -> str:
         return self.template.spell(slot).short_path
@@ -204,6 +218,10 @@ class Account(NamedTuple):
             is_plain = type(shape) is tuple and {*map(type, [*shape, *(stored or ())])} <= {int}
             if stored is not None and is_plain and list(shape) != stored:
                 found[slot.visit] = f"{stored} in the file, {list(shape)} in the template"
+            saved = _sparse_layout(graph.node_of(slot.visit.stored))
+            wanted = _sparse_layout(self.template.graph.nodes[slot.visit.node])
+            if saved and wanted and saved != wanted:
+                found[slot.visit] = f"laid out as {saved} in the file, {wanted} in the template"
         reshaped = {}
         for slot, source in self.match.sources.items() if found else ():
             visit: Visit | None = slot.visit if slot.is_array and source == slot.stored else None
@@ -214,7 +232,10 @@ class Account(NamedTuple):
         return [("reshaped", self.template.spell_visit(v).path, why) for v, why in reshaped.items()]
 
     def _general_advice(self, misfits: list[tuple[str, str, str]]) -> str:
-        advice = [text for kind, text in _ADVICE.items() if any(m[0] == kind for m in misfits)]
+        kinds = {kind for kind, _, _ in misfits}
+        if self.options.casts_to_template:
+            kinds.discard("retyped")
+        advice = [text for kind, text in _ADVICE.items() if kind in kinds]
         advice.append("Keep the template's value, or ignore the file's, with skip=[path].")
         if self.file.document.format in OWN_FORMATS:
             advice.append(
@@ -259,3 +280,9 @@ class Account(NamedTuple):
                 f"the file fills nothing. The template has {wanted}, and the file has {offered}. "
                 + (self._select_advice() or "Match them with select= or paths=.")
             )
+
+
+def _sparse_layout(node: nodes.Node | None) -> str:
+    """Such as CSR or CSC, whose arrays have the same names and other meanings."""
+    module, _, name = (node.own_name if node else "").partition(":")
+    return name.partition("_")[0].upper() if module.endswith(".sparse") else ""

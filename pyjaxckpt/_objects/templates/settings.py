@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays.jax_internals import is_device_array_class
 from ..._arrays.mappings import array_in_memory
 from ..._format.graph import nodes
 from ..._format.graph.nodes import Graph, Node, Ref
@@ -61,10 +62,28 @@ def node_differs(node: Node, graph: Graph, stored: Any) -> bool:
     return False
 
 
+def code_differs(node: Node, other: Node | None) -> bool:
+    """Whether two functions of one kind are known to have different code."""
+    if type(node) is nodes.Lambda and type(other) is nodes.Lambda:
+        return (node.parameters, node.body) != (other.parameters, other.body)
+    is_closure = type(node) is nodes.Closure and type(other) is nodes.Closure
+    return bool(is_closure and other and _place_of(node) != _place_of(other))
+
+
+def _place_of(closure: Node) -> str:
+    return closure.own_name.rpartition(":")[2].partition("#")[0]
+
+
 def array_differs(live: Any, source: ArraySource) -> bool:
-    if not isinstance(live, (np.ndarray, np.generic)) or source.problem:
+    if source.problem or not _has_values(live):
         return tuple(live.shape) != source.shape[: len(live.shape)]
     return not have_same_bits(array_in_memory(live), source)
+
+
+def _has_values(live: Any) -> bool:
+    if is_device_array_class(type(live)):
+        return live.is_fully_addressable and not live.is_deleted()
+    return isinstance(live, (np.ndarray, np.generic))
 
 
 def shown(graph: Graph, value: Any) -> str:

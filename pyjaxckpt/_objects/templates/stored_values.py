@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from ..._errors import MismatchError
 from ..._format.graph import nodes, paths, patterns
 from ..._format.graph.nodes import Node, Ref
+from ..._weights import keys
 from ..._weights.names import Leaf, NameIndex
 from ..._weights.roles import Role, roles_inside
 from ..reflect.lookup import ABSENT
-from .slots import Context, TemplateIndex, Visit, form_of, is_scalar
+from .slots import TOP, Context, TemplateIndex, Visit, form_of, is_scalar
 
 _FIRST = itemgetter(0)
 
@@ -101,8 +102,7 @@ class StoredValues:
         other = self._stored.node_of(visit.stored)
         if type(node) is nodes.Custom and type(other) is nodes.Custom:
             self._check_version(visit, node, other)
-        # The columns of a table have the same steps in any order.
-        is_alike = type(other) is type(node) and visit.context.role is not Role.PART
+        is_alike = type(other) is type(node) and not self._has_labels_elsewhere(visit, node)
         quick = _lined_up(node, other) if is_alike else None
         if quick is not None:
             return quick
@@ -122,6 +122,14 @@ class StoredValues:
             self._add_unused(visit, unused, spares)
         return found
 
+    def _has_labels_elsewhere(self, visit: Visit, node: Node) -> bool:
+        """Whether its items have the same steps in any order, as the columns of a table do."""
+        if visit.context.role is Role.PART:
+            return True
+        if type(node) is not nodes.List or visit.holder is None or visit.holder.node == TOP:
+            return False
+        return keys.is_flat_state(self._template.graph.nodes[visit.holder.node])
+
     def _beside_a_leaf(self, visit: Visit, count: int, spares: Spares | None) -> list[Any]:
         found = [ABSENT] * count
         if self._stored.is_array(visit.stored) and patterns.is_box(self._template, Ref(visit.node)):
@@ -137,7 +145,7 @@ class StoredValues:
         while (node := self._stored.node_of(stored)) is not None:
             table = self._stored.table_of(stored)
             names = self._stored.names_in(stored)
-            roles = roles_inside(node, role)
+            roles = roles_inside(self._stored.graph, node, role)
             for step, (position, value) in table.items():
                 if step and position >= len(node.hashed_values()):
                     found.setdefault(step, Leaf(step, names[position], value, roles.at(position)))
@@ -196,10 +204,10 @@ def _lined_up(node: Any, other: Any) -> Sequence[Any] | None:
     if isinstance(node, nodes.Items):
         return other.items if len(node.items) == len(other.items) else None
     if isinstance(node, nodes.Keyed):
-        keys = node.keys()
-        is_plain = {*map(type, keys), *map(type, other.keys())} in ({str}, {int})
-        found = _in_order(keys, other.items) if is_plain else None
-        return None if found is None else [*keys, *found, *other.values()[2 * len(keys) :]]
+        own = node.keys()
+        is_plain = {*map(type, own), *map(type, other.keys())} in ({str}, {int})
+        found = _in_order(own, other.items) if is_plain else None
+        return None if found is None else [*own, *found, *other.values()[2 * len(own) :]]
     if type(node) is nodes.Object:
         if (node.keys, node.through) != (other.keys, other.through):
             return None
@@ -211,7 +219,7 @@ def _lined_up(node: Any, other: Any) -> Sequence[Any] | None:
     return other.values() if type(node) is nodes.Custom else _in_order(names, other.named())
 
 
-def _in_order(keys: list[Any], pairs: list[tuple[Any, Any]]) -> list[Any] | None:
+def _in_order(order: list[Any], pairs: list[tuple[Any, Any]]) -> list[Any] | None:
     by_key = dict(pairs)
-    is_same_set = len(keys) == len(by_key) == len(pairs) and by_key.keys() == set(keys)
-    return list(map(by_key.__getitem__, keys)) if is_same_set else None
+    is_same_set = len(order) == len(by_key) == len(pairs) and by_key.keys() == set(order)
+    return list(map(by_key.__getitem__, order)) if is_same_set else None

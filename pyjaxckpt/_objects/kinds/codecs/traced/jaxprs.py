@@ -10,6 +10,8 @@ from ....._errors import MismatchError, UnsupportedError, warn
 from ....._runtime.display import one_line
 from ....leaf_codec import LeafCodec, expect
 
+_ONLY_RECORDED = "it is only recorded"
+
 
 class UnusableJaxpr:
     """Takes the place of a jaxpr that this JAX cannot rebuild. It saves as the original did."""
@@ -85,6 +87,17 @@ def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
         )
     warn(f"{problem}\nThe rest of the tree is loaded. Whatever uses that jaxpr will raise.")
     return UnusableJaxpr((body, constants, consts, version), problem)
+
+
+def recorded(jaxpr: Any) -> UnusableJaxpr:
+    """What a save stores of a jaxpr."""
+    return UnusableJaxpr(_split(jaxpr), _ONLY_RECORDED)
+
+
+def usable(jaxpr: Any) -> Any:
+    """The same jaxpr, rebuilt if it is only a record, as in a copy of a live function."""
+    is_record = type(jaxpr) is UnusableJaxpr and jaxpr.why_unusable is _ONLY_RECORDED
+    return _make(*jaxpr.stored_fields) if is_record else jaxpr
 
 
 def _handles(cls: type) -> bool:

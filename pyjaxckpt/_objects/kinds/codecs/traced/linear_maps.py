@@ -67,14 +67,16 @@ def _split(function: Any) -> tuple[Any, ...]:
         problem = one_line(f"{type(error).__name__}: {error}", 300)
         raise UnsupportedError(f"a linearised function that cannot be called: {problem}") from error
     # Recorded here, so that a refusal names the function and not a part of it.
-    recorded = jaxprs.UnusableJaxpr(jaxprs.CODEC.split(jaxpr), "it is only recorded")
+    recorded = jaxprs.recorded(jaxpr)
     return tuple(residuals), recorded, jax.tree.structure(types), out_trees[0]
 
 
 def _make(residuals: Any, jaxpr: Any, in_tree: Any, out_tree: Any) -> Partial:
     if not jaxprs.CODEC.handles(type(jaxpr)):
         raise TypeError(f"expected a jaxpr, found {type(jaxpr).__name__}")
-    function = _LinearMap(jaxpr, expect(in_tree, _TREEDEF), expect(out_tree, _TREEDEF))
+    function = _LinearMap(
+        jaxprs.usable(jaxpr), expect(in_tree, _TREEDEF), expect(out_tree, _TREEDEF)
+    )
     return Partial(function, expect(residuals, tuple))
 
 
