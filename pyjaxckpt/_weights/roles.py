@@ -55,7 +55,7 @@ def is_optimiser(node: Node) -> bool:
 
 
 def _is_nnx_object(node: Node) -> bool:
-    return type(node) is nodes.Object and any(name == _NNX_MARK for name, _ in node.attributes)
+    return type(node) is nodes.Object and _NNX_MARK in dict(node.attributes)
 
 
 def _is_function(graph: Graph, value: Any) -> bool:

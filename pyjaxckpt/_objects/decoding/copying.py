@@ -7,7 +7,9 @@ to the new objects.
 import functools
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes
@@ -22,7 +24,7 @@ from .build import Builder
 _Changes = Mapping[str, set[str]]  # for each group of a function's values, the names that change
 
 
-class Original(NamedTuple):
+class Original(msgspec.Struct, frozen=True, gc=False):
     """The live object that a node is to be a copy of, and the live values that it holds."""
 
     obj: Any

@@ -87,7 +87,7 @@ class Describer:
         is_known = _is_known(layout.cls) and layout.cls.__eq__ is object.__eq__
         library = library_of(lookup.home_of(layout.cls))
         global_ids = (
-            self.namer.references.globals_in(library.package) if library and is_known else {}
+            self.namer.references.ids_of_globals(library.package) if library and is_known else ()
         )
 
         def describe(obj: Any) -> Description:

@@ -33,11 +33,22 @@ def defaults_of(function: Any) -> list[tuple[str, Any]]:
     return defaults
 
 
+def _modules_of(package: str) -> list[tuple[str, Any]]:
+    """The imported modules of a package. "" means all packages."""
+    prefix = f"{package}." if package else ""
+    return [
+        (name, module)
+        for name, module in list(sys.modules.items())
+        if (name.startswith(prefix) or name == package) and lookup.is_module(module)
+    ]
+
+
 class GlobalReferences:
     """Finds the holders of objects, during one save."""
 
     def __init__(self) -> None:
         self._globals: dict[str, dict[int, list[tuple[str, str]]]] = {}
+        self._ids: dict[str, set[int]] = {}
         self._members: dict[int, str] = {}
         self._searched: set[str] = set()
 
@@ -45,18 +56,22 @@ class GlobalReferences:
         """By id, the module and the name of each global of a package. "" means all packages."""
         if package not in self._globals:
             index: dict[int, list[tuple[str, str]]] = {}
-            for module_name, module in list(sys.modules.items()):
-                is_wanted = not package or module_name.partition(".")[0] == package
-                if is_wanted and lookup.is_module(module):
-                    shown = MAIN if module_name == "__mp_main__" else module_name
-                    for name, value in list(lookup.own_dict(module).items()):
-                        # Across all packages only markers and code are looked for.
-                        if type(name) is str and (
-                            package or type(value) is object or callable(value)
-                        ):
-                            index.setdefault(id(value), []).append((shown, name))
+            for module_name, module in _modules_of(package):
+                shown = MAIN if module_name == "__mp_main__" else module_name
+                for name, value in list(lookup.own_dict(module).items()):
+                    # Across all packages only markers and code are looked for.
+                    if type(name) is str and (package or type(value) is object or callable(value)):
+                        index.setdefault(id(value), []).append((shown, name))
             self._globals[package] = index
         return self._globals[package]
+
+    def ids_of_globals(self, package: str) -> set[int]:
+        """The keys of `globals_in`, which are much quicker to list than its names."""
+        if package not in self._ids:
+            self._ids[package] = ids = set()
+            for _, module in _modules_of(package):
+                ids.update(map(id, list(lookup.own_dict(module).values())))
+        return self._ids[package]
 
     def include(self, module: str) -> None:
         """Let `member_that_is` search a module's classes and functions too."""
