@@ -68,7 +68,7 @@ class GlobalReferences:
     def ids_of_globals(self, package: str) -> set[int]:
         """The keys of `globals_in`, which are much quicker to list than its names."""
         if package not in self._ids:
-            self._ids[package] = ids = set()
+            ids = self._ids.setdefault(package, set())
             for _, module in _modules_of(package):
                 ids.update(map(id, list(lookup.own_dict(module).values())))
         return self._ids[package]
