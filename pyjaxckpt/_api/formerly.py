@@ -17,14 +17,16 @@ def formerly(
 ) -> Callable[[T], T]:
     """Record a refactor on a class or function, so that a plain `load` opens older files.
 
+    A file records how many entries each class had, and a load applies exactly the later ones. So
+    add each entry above the last, and delete none.
+
     The class or function becomes trusted. A `rename` that is passed to `load` takes precedence.
 
     Args:
         *old_names: What it was called, each as `"module:Name"`.
         fields: Each old field with its new name, or with None if it was dropped.
         upgrade: Takes the attributes of an older instance, after `fields` has been applied, and
-            returns today's. It runs if the instance was stored under an old name, or with other
-            fields than the class declares now.
+            returns today's. It is run on the weights, and never on an optimiser's state.
 
     Returns:
         A decorator, which returns the class or function unchanged.
@@ -48,12 +50,14 @@ def formerly(
     def record(target: T) -> T:
         if not callable(target) or ((changes or upgrade) and not isinstance(target, type)):
             raise TypeError("formerly goes on a class, or with names alone on a function")
-        for name in old_names:
+        # Its own name stays its own, also when the class is defined again.
+        others = [name for name in old_names if name != lookup.plain_name(target)]
+        for name in others:
             # The same name again is a cell that was run twice, or a module that was reloaded.
             other = lookup.plain_name(SUCCESSORS.get(name, target))
             if other != lookup.plain_name(target):
                 raise ValueError(f"{other} is already what {name} has become")
-        SUCCESSORS.update(dict.fromkeys(old_names, target))
+        SUCCESSORS.update(dict.fromkeys(others, target))
         if isinstance(target, type):
             HISTORIES.setdefault(target, []).append(History(old_names, changes, upgrade))
         return target

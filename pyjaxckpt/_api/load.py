@@ -69,7 +69,8 @@ def load(
         trust: Packages, modules, `"module:name"` strings or objects that the file may refer to,
             beyond the defaults. Model classes that are already imported need no entry.
         select: A tree path. Only that subtree is read, and only its classes are needed.
-        replace: `{tree path: value}`, used in place of what is stored or of a missing field.
+        replace: `{tree path or pattern: value}`, used in place of what is stored or of a missing
+            field. It comes after any `upgrade`.
         rename: What has moved since the save, such as `{"old.module:Old": New}` for a class,
             `{"old": "new"}` for a package, or `{("module:Class", "old"): "new"}` for a field.
         arrays: `"saved"` (each as the kind it was), `"numpy"`, `"jax"`, or `"abstract"`

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from .._errors import UnsupportedError
-from .._format import scalars
+from .._format import ages, scalars
 from .._format.features import GRAPH_FEATURES
 from .._format.graph import paths, patterns, traversal
 from .._format.graph.nodes import Graph, Program
@@ -173,7 +173,7 @@ def info_of(document: Document) -> Info:
         metadata=copy.deepcopy(contents.metadata),
         arrays={array.path: _array_info(array, shardings) for array in document.headers},
         names=tuple(contents.names),
-        libraries=dict(contents.libraries),
+        libraries=ages.without_ages(contents.libraries),
         step=None if step is UNSET else step.number,
         metrics={name: scalars.parse_float(value) for name, value in metrics.items()},
         features=(*document.features.storage, *document.features.graph),

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import structs
 
 from .._errors import warn
+from .._format import ages
+from .._objects.encoding.class_ages import record_of_names
 from .._objects.encoding.encode import Encoded
 from .._objects.kinds import stand_ins
 
@@ -42,7 +44,16 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
         rebind(name, given, live) if isinstance(given, Program) else export(name, given, live)
         for name, given in programs.items()
     )
-    return encoded._replace(graph=structs.replace(encoded.graph, programs=records))
+    libraries = dict(encoded.libraries)
+    for record, given in zip(records, programs.values()):
+        if isinstance(given, Program):
+            text = given._result_ages
+        else:
+            text = record_of_names(record.result.names)
+        if text is not None:
+            libraries[ages.key_for(record.name)] = text
+    graph = structs.replace(encoded.graph, programs=records)
+    return encoded._replace(graph=graph, libraries=libraries)
 
 
 def note_dropped_programs(tree: Any, encoded: Encoded) -> Encoded:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .._format import ages
 from .._format.graph import nodes, traversal
 from .._objects.decoding.plan import LoadOptions, plan_load
 from .._objects.decoding.renames import Renames
 from .._objects.encoding.encode import encode
+from .._objects.kinds import upgrades
 from .._objects.trust.policy import Policy
 
 
@@ -43,6 +45,7 @@ def _placeholder() -> np.ndarray:
 class Assembler(NamedTuple):
     assemble: Callable[[Sequence[Any]], Any]
     is_all_arrays: bool  # so that `jax.jit` can return the result, which is the quickest way
+    ages: str | None = None  # of the result's classes, as the program's file gave them
 
 
 def result_assembler(
@@ -50,13 +53,21 @@ def result_assembler(
 ) -> Assembler:
     """A function from the outputs to the result, with a stand-in for each class that is lacking."""
     options = LoadOptions(policy, Renames(None), stand_ins=True)
+    libraries = ages.for_result(libraries, program.name)
     plan = plan_load(program.result_graph, program.result.root, options, libraries, "result")
 
     def build(outputs: Sequence[Any]) -> Any:
         advice = f"It is in the result of the program '{program.name}'."
         return plan.build(dict(enumerate(outputs)), lambda _: advice)
 
-    placeholders = [_placeholder() for _ in program.outputs]
+    # An upgrade computes with the outputs, so it must run at each call.
+    is_upgraded = upgrades.nodes_to_upgrade(plan.graph)
+    assembler = Assembler(build, False) if is_upgraded else _quickest(build, len(program.outputs))
+    return assembler._replace(ages=libraries.get(ages.KEY))
+
+
+def _quickest(build: Callable[[Sequence[Any]], Any], count: int) -> Assembler:
+    placeholders = [_placeholder() for _ in range(count)]
     numbers = {id(placeholder): index for index, placeholder in enumerate(placeholders)}
     example = build(placeholders)
     treedef: Any

@@ -50,6 +50,7 @@ class Program:
         self._slots = slots
         self._on_named = functools.partial(_run_named, record, slots, call)
         # The checks run while JAX traces, so a call with familiar types pays nothing for them.
+        self._result_ages = assembler.ages
         self._compiled = _compiled(functools.partial(_run, record, self._on_named), assembler)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

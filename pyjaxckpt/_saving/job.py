@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType
 from .._arrays import assignment, transfers
 from .._errors import warn
 from .._format.manifest import Step
-from .._objects.encoding.encode import Encoded, warn_of_names
+from .._objects.encoding.encode import Encoded, refuse_superseded, warn_of_names
 from .._storage.base import Place
 from .._storage.locate import Location, locate
 from . import agreement, background, collective, directories, step_locks
@@ -99,6 +99,7 @@ def prepare_save(
         encoded = drafter.encode(tree, options)
         draft = drafter.draft(encoded, metadata, step)
         table = encoded.table
+        refuse_superseded(encoded.names)
         foresee_load(encoded)
         _warn_of_foreign_suffix(place)
         if turn.is_collective is None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._errors import MismatchError, warn
-from .._format import dtypes
+from .._format import ages, dtypes
 from .._format.graph import editing, paths
 from .._format.graph.nodes import Graph, Ref
 from .._io.array_source import ArraySource, even_chunks, have_same_bits
@@ -93,6 +93,7 @@ class _Place(NamedTuple):
 
 def averaged(documents: Sequence[Document], shares: Sequence[float], select: Selection) -> Document:
     """The last document, with a mean in the place of each selected floating weight."""
+    _check_ages(documents)
     sources = [_Source(document, select) for document in documents]
     last = documents[-1]
     by_array = defaultdict(list)
@@ -117,6 +118,20 @@ def averaged(documents: Sequence[Document], shares: Sequence[float], select: Sel
         return last.edited(arrays=arrays)
     graph = editing.edited(last.graph, last.graph.root, lambda _, due: dict(due), _edits(untied))
     return rebuilt(last, graph.graph, arrays)
+
+
+def _check_ages(documents: Sequence[Document]) -> None:
+    """A refactor may have changed what an array means, and left its name and shape."""
+    last = documents[-1]
+    newest = ages.read(last.contents.libraries)
+    for document in documents[:-1]:
+        own = ages.read(document.contents.libraries)
+        for name in set(document.contents.names).intersection(last.contents.names):
+            if len({own.of(name), newest.of(name)} - {None}) > 1:
+                raise MismatchError(
+                    f"{name} had other `formerly` entries when {document.name} was saved than for"
+                    f" {last.name}. Load the older file and save it again, and then average."
+                )
 
 
 def _place_of(leaf: Leaf, sources: Sequence[_Source]) -> _Place:

@@ -11,11 +11,12 @@ import collections
 import functools
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 from law_calls import SEED, TRUST, command, load, load_into
-from law_classes import Coded, Tupled
+from law_classes import Coded, Layer, Node, Plain, Tupled
 from law_trees import Values, recipes
 from law_views import (
     BOXES,
@@ -29,6 +30,7 @@ from law_views import (
 )
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._objects.history import HISTORIES
 
 RECIPES = list(recipes(SEED, int(os.environ.get("LAW_TREES", "30"))))
 A = Values()
@@ -114,13 +116,34 @@ def select_gives_that_subtree(case):
 
 
 @law
+def a_refactor_that_keeps_every_value_changes_nothing(case):
+    with mock.patch.dict(HISTORIES):
+        for cls in (Layer, Node, Plain):
+            ckpt.formerly(upgrade=dict)(cls)
+        assert_views_equal(view(load(case.file_a)), view(case.a))
+        assert_views_equal(view(load_into(case.file_a, case.build(B))), view(case.a))
+
+
+@law
+def rename_changes_only_the_name(case):
+    def renamed(path):
+        is_renamed = (type(case.objects[path[:i]]) in (Node, Plain) for i in range(len(path)))
+        return tuple("z" if step == "a" and yes else step for step, yes in zip(path, is_renamed))
+
+    got = load(case.file_a, rename={(Plain, "a"): "z", (Node, "a"): "z"})
+    assert_views_equal(view(got), {renamed(path): value for path, value in view(case.a).items()})
+
+
+@law
 def replace_changes_only_that_array(case):
     def is_plain(parent):
-        return not case.is_shared(parent) and not isinstance(case.objects[parent], BOXES)
+        return not case.is_shared(parent)
 
     path = case.choose([path for path in case.weights() if is_plain(path[:-1])])
     new = dict(walk(case.b))[path]
-    case.assert_only_this_is_from_b(load(case.file_a, replace={path: new}), path)
+    is_boxed = isinstance(case.objects[path[:-1]], BOXES)
+    for spelling in {path, path[:-1] if is_boxed else path}:
+        case.assert_only_this_is_from_b(load(case.file_a, replace={spelling: new}), path)
 
 
 @law

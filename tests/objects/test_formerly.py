@@ -1,8 +1,6 @@
 """A refactor that is recorded on its classes needs no argument at load."""
 
-import ast
 import dataclasses
-import re
 import typing
 
 import equinox as eqx
@@ -136,9 +134,9 @@ def test_a_function_is_found_and_trusted():
     assert ckpt.loads(data) is activation
 
 
-def test_saving_under_a_name_that_is_given_away_warns():
+def test_saving_under_a_name_that_is_given_away_is_refused():
     ckpt.formerly(name_of(First), upgrade=to_percent)(Second)
-    with pytest.warns(ckpt.CheckpointWarning, match="First will load as .*Second"):
+    with pytest.raises(ckpt.UnsupportedError, match="First would load as .*Second"):
         ckpt.dumps(First(0.5))
     assert not ckpt.check(First(0.5)).ok
 
@@ -188,13 +186,13 @@ def test_a_renamed_nnx_attribute_is_carried_into_the_optimiser():
     assert model(X).sum() < before
 
 
-def test_an_upgrade_that_strands_the_optimiser_is_reported_with_a_remedy_that_works():
+def test_the_optimiser_follows_an_attribute_that_an_upgrade_moves():
     data = saved_with_optimiser()
     ckpt.formerly(name_of(OldBlock), upgrade=lambda old: {"dense": old.pop("fc"), **old})(Block)
-    with pytest.raises(ckpt.MismatchError, match="moved 'fc'.*opt.opt_state") as caught:
-        ckpt.loads(data)
-    replace = ast.literal_eval(re.search(r"replace=(\{.*?\})", str(caught.value))[1])
-    assert ckpt.loads(data, replace=replace)["model"](X).shape == (2,)
+    model, optimiser = ckpt.loads(data).values()
+    before = model(X).sum()
+    optimiser.update(model, nnx.grad(lambda m: m(X).sum())(model))
+    assert model(X).sum() < before
 
 
 def test_a_file_cannot_supply_an_upgrade_of_its_own():

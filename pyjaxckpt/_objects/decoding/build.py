@@ -7,12 +7,16 @@ from typing import Any
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
 from ..._format.graph import ordering
-from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Pytree, Ref
+from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Pytree, Ref, Tuple
 from ..._format.graph.values import LITERALS
 from ..._runtime.display import one_line
 from ..._runtime.gc_pause import deferred_collection, usual_collection
 from ..kinds.kind import Default, Given, Kind, Loading
 from ..kinds.table import KINDS
+
+
+class Computed(Tuple, tag="computed", frozen=True):
+    """What its first item, a function, makes of the others. No file can hold one."""
 
 
 class Subgraph:
@@ -127,6 +131,9 @@ class Builder:
             if len(built) == len(stored.items):
                 return built
         node = self._with_built_values(index)
+        if type(node) is Computed:
+            make, *arguments = node.values()
+            return make(*arguments)
         loading = self._loading_for(index)
         kind = self._kind_of(index)
         obj = kind.make(node, loading)
@@ -173,7 +180,7 @@ def _is_small_and_literal(pairs: list[tuple[Any, Any]]) -> bool:
 
 def _runs_hooks(node: Node) -> bool:
     """Whether building it may call the program's code, or import a library."""
-    return node.has_setstate or type(node) in (Custom, Pytree, Codec)
+    return node.has_setstate or type(node) in (Custom, Pytree, Codec, Computed)
 
 
 def _filling_stage(node: Node) -> int:

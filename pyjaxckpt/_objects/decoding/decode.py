@@ -19,7 +19,9 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
     """Build the selected subtree. The document is not changed."""
     programs = [program.name for program in document.graph.programs]
     if replace:
-        document = document.edited(graph=edits.replace(DocumentIndex(document), replace))
+        edited, given = edits.replace(DocumentIndex(document), replace)
+        document = document.edited(graph=edited)
+        options = options._replace(edits=given)
     # Paths use the file's own field names, so fields are renamed after they are looked up.
     index, prefix = DocumentIndex(document).subtree(options.select)
     graph = Graph(document.graph.root, index.graph.nodes)

@@ -1,6 +1,7 @@
 """The one sequence of a load: rename, audit and fit a graph, and then build it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from ..._arrays.targets import ArrayOptions
@@ -10,12 +11,16 @@ from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
 from ..._weights.lazy_array import Handle
 from ..history import HISTORIES
+from ..kinds import upgrades
 from ..kinds.kind import Loading
 from ..kinds.stand_ins import Origin
 from ..trust.policy import Policy
+from . import compare, late_edits
 from .build import Builder, Subgraph
-from .compare import fit_to_program, versions_then_and_now
+from .edits import Edit
 from .field_changes import rename_fields
+from .mirrors import planning
+from .mirrors.following import Outcome
 from .renames import Renames
 from .resolve import resolve
 from .stand_in_builder import StandInBuilder, nodes_to_keep
@@ -30,9 +35,11 @@ class LoadOptions(NamedTuple):
     arrays: ArrayOptions = ArrayOptions()
     stand_ins: bool = False
     handle: Handle | None = None  # the hold on the file that lazy arrays share
+    edits: Sequence[Edit] = ()  # those of `replace`
+    up_to_date: Container[int] = ()  # the nodes that have been upgraded already
 
     def for_file(self, libraries: Mapping[str, str]) -> Self:
-        renames = self.renames.for_file(libraries, prefers_main=self.policy.mentions_main)
+        renames = self.renames.for_file(libraries, self.policy)
         return self._replace(renames=renames)
 
 
@@ -45,6 +52,7 @@ class LoadPlan(NamedTuple):
     kept: set[int] | None  # the nodes that will be stand-ins, if those were asked for
     prefix: str
     libraries: dict[str, str]
+    finish: Callable[[Any], Any]  # reports on the mirrors, and makes the last edits
 
     def build(
         self,
@@ -59,14 +67,16 @@ class LoadPlan(NamedTuple):
             return paths.shown(where), (advice_for or self._usual_advice)(where)
 
         if self.kept is None:
-            return Builder(self.graph, self.loading, arrays).build(self.subgraph, explain)
+            return self.finish(
+                Builder(self.graph, self.loading, arrays).build(self.subgraph, explain)
+            )
         origin = Origin(self.libraries, self.loading.shared_cells, programs)
         builder = StandInBuilder(self.graph, self.loading, arrays, self.kept, origin)
-        return builder.build(self.subgraph, explain)
+        return self.finish(builder.build(self.subgraph, explain))
 
     def _usual_advice(self, where: str) -> str:
         return (
-            f"{versions_then_and_now(self.libraries)}\nSupply it with"
+            f"{compare.versions_then_and_now(self.libraries)}\nSupply it with"
             f" replace={{{where!r}: value}}, or take the rest with select= or load_arrays."
         )
 
@@ -77,14 +87,43 @@ def plan_load(
     """Do all of a load that needs no array. `prefix` is the path of `start`, for errors."""
     options = options.for_file(libraries)
     while True:
-        known = len(HISTORIES)
-        subgraph = Subgraph(rename_fields(graph, options.renames), start)
+        # The audit may import a class that has `formerly`, or a field that a pattern supplies.
+        known = _what_is_known(options)
+        renamed = rename_fields(graph, options.renames, options.up_to_date)
+        late = late_edits.under_new_names(renamed, options.edits, options.renames)
+        subgraph = Subgraph(late.graph, start)
         loading = _audit(subgraph, options)
-        if len(HISTORIES) == known:  # or the audit has imported a class that has `formerly`
+        if _what_is_known(options) == known:
             break
+    if late.errors:
+        raise late.errors[0]
     kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
-    fitted = fit_to_program(subgraph, prefix, loading, libraries, kept)
-    return LoadPlan(fitted, subgraph, loading, kept, prefix, libraries)
+    fits = compare.fits_of(subgraph, loading, kept)
+    changed = {index for index, fit in fits.items() if fit.defaulted} | late.supplied
+    if renamed is not graph:
+        changed |= upgrades.nodes_to_upgrade(late.graph)
+    outcome = Outcome()
+    if changed:
+        followed, _, outcome = planning.follow(late.graph, changed, len(options.select))
+        subgraph = Subgraph(followed, start)
+        loading = _audit(subgraph, options)
+        kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
+        fits = compare.fits_of(subgraph, loading, kept)
+    missing = loading.missing if kept is None else {}
+    fitted = compare.fitted(subgraph, fits, missing, prefix, loading, libraries)
+
+    def finish(tree: Any) -> Any:
+        outcome.report()
+        edits = late.after_build
+        return late_edits.after_build(tree, edits, options.select) if edits else tree
+
+    return LoadPlan(fitted, subgraph, loading, kept, prefix, libraries, finish)
+
+
+def _what_is_known(options: LoadOptions) -> tuple[int, ...]:
+    needs_classes = options.edits or options.renames.ages.listed
+    given = len(options.policy.given) if HISTORIES else 0
+    return len(HISTORIES), given, len(sys.modules) if needs_classes else 0
 
 
 def _audit(subgraph: Subgraph, options: LoadOptions) -> Loading:

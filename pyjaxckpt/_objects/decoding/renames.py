@@ -5,9 +5,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from ..history import SUCCESSORS
+from ..._format import ages
+from ..history import HISTORIES, SUCCESSORS
 from ..reflect import lookup, scripts
 from ..reflect.lookup import ABSENT, MAIN
+from ..trust.policy import Policy
 
 Rename: TypeAlias = Mapping[Any, Any] | None
 
@@ -21,7 +23,10 @@ class Renames:
     def __init__(self, rename: Rename) -> None:
         self._names: dict[str, Any] = {}
         self.fields: dict[str, dict[str, str | None]] = {}
-        self.objects: list[Any] = list(SUCCESSORS.values())  # which are trusted for being given
+        # These are trusted for being given.
+        self.objects: list[Any] = [*SUCCESSORS.values(), *filter(_has_old_name, HISTORIES)]
+        self._given: Mapping[str, Any] = {}
+        self.ages = ages.read({})
         self.script = ""
         self._prefers_main = False
         for old, new in (rename or {}).items():
@@ -38,12 +43,14 @@ class Renames:
                     " 'field' or None."
                 )
 
-    def for_file(self, libraries: Mapping[str, str], *, prefers_main: bool) -> Self:
-        """These renames, for a file that may say which script saved it."""
+    def for_file(self, libraries: Mapping[str, str], policy: Policy) -> Self:
+        """These renames, for a file that may name its script and the ages of its classes."""
         bound = copy.copy(self)
+        bound.ages = ages.read(libraries)
         script = libraries.get(MAIN, "")
         bound.script = script if scripts.is_importable(script) else ""
-        bound._prefers_main = prefers_main
+        bound._prefers_main = policy.mentions_main
+        bound._given = policy.given
         return bound
 
     def spellings(self, name: str) -> list[str]:
@@ -64,7 +71,10 @@ class Renames:
         """What a stored name stands for, if that is imported already."""
         name, holder = self.apply(name)
         if holder is ABSENT:
-            return lookup.find(name)
+            found = lookup.find(name)
+            # As the audit does, for a class that only `trust` leads to.
+            is_local = found is ABSENT and lookup.is_class(self._given.get(name))
+            return self._given[name] if is_local else found
         return lookup.follow(holder, name) if name else holder
 
     def _across_scripts(self, name: str) -> str:
@@ -83,6 +93,10 @@ class Renames:
         if here is ABSENT or (here is not there and is_surely_other and not self._prefers_main):
             return f"{imported}:{qualname}"
         return name
+
+
+def _has_old_name(cls: type) -> bool:
+    return any(history.old_names for history in HISTORIES[cls])
 
 
 def _longest_match(name: str, table: Mapping[str, Any]) -> Renamed | None:

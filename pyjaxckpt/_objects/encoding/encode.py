@@ -10,7 +10,7 @@ from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
 from ..history import SUCCESSORS
 from ..reflect import lookup
-from . import refusals, skips
+from . import class_ages, refusals, skips
 from .describe import Describer
 from .encoder import SKIPPED, Encoder, Live
 from .versions import versions_for
@@ -95,6 +95,7 @@ def _result(encoder: Encoder, graph: Graph, live: Live) -> Attempt:
     names = sorted(encoder.names_in(graph))
     unfindable = {n: saving.namer.unfindable[n] for n in names if n in saving.namer.unfindable}
     libraries = versions_for(names, saving.libraries_of_stand_ins)
+    libraries |= class_ages.record(names, graph, live.objects, saving)
     is_regular = encoder.is_regular and live is encoder.live
     encoded = Encoded(graph, names, libraries, encoder.table, unfindable, live, is_regular)
     return Attempt(encoded, list(encoder.refusals))
@@ -109,10 +110,17 @@ def superseded(names: list[str]) -> dict[str, str]:
     }
 
 
+def refuse_superseded(names: list[str]) -> None:
+    taken = [f"{name} would load as {new}" for name, new in superseded(names).items()]
+    if taken:
+        raise UnsupportedError(
+            f"`formerly` has given these names to other classes or functions:{bullets(taken)}\n"
+            "Give what you are saving a name of its own, or take the name out of `formerly`."
+        )
+
+
 def warn_of_names(encoded: Encoded) -> None:
-    """Warn of the names that a plain load will not find, or will take for something else."""
-    for name, successor in superseded(encoded.names).items():
-        warn(f"{name} will load as {successor}, which has that name in `formerly`.")
+    """Warn of the names that a plain load will not find."""
     unfindable = encoded.unfindable
     if unfindable:
         warn(

@@ -25,6 +25,7 @@ from ..kinds import identity, state_hooks
 from ..kinds.custom import USER_CODECS
 from ..libraries import adapter_for
 from ..reflect.contents import SCALARS
+from . import class_ages
 from .describe import Describer
 from .encode import Encoded, encode
 from .encoder import Live, is_constant
@@ -119,6 +120,7 @@ class _Plan:
         }
         libraries = versions_for(self._names, saving.libraries_of_stand_ins)
         graph = self._with_scalars(values)
+        libraries |= class_ages.record(self._names, graph, objects, saving)
         table = _table_of(arrays, describer)
         ends = self._ends
         live = Live(tree, objects, lambda i: values[ends[i - 1] if i else 1 : ends[i]])

@@ -18,6 +18,8 @@ def compare_fields(node: nodes.Object | nodes.NamedTuple, loading: Loading) -> F
     if not layout.is_plain or (layout.has_base and not layout.is_namedtuple) != node.has_base:
         return Fit(["it is now another kind of class, whose instances cannot be built from this"])
     if upgrades.is_marked(node):  # its fields are compared once the upgrade has run
+        if upgrades.plan_of(node).problem:
+            return Fit([upgrades.plan_of(node).problem])
         is_same_kind = isinstance(node, nodes.NamedTuple) == layout.is_namedtuple
         return (
             FITS

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import structs
 
-from ..._errors import MismatchError, warn
+from ..._errors import warn
 from ..._format.graph import nodes
+from ..libraries.flax import DATA_FLAGS
 from ..reflect.classes import ClassLayout
+from .boxes import kept_in_kind
 from .kind import Given
 
 Step: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
@@ -20,9 +22,10 @@ class _Mark(str):
 _MARK = _Mark("[upgrade]")
 
 
-class _Plan(NamedTuple):
-    steps: Sequence[Step]
-    keys_in_use: Mapping[str, set[str]]  # names that mirrors of the object have, with their paths
+class Plan(NamedTuple):
+    steps: Sequence[Step] = ()
+    problem: str = ""  # why the instance cannot be brought up to date
+    last: Mapping[str, Any] = {}  # the values of `replace`, which no upgrade may change
 
 
 def renaming(changes: Mapping[str, str | None]) -> Step:
@@ -33,20 +36,41 @@ def renaming(changes: Mapping[str, str | None]) -> Step:
     return step
 
 
-def marked(node: Any, steps: Sequence[Step], keys_in_use: Mapping[str, set[str]]) -> Any:
-    plan = Given(_Plan(steps, keys_in_use))
-    return structs.replace(node, attributes=[*node.attributes, (_MARK, plan)])
+def marked(node: Any, plan: Plan) -> Any:
+    attributes = without_mark(node).attributes
+    return structs.replace(node, attributes=[*attributes, (_MARK, Given(plan))])
+
+
+def plan_of(node: Any) -> Plan:
+    return node.attributes[-1][1].obj  # type: ignore[no-any-return]
+
+
+def with_last(node: Any, values: Mapping[str, Any]) -> Any:
+    return marked(node, plan_of(node)._replace(last=values))
+
+
+def with_steps_wrapped(node: Any, wrap: Callable[[Step], Step]) -> Any:
+    if not is_marked_node(node):
+        return node
+    plan = plan_of(node)
+    return marked(node, plan._replace(steps=list(map(wrap, plan.steps))))
 
 
 def is_marked(node: nodes.Object | nodes.NamedTuple) -> bool:
     return bool(node.attributes) and node.attributes[-1][0] is _MARK
 
 
+def is_marked_node(node: Any) -> bool:
+    return isinstance(node, (nodes.Object, nodes.NamedTuple)) and is_marked(node)
+
+
+def nodes_to_upgrade(graph: nodes.Graph) -> set[int]:
+    marked_nodes = ((i, node) for i, node in enumerate(graph.nodes) if is_marked_node(node))
+    return {index for index, node in marked_nodes if not plan_of(node).problem}
+
+
 def without_mark(node: Any) -> Any:
-    is_instance = isinstance(node, (nodes.Object, nodes.NamedTuple))
-    if is_instance and is_marked(node):
-        return structs.replace(node, attributes=node.attributes[:-1])
-    return node
+    return structs.replace(node, attributes=node.attributes[:-1]) if is_marked_node(node) else node
 
 
 def upgraded(node: Any, layout: ClassLayout) -> Any:
@@ -54,15 +78,13 @@ def upgraded(node: Any, layout: ClassLayout) -> Any:
     plan = node.attributes[-1][1]
     attributes = dict(node.named()[:-1])
     for step in plan.steps:
-        attributes = step(attributes)
-        if not isinstance(attributes, dict):
-            raise TypeError(f"its upgrade returned a {type(attributes).__name__}, and not a dict")
-    for name, mirrors in plan.keys_in_use.items():
-        if name not in attributes:
-            raise MismatchError(
-                f"its upgrade has moved {name!r}, which an optimiser's state has as a key. Load"
-                f" with replace={dict.fromkeys(sorted(mirrors))!r}, and make that state again."
-            )
+        result = step({name: value for name, value in attributes.items() if name != DATA_FLAGS})
+        if not isinstance(result, dict):
+            raise TypeError(f"its upgrade returned a {type(result).__name__}, and not a dict")
+        if any(value is ... and attributes.get(name) is not ... for name, value in result.items()):
+            raise TypeError("its upgrade still has `...` in the place of a value")
+        attributes = kept_in_kind(attributes, result)
+    attributes = kept_in_kind(attributes, attributes | plan.last)
     attributes |= _defaults(node, attributes, layout)
     declared = layout.defaults
     for name in (name for name in attributes if name not in declared):

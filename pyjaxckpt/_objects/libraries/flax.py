@@ -20,6 +20,8 @@ from ..reflect import nested_functions
 from ..reflect.lookup import ABSENT, base_names, class_member
 from .library import WRAPPER, Adapter, Library, drop_copied, names, words
 
+DATA_FLAGS = "_pytree__nodes"  # of an NNX object: whether each attribute is data, or static
+
 
 def _prepare_linen(module: Any, attributes: dict[str, Any]) -> None:
     # linen takes two modules with one id for the same module, so ids must stay unique.
@@ -80,8 +82,15 @@ def _finish_nnx(node: Any) -> None:
         expect_each(list(is_data), str)
         is_data = is_data.copy()
         if type(node)._pytree__is_pytree:  # attributes that `rename` or `replace` brought
-            is_data |= {k: library.is_data(v) for k, v in attributes.items() if k not in is_data}
+            is_data |= {
+                k: _holds_data(v, library) for k, v in attributes.items() if k not in is_data
+            }
         attributes["_pytree__nodes"] = type(type(node)._pytree__nodes)(is_data)
+
+
+def _holds_data(value: Any, library: Any) -> bool:
+    leaves = sys.modules["jax"].tree.leaves(value, is_leaf=library.is_data)
+    return any(map(library.is_data, leaves))
 
 
 def _finish_metrics(metrics: Any) -> None:

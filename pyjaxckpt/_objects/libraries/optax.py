@@ -7,6 +7,26 @@ _PUBLIC = words(
     optax.assignment optax.perturbations optax.projections optax.second_order"""
 )
 
+# The fields of its states that repeat a model's shape, by what they hold.
+MOMENTS = frozenset(
+    words(
+        """mu nu nu_max trace e_g e_x m v n g v_row v_col sum_of_squares acc_grads grad_acc
+        exp_avg exp_avg_sq"""
+    )
+)
+AVERAGE = "ema"  # of updates in a chain, and often of the weights when it stands alone
+WEIGHT_COPIES = frozenset(words("fast slow z"))
+MIRROR_FIELDS = MOMENTS | {AVERAGE}
+MASKED = ":MaskedState"
+FACTORED = ":FactoredState"
+UNFACTORED = "v"  # the field in which Adafactor keeps the state of a vector
+
+
+def is_state(name: str) -> bool:
+    """Whether the name of a NamedTuple is that of one of its states."""
+    return name.startswith(("optax.", "optax:")) and not name.endswith(":MaskedNode")
+
+
 LIBRARY = Library(
     "optax",
     public=_PUBLIC,

@@ -113,6 +113,7 @@ def _plan_whole_values(
     }
     holder = nodes.Dict([(template.spell(slot).path, stored) for slot, stored in whole.items()])
     graph = Graph(Ref(len(graph.nodes)), (*graph.with_nodes(edited).nodes, holder))
+    options = options._replace(select=(), up_to_date=account.file.up_to_date)
     return plan_load(graph, graph.root, options, account.file.document.contents.libraries)
 
 

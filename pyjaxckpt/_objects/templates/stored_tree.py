@@ -1,17 +1,18 @@
 """The file as a template meets it: with fields under today's names, and with upgrades run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from ..._arrays.targets import ArrayOptions
-from ..._format.graph import nodes, traversal
+from ..._format.graph import nodes, ordering, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._io.document import Document
 from ..._weights.names import DocumentIndex, NameIndex
 from ..decoding.decode import read_arrays
 from ..decoding.field_changes import rename_fields
+from ..decoding.mirrors import planning
 from ..decoding.plan import LoadOptions, plan_load
 from ..encoding.encode import attempt
 from ..encoding.live_document import document_of
@@ -25,6 +26,7 @@ class StoredTree(NamedTuple):
     selected: NameIndex  # the part of that which the template stands for
     prefix: str  # the path of that part
     outdated: set[int]  # the nodes in it that need an upgrade
+    up_to_date: Container[int] = ()  # those that have had one, and those that upgrades have made
 
 
 def stored_tree(document: Document, options: LoadOptions) -> StoredTree:
@@ -33,11 +35,25 @@ def stored_tree(document: Document, options: LoadOptions) -> StoredTree:
     document = document.edited(graph=Graph(document.graph.root, part.graph.nodes))
     graph = rename_fields(document.graph, options.renames)
     marked = {}
+    outdated: set[int] = set()
     if graph is not document.graph:
-        inside = (ref.node for ref, _ in traversal.first_visits(graph, part.graph.root))
-        plain = {n: upgrades.without_mark(graph.nodes[n]) for n in inside if n >= 0}
-        marked = {n: node for n, node in plain.items() if node is not graph.nodes[n]}
-    return _indexed(document, graph.with_nodes(marked), part, prefix, set(marked))
+        plain = ((n, upgrades.without_mark(node)) for n, node in enumerate(graph.nodes))
+        marked = {n: node for n, node in plain if node is not graph.nodes[n]}
+        outdated = _outdated(graph, set(marked), part.graph.root, options) if marked else set()
+    return _indexed(document, graph.with_nodes(marked), part, prefix, outdated)
+
+
+def _outdated(graph: Graph, marked: set[int], start: Any, options: LoadOptions) -> set[int]:
+    """The marked nodes under `start`. A mirror counts as one, whatever is inside it."""
+    computed = planning.follow(
+        graph, upgrades.nodes_to_upgrade(graph), len(options.select)
+    ).computed
+
+    def successors(number: int) -> list[int]:
+        return [] if number in computed else ordering.targets(graph.nodes[number].values())
+
+    inside, _ = ordering.finish_order(ordering.targets([start]), successors)
+    return (marked | computed).intersection(inside)
 
 
 def _indexed(
@@ -82,7 +98,9 @@ def upgraded(
     replaced = {number: added[start] for start, number in zip(starts, due)}
     joined = _with_arrays_of(new, document).edited(graph=_spliced(document.graph, replaced, added))
     graph = _spliced(stored.whole.graph, replaced, added)
-    return _indexed(joined, graph, stored.selected, stored.prefix, set())
+    up_to_date = {*due, *range(len(document.graph.nodes), len(graph.nodes))}
+    result = _indexed(joined, graph, stored.selected, stored.prefix, set())
+    return result._replace(up_to_date=up_to_date)
 
 
 def _load(
@@ -94,7 +112,9 @@ def _load(
     graph = Graph(old.root, (*old.nodes, holder))
     # The template supplies the classes, so those that are inside these nodes may be missing.
     arrays_as_saved = ArrayOptions(progress=options.arrays.progress)
-    options = LoadOptions(Policy(trust), options.renames, arrays=arrays_as_saved, stand_ins=True)
+    options = LoadOptions(
+        Policy(trust), options.renames, options.select, arrays_as_saved, stand_ins=True
+    )
     plan = plan_load(graph, Ref(len(old.nodes)), options, document.contents.libraries)
     arrays = read_arrays(document, plan, options)
     built = plan.build(arrays, lambda _: "Mend its upgrade, or name its path in skip.")

@@ -9,33 +9,37 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import structs
 
-from ..._errors import MismatchError
-from ..._format.graph import nodes, paths, traversal
-from ..._format.graph.nodes import Graph, Node
-from ..libraries import MIRRORS
+from ...._errors import MismatchError
+from ...._format.graph import nodes, paths, traversal
+from ...._format.graph.nodes import Graph, Node
+from ...libraries import MIRRORS
 
 Changes: TypeAlias = Mapping[str, str | None]
-Pairs: TypeAlias = list[tuple[int, int]]  # each dictionary of a mirror, with the node it stands for
 
 
-class Mirrored(NamedTuple):
-    edited: dict[int, Node]  # the dictionaries, with their new keys
-    keys_in_use: dict[int, dict[str, set[str]]]  # by node: each mirrored name, and by which paths
+class Pair(NamedTuple):
+    """One dictionary of a mirror, with the node that it stands for."""
+
+    mapping: int
+    model: int
+    path: str  # from the mirror's root
+    values: list[tuple[str, Any, Any]]  # each step, with the mirror's value and the model's
 
 
-def follow(graph: Graph, changes: dict[int, Changes], upgraded: set[int]) -> Mirrored:
-    result = Mirrored({}, {})
-    if not any(node.own_name in MIRRORS for node in graph.nodes):
-        return result
+def follow(graph: Graph, changes: dict[int, Changes]) -> dict[int, Node]:
+    """The dictionaries whose keys change."""
+    edited: dict[int, Node] = {}
+    if not changes or not any(node.own_name in MIRRORS for node in graph.nodes):
+        return edited
     index = traversal.Index(graph)
     visits = [
         (ref, path) for ref, path in traversal.first_visits(graph, graph.root) if ref.node >= 0
     ]
-    models = [ref for ref, _ in visits if _is_model(graph.nodes[ref.node])]
+    models = [ref for ref, _ in visits if is_model(graph.nodes[ref.node])]
     for mirror, path in visits:
         if graph.nodes[mirror.node].own_name not in MIRRORS:
             continue
-        matches = list(filter(None, (_match(index, mirror, model) for model in models)))
+        matches = filter(None, (match(index, mirror, model) for model in models))
         outcomes = [_edited(graph, pairs, changes) for pairs in matches]
         if any(outcome != outcomes[0] for outcome in outcomes):
             raise MismatchError(
@@ -43,19 +47,15 @@ def follow(graph: Graph, changes: dict[int, Changes], upgraded: set[int]) -> Mir
                 f" fields have changed in different ways. Load with replace={{{path!r}: None}},"
                 " and make it again."
             )
-        result.edited.update(*outcomes[:1])
-        for mapping, model in (pair for pairs in matches for pair in pairs if pair[1] in upgraded):
-            keys = result.edited.get(mapping, graph.nodes[mapping]).hashed_values()
-            for key in keys:
-                result.keys_in_use.setdefault(model, {}).setdefault(key, set()).add(path)
-    return result
+        edited.update(*outcomes[:1])
+    return edited
 
 
-def _is_model(node: Node) -> bool:
+def is_model(node: Node) -> bool:
     return type(node) is nodes.Object and node.cls not in MIRRORS
 
 
-def _dictionary_of(graph: Graph, value: Any) -> Any:
+def dictionary_of(graph: Graph, value: Any) -> Any:
     """The value itself if it is a dictionary, or the one that a mirror holds, or else None."""
     node = graph.node_of(value)
     if type(node) is nodes.Object and node.cls in MIRRORS:
@@ -63,13 +63,13 @@ def _dictionary_of(graph: Graph, value: Any) -> Any:
     return value if type(node) is nodes.Dict else None
 
 
-def _match(index: traversal.Index, mirror: Any, model: Any) -> Pairs:
+def match(index: traversal.Index, mirror: Any, model: Any) -> list[Pair]:
     """Walk the two together. Empty unless the model has every key of the mirror."""
-    pairs: Pairs = []
-    pending = [(mirror, model)]
+    pairs = []
+    pending = [("", mirror, model)]
     seen = set()
-    for held, counterpart in pending:
-        mapping = _dictionary_of(index.graph, held)
+    for path, held, counterpart in pending:
+        mapping = dictionary_of(index.graph, held)
         if mapping is None or mapping.node in seen:
             continue
         seen.add(mapping.node)
@@ -80,15 +80,16 @@ def _match(index: traversal.Index, mirror: Any, model: Any) -> Pairs:
         found = [offered.get(step, offered.get(f'["{step}"]')) for step in steps]
         if any(value is None for value in found):
             return []
+        values = list(zip(steps, map(keyed.get, steps), found))
         if steps:
-            pairs.append((mapping.node, counterpart.node))
-        pending += zip(map(keyed.get, steps), found)
+            pairs.append(Pair(mapping.node, counterpart.node, path, values))
+        pending += [(paths.extend(path, step), one, other) for step, one, other in values]
     return pairs
 
 
-def _edited(graph: Graph, pairs: Pairs, changes: dict[int, Changes]) -> dict[int, Node]:
+def _edited(graph: Graph, pairs: list[Pair], changes: dict[int, Changes]) -> dict[int, Node]:
     edited: dict[int, Node] = {}
-    for mapping, model in pairs:
+    for mapping, model, *_ in pairs:
         node: Any = graph.nodes[mapping]
         changed = changes.get(model, {})
         if any(key in changed for key, _ in node.items):
