@@ -126,12 +126,13 @@ def a_refactor_that_keeps_every_value_changes_nothing(case):
 
 @law
 def rename_changes_only_the_name(case):
-    def renamed(path):
-        is_renamed = (type(case.objects[path[:i]]) in (Node, Plain) for i in range(len(path)))
-        return tuple("z" if step == "a" and yes else step for step, yes in zip(path, is_renamed))
+    def renamed(data, old, new):
+        return ckpt.loads(data, trust=TRUST, rename={(Plain, old): new, (Node, old): new})
 
-    got = load(case.file_a, rename={(Plain, "a"): "z", (Node, "a"): "z"})
-    assert_views_equal(view(got), {renamed(path): value for path, value in view(case.a).items()})
+    there = ckpt.dumps(renamed(case.file_a.read_bytes(), "a", "z"))
+    assert_same(renamed(there, "z", "a"), case.a)
+    if any(type(value) in (Plain, Node) for value in case.objects.values()):
+        assert there != case.file_a.read_bytes()
 
 
 @law

@@ -12,6 +12,7 @@ from flax import nnx
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._format import ages
+from pyjaxckpt._objects.history import HISTORIES
 
 HEADS = {
     "dataclass": "@dataclasses.dataclass\nclass {}:\n    x: float",
@@ -74,6 +75,7 @@ def test_a_file_from_newer_code_is_refused_and_an_empty_entry_stands_for_a_delet
 
 def test_a_stand_in_keeps_its_age(define):
     files = [ckpt.dumps(define(*[DOUBLE.format("")] * count)(10.0)) for count in (0, 1)]
+    HISTORIES.clear()
     define(name="Other")
     files = [ckpt.dumps(ckpt.loads(data, stand_ins=True)) for data in files]
     define(DOUBLE.format(""))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
@@ -15,8 +15,20 @@ from ..kinds.kind import Default, Given, Kind, Loading
 from ..kinds.table import KINDS
 
 
-class Computed(Tuple, tag="computed", frozen=True):
-    """What its first item, a function, makes of the others. No file can hold one."""
+class _Maker(NamedTuple):
+    """The first item of a tuple that stands for what a function makes of its other items."""
+
+    make: Callable[..., Any]
+
+
+def computed(make: Callable[..., Any], *values: Any) -> Node:
+    """A node whose object is `make` of some built values. No file can hold one."""
+    items: list[Any] = [_Maker(make), *values]
+    return Tuple(items)
+
+
+def is_computed(node: Node | None) -> bool:
+    return type(node) is Tuple and type(next(iter(node.values()), None)) is _Maker
 
 
 class Subgraph:
@@ -131,9 +143,10 @@ class Builder:
             if len(built) == len(stored.items):
                 return built
         node = self._with_built_values(index)
-        if type(node) is Computed:
-            make, *arguments = node.values()
-            return make(*arguments)
+        if type(node) is Tuple and is_computed(node):
+            maker, *arguments = node.values()
+            with usual_collection():
+                return maker.make(*arguments)
         loading = self._loading_for(index)
         kind = self._kind_of(index)
         obj = kind.make(node, loading)
@@ -180,7 +193,7 @@ def _is_small_and_literal(pairs: list[tuple[Any, Any]]) -> bool:
 
 def _runs_hooks(node: Node) -> bool:
     """Whether building it may call the program's code, or import a library."""
-    return node.has_setstate or type(node) in (Custom, Pytree, Codec, Computed)
+    return node.has_setstate or type(node) in (Custom, Pytree, Codec)
 
 
 def _filling_stage(node: Node) -> int:

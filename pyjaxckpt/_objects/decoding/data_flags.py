@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 from ..._format.graph import nodes
 from ..._format.graph.nodes import Graph, Node
-from ..libraries.flax import DATA_FLAGS
+from ..libraries import NNX
 
 
 def renamed(graph: Graph, node: Node, changes: Mapping[str, str | None]) -> dict[int, Node]:
@@ -28,7 +28,7 @@ def reopened(graph: Graph, node: Node, names: Container[str]) -> dict[int, Node]
 
 
 def _flags_of(graph: Graph, node: Node) -> dict[int, dict[str, bool]]:
-    value = dict(node.attributes).get(DATA_FLAGS) if type(node) is nodes.Object else None
+    value = dict(node.attributes).get(NNX.DATA_FLAGS) if type(node) is nodes.Object else None
     record = graph.node_of(value)
     if type(value) is not nodes.Ref or type(record) is not nodes.Dict:
         return {}

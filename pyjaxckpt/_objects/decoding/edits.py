@@ -16,7 +16,7 @@ from ..._format.graph import paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..kinds.boxes import is_array
 from ..kinds.kind import Given
-from ..libraries import optax
+from ..libraries import OPTIMISER_STATES
 from . import data_flags
 from .mirrors.places import is_box, is_state
 
@@ -65,7 +65,9 @@ def way_to(index: traversal.Index, steps: Sequence[str]) -> Iterator[tuple[Ref, 
 
 def is_in_mirror(index: traversal.Index, steps: Sequence[str]) -> bool:
     way = way_to(index, steps)
-    return any(is_state(index.node_of(ref)) and step in optax.MIRROR_FIELDS for ref, step in way)
+    return any(
+        is_state(index.node_of(ref)) and OPTIMISER_STATES.is_mirror(step) for ref, step in way
+    )
 
 
 class Replacer:

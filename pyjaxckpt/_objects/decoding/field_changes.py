@@ -9,6 +9,7 @@ from ..._format.graph import nodes
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..history import HISTORIES
 from ..kinds import upgrades
+from ..libraries import NNX
 from ..reflect import lookup
 from ..reflect.classes import ClassLayouts
 from . import data_flags, due_refactors
@@ -92,8 +93,8 @@ class _Planner:
 
     def _problem_of_structure(self, node: Any) -> str:
         """NNX's `GraphDef` has a module's class and attribute names, but no instance to upgrade."""
-        held = dict(node.named()).get("type") if node.cls.endswith(":NodeDef") else None
-        if not (type(held) is Ref and held.name and node.cls.startswith("flax.")):
+        held = dict(node.named()).get("type") if NNX.is_graph_definition(node.cls) else None
+        if not (type(held) is Ref and held.name):
             return ""
         recorded = self._look_up(held.name).recorded
         if not (recorded and any(h.fields or h.upgrade for h in recorded.refactors)):

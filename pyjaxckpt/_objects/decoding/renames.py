@@ -24,7 +24,7 @@ class Renames:
         self._names: dict[str, Any] = {}
         self.fields: dict[str, dict[str, str | None]] = {}
         # These are trusted for being given.
-        self.objects: list[Any] = [*SUCCESSORS.values(), *filter(_has_old_name, HISTORIES)]
+        self.objects: list[Any] = [*SUCCESSORS.values(), *HISTORIES]
         self._given: Mapping[str, Any] = {}
         self.ages = ages.read({})
         self.script = ""
@@ -93,10 +93,6 @@ class Renames:
         if here is ABSENT or (here is not there and is_surely_other and not self._prefers_main):
             return f"{imported}:{qualname}"
         return name
-
-
-def _has_old_name(cls: type) -> bool:
-    return any(history.old_names for history in HISTORIES[cls])
 
 
 def _longest_match(name: str, table: Mapping[str, Any]) -> Renamed | None:

@@ -33,8 +33,6 @@ def nodes_to_keep(subgraph: Subgraph, loading: Loading) -> set[int]:
 def _lacks_code(node: Node, loading: Loading) -> bool:
     if node.own_name in loading.missing:
         return True
-    if not node.own_name:
-        return False
     # An edited function, or a codec that is not registered, is as good as missing.
     compare = KINDS[type(node)].compare
     is_code = node.names_a_site or isinstance(node, nodes.Custom)

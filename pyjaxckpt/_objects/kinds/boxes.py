@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from ..._format.graph.values import LITERALS
-from ..libraries.flax import DATA_FLAGS
+from ..libraries import NNX
 
 
 def is_array(value: Any) -> bool:
@@ -37,7 +37,7 @@ def kept_in_kind(before: Mapping[str, Any], after: dict[str, Any]) -> dict[str, 
         else value
         for name, value in after.items()
     }
-    flags = before.get(DATA_FLAGS)
+    flags = before.get(NNX.DATA_FLAGS)
     if type(flags) is not dict:
         return after
     data = {id(v) for name, v in before.items() if flags.get(name) and type(v) not in LITERALS}
@@ -48,4 +48,4 @@ def kept_in_kind(before: Mapping[str, Any], after: dict[str, Any]) -> dict[str, 
         if name not in before or (name in after and (flag or after[name] is before[name]))
     }
     moved = {name: True for name, value in after.items() if id(value) in data}
-    return after | {DATA_FLAGS: kept | moved}
+    return after | {NNX.DATA_FLAGS: kept | moved}

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ..._errors import warn
 from ..._format.graph import nodes
-from ..libraries.flax import DATA_FLAGS
+from ..libraries import NNX
 from ..reflect.classes import ClassLayout
 from .boxes import kept_in_kind
 from .kind import Given
@@ -78,7 +78,7 @@ def upgraded(node: Any, layout: ClassLayout) -> Any:
     plan = node.attributes[-1][1]
     attributes = dict(node.named()[:-1])
     for step in plan.steps:
-        result = step({name: value for name, value in attributes.items() if name != DATA_FLAGS})
+        result = step({name: value for name, value in attributes.items() if name != NNX.DATA_FLAGS})
         if not isinstance(result, dict):
             raise TypeError(f"its upgrade returned a {type(result).__name__}, and not a dict")
         if any(value is ... and attributes.get(name) is not ... for name, value in result.items()):

@@ -27,6 +27,8 @@ LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 STANDARD_NAMES = python.NAMES
 PRIMITIVES = equinox.PRIMITIVES
 MIRRORS = frozenset(name for file in _KNOWN for name in file.LIBRARY.mirrors)
+OPTIMISER_STATES = optax.STATES
+NNX = flax
 CODECS = [codec for file in _KNOWN for codec in file.LIBRARY.codecs]
 # These have codecs, and are otherwise like any installed package: none of their names is trusted.
 CODECS += [*jaxtyping.CODECS, *pandas.CODECS]

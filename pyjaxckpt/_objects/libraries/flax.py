@@ -21,6 +21,7 @@ from ..reflect.lookup import ABSENT, base_names, class_member
 from .library import WRAPPER, Adapter, Library, drop_copied, names, words
 
 DATA_FLAGS = "_pytree__nodes"  # of an NNX object: whether each attribute is data, or static
+OPTIMISER = "flax.nnx:Optimizer"
 
 
 def _prepare_linen(module: Any, attributes: dict[str, Any]) -> None:
@@ -91,6 +92,26 @@ def _finish_nnx(node: Any) -> None:
 def _holds_data(value: Any, library: Any) -> bool:
     leaves = sys.modules["jax"].tree.leaves(value, is_leaf=library.is_data)
     return any(map(library.is_data, leaves))
+
+
+def is_graph_definition(name: str) -> bool:
+    """Whether it names a part of a `GraphDef`, whose field `type` is a module's class."""
+    return name.startswith("flax.") and name.endswith(":NodeDef")
+
+
+def variables_of(model: Any) -> dict[tuple[Any, ...], Any]:
+    nnx = sys.modules["flax.nnx"]
+    return dict(nnx.to_flat_state(nnx.state(model)))
+
+
+def state_of(variables: dict[tuple[Any, ...], Any]) -> Any:
+    return sys.modules["flax.nnx"].from_flat_state(variables)
+
+
+def as_state_like(example: Any, variable: Any) -> Any:
+    """A variable, in the kind of box that an `nnx.Optimizer` uses if `example` is in one."""
+    optimizer = importlib.import_module("flax.nnx.training.optimizer")
+    return optimizer.to_opt_state(variable) if isinstance(example, optimizer.OptState) else variable
 
 
 def _finish_metrics(metrics: Any) -> None:

@@ -32,6 +32,25 @@ class Adapter(NamedTuple):
     check_treedef: Callable[[type, Any, list[Any]], None] | None = None
 
 
+class OptimiserStates(NamedTuple):
+    """What the states of a library's optimisers hold, where they repeat a model's shape."""
+
+    prefixes: tuple[str, ...]  # of the names of its NamedTuples
+    hole: str  # the end of the name of what stands for a weight that has no state
+    masked: str  # the same for the state that covers only some weights
+    factored: str  # and for the one that keeps rows and columns in the place of a matrix
+    unfactored: str  # the field in which that one keeps the state of a vector
+    moments: frozenset[str]  # the fields that start at zero
+    average: str  # the field that averages updates in a chain, and often weights outside one
+    weight_copies: frozenset[str]
+
+    def includes(self, name: str) -> bool:
+        return name.startswith(self.prefixes) and not name.endswith(self.hole)
+
+    def is_mirror(self, field: str) -> bool:
+        return field in self.moments or field == self.average
+
+
 @dataclasses.dataclass(frozen=True)
 class Library:
     """All that is known about one library. docs/security.md explains what "harmless" means."""

@@ -1,31 +1,27 @@
 """Optax: its optimisers, which are closures, and their states."""
 
-from .library import Library, names, words
+from .library import Library, OptimiserStates, names, words
 
 _PUBLIC = words(
     """optax optax.schedules optax.contrib optax.transforms optax.losses optax.tree optax.tree_utils
     optax.assignment optax.perturbations optax.projections optax.second_order"""
 )
 
-# The fields of its states that repeat a model's shape, by what they hold.
-MOMENTS = frozenset(
-    words(
-        """mu nu nu_max trace e_g e_x m v n g v_row v_col sum_of_squares acc_grads grad_acc
-        exp_avg exp_avg_sq"""
-    )
+STATES = OptimiserStates(
+    prefixes=("optax.", "optax:"),
+    hole=":MaskedNode",
+    masked=":MaskedState",
+    factored=":FactoredState",
+    unfactored="v",
+    moments=frozenset(
+        words(
+            """mu nu nu_max trace e_g e_x m v n g v_row v_col sum_of_squares acc_grads grad_acc
+            exp_avg exp_avg_sq"""
+        )
+    ),
+    average="ema",
+    weight_copies=frozenset(words("fast slow z")),
 )
-AVERAGE = "ema"  # of updates in a chain, and often of the weights when it stands alone
-WEIGHT_COPIES = frozenset(words("fast slow z"))
-MIRROR_FIELDS = MOMENTS | {AVERAGE}
-MASKED = ":MaskedState"
-FACTORED = ":FactoredState"
-UNFACTORED = "v"  # the field in which Adafactor keeps the state of a vector
-
-
-def is_state(name: str) -> bool:
-    """Whether the name of a NamedTuple is that of one of its states."""
-    return name.startswith(("optax.", "optax:")) and not name.endswith(":MaskedNode")
-
 
 LIBRARY = Library(
     "optax",

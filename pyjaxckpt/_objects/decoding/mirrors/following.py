@@ -4,7 +4,6 @@ A weight that the upgrade passed on is the very array that the file had, so it i
 it has moved. Any other is new or changed.
 """
 
-import importlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from ...._errors import MismatchError, warn
 from ...._format.graph import paths
 from ...._runtime.display import bullets
 from ...kinds.boxes import boxed_like, is_array
-from ...libraries import optax
+from ...libraries import NNX, OPTIMISER_STATES
 
 _ALIKE = 0.5  # the cosine above which an average is taken for one of the weights
 
@@ -80,10 +79,9 @@ def mirror_for(model: Any, entries: Sequence[Entry], site: Site) -> tuple[Any, l
 
 def state_for(model: Any, entries: Sequence[Entry], site: Site) -> tuple[Any, list[str]]:
     """The same for a mirror that is an NNX `State`, which has only some types of variable."""
-    nnx = importlib.import_module("flax.nnx")
     covered = [entry for entry in entries if entry.held is not None]
     types = tuple({type(entry.box) for entry in covered})
-    flat = {p: box for p, box in nnx.to_flat_state(nnx.state(model)) if isinstance(box, types)}
+    flat = {p: box for p, box in NNX.variables_of(model).items() if isinstance(box, types)}
     names = {path: paths.plain(".".join(map(str, path))) for path in flat}
     arrays = {names[path]: array_in(box) for path, box in flat.items()}
     present = set(map(id, arrays.values())) - {id(entry.weight) for entry in covered}
@@ -92,15 +90,14 @@ def state_for(model: Any, entries: Sequence[Entry], site: Site) -> tuple[Any, li
     example = covered[0].held
 
     def boxing(box: Any) -> Callable[[Any], Any]:
-        if type(example).__name__ in ("OptVariable", "OptArray"):
-            optimizer = importlib.import_module("flax.nnx.training.optimizer")
-            return lambda zeros: optimizer.to_opt_state(boxed_like(box, zeros))
-        return lambda zeros: zeros if is_array(example) else boxed_like(box, zeros)
+        if is_array(example):
+            return lambda zeros: zeros
+        return lambda zeros: NNX.as_state_like(example, boxed_like(box, zeros))
 
     held = {
         p: follower.value_for(names[p], arrays[names[p]], boxing(box)) for p, box in flat.items()
     }
-    state = nnx.from_flat_state({path: value for path, value in held.items() if value is not None})
+    state = NNX.state_of({path: value for path, value in held.items() if value is not None})
     return state, follower.restarted()
 
 
@@ -185,7 +182,7 @@ class _Follower:
         if self._site.is_factored and len(shape) > 1:
             raise UnknownError(f"only the optimiser knows whether it factors the matrix {name}")
         if self._site.is_factored:
-            shape = shape if self._site.field == optax.UNFACTORED else (1,)
+            shape = shape if self._site.field == OPTIMISER_STATES.unfactored else (1,)
         elif not have_same_shapes(self._entries):
             raise UnknownError(f"only the optimiser knows the shape of its state for {name}")
         pairs = [(entry.weight, array_in(entry.held)) for entry in self._peers(leaf)]
@@ -193,7 +190,7 @@ class _Follower:
         return _zeros(leaf, shape, others.pop() if len(others) == 1 else leaf.dtype)
 
     def _check_starts_at_zero(self, name: str) -> None:
-        is_average = self._site.field == optax.AVERAGE
+        is_average = self._site.field == OPTIMISER_STATES.average
         if not self._site.is_moment or (is_average and self._resembles_weights()):
             raise UnknownError(
                 f"{name} is new or changed, and the file does not show whether this is a copy of"

@@ -11,7 +11,7 @@ import jax
 from ...._format.graph import paths
 from ...kinds.boxes import is_array, is_box
 from ...kinds.upgrades import Step
-from ...libraries import optax
+from ...libraries import OPTIMISER_STATES
 from ...reflect import lookup
 from .following import Entry, Outcome, Site, UnknownError, array_in, mirror_for, name_of, state_for
 from .places import site_of_field
@@ -41,7 +41,7 @@ def following(step: Step, path: str, outcome: Outcome) -> Step:
 
 
 def _is_state(value: Any) -> bool:
-    return isinstance(value, tuple) and optax.is_state(lookup.plain_name(type(value)))
+    return isinstance(value, tuple) and OPTIMISER_STATES.includes(lookup.plain_name(type(value)))
 
 
 def _is_hole(value: Any) -> bool:

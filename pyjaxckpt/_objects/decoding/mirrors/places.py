@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...._format.graph import nodes, ordering, paths, patterns, traversal
 from ...._format.graph.nodes import Graph, Node, Ref
 from ...kinds.kind import Given
-from ...libraries import optax
+from ...libraries import NNX, OPTIMISER_STATES
 from .following import Site
 
 # Outside Optax, only its path tells what a tree is for. These words lead to an error at worst.
@@ -47,7 +47,7 @@ def find_places(graph: Graph) -> Places:
 
 
 def is_state(node: Node | None) -> bool:
-    return type(node) is nodes.NamedTuple and optax.is_state(node.cls)
+    return type(node) is nodes.NamedTuple and OPTIMISER_STATES.includes(node.cls)
 
 
 def is_box(index: traversal.Index, value: Any) -> bool:
@@ -63,9 +63,10 @@ def site_of_field(state: str, field: str, outer: Site, *, is_chained: bool) -> S
     return Site(
         state=outer.state,
         field=field,
-        is_moment=field in optax.MOMENTS or (field == optax.AVERAGE and is_chained),
-        is_masked=outer.is_masked or state.endswith(optax.MASKED),
-        is_factored=state.endswith(optax.FACTORED),
+        is_moment=field in OPTIMISER_STATES.moments
+        or (field == OPTIMISER_STATES.average and is_chained),
+        is_masked=outer.is_masked or state.endswith(OPTIMISER_STATES.masked),
+        is_factored=state.endswith(OPTIMISER_STATES.factored),
     )
 
 
@@ -74,14 +75,14 @@ def _site_inside(graph: Graph, found: Places, number: int, step: str) -> Site | 
     outer = found.sites.get(number)
     if not is_state(node):
         return outer
-    if step in optax.WEIGHT_COPIES:
+    if step in OPTIMISER_STATES.weight_copies:
         return None
     whole = number
     while whole in found.holders and _is_chain(graph, found.holders[whole]):
         whole = found.holders[whole]
     is_chained = whole != number or outer is not None
     holder = found.holders.get(whole)
-    if holder is not None and graph.nodes[holder].own_name == "flax.nnx:Optimizer":
+    if holder is not None and graph.nodes[holder].own_name == NNX.OPTIMISER:
         is_chained = True
         whole = holder if found.paths[holder] else whole
     outer = outer or Site(found.paths[whole])

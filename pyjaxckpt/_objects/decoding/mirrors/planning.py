@@ -12,9 +12,8 @@ from ...._format.graph import ordering, paths, traversal
 from ...._format.graph.nodes import Graph, Node, Ref
 from ...kinds import upgrades
 from ...kinds.boxes import is_array
-from ...kinds.kind import Given
 from ...libraries import MIRRORS
-from ..build import Computed
+from ..build import computed, is_computed
 from . import following, holders, keys, places, twins
 from .following import Entry, Outcome, Site, UnknownError
 from .twins import Twin
@@ -73,8 +72,8 @@ class _Planner:
                 wrap = functools.partial(holders.following, path=path, outcome=self._outcome)
                 self._edited[number] = upgrades.with_steps_wrapped(node, wrap)
         graph = Graph(self._graph.root, (*self._graph.with_nodes(self._edited).nodes, *self._added))
-        computed = {number for number, node in self._edited.items() if type(node) is Computed}
-        return Followed(graph, computed, self._outcome)
+        mirrors = {number for number, node in self._edited.items() if is_computed(node)}
+        return Followed(graph, mirrors, self._outcome)
 
     def _holders_of(self, number: int) -> list[int]:
         found = []
@@ -84,7 +83,7 @@ class _Planner:
         return found
 
     def _is_inside_computed(self, number: int) -> bool:
-        return any(type(self._edited.get(n)) is Computed for n in self._holders_of(number))
+        return any(is_computed(self._edited.get(n)) for n in self._holders_of(number))
 
     @functools.cached_property
     def _around_states(self) -> set[int]:
@@ -140,7 +139,7 @@ class _Planner:
             settings = [e for e in twin.entries if not self._index.is_array(e.held)]
             is_filtered = any(self._is_setting(entry.weight) for entry in settings)
             if is_filtered and all(entry.held is None for entry in settings):
-                self._edited[number] = _computed(_only_arrays, self._copy_of(number))
+                self._edited[number] = computed(_only_arrays, self._copy_of(number))
                 return
 
     def _is_setting(self, value: Any) -> bool:
@@ -159,12 +158,7 @@ class _Planner:
         sizes = [len(twin.entries) for twin in found]
         where = [self._places.paths.get(twin.model.node, "") for twin in found]
         make = functools.partial(_make, follow, site, self._outcome, list(zip(where, sizes)))
-        self._edited[number] = _computed(make, *values)
-
-
-def _computed(make: Callable[..., Any], *values: Any) -> Computed:
-    items: list[Any] = [Given(make), *values]
-    return Computed(items)
+        self._edited[number] = computed(make, *values)
 
 
 def _only_arrays(tree: Any) -> Any:

@@ -7,6 +7,7 @@ from ...._format.graph.nodes import Node, Ref
 from ...._format.graph.values import LITERALS
 from ...kinds import upgrades
 from ...kinds.kind import Given
+from ...libraries import OPTIMISER_STATES
 from . import keys
 from .following import Entry
 from .places import is_box
@@ -25,7 +26,7 @@ def of_same_classes(index: traversal.Index, mirror: Ref, model: Ref) -> Twin | N
     for name, weight, held in pending:  # which grows as we go
         node = index.node_of(weight)
         other = index.node_of(held)
-        is_hole = held is None or (other is not None and other.own_name.endswith(":MaskedNode"))
+        is_hole = held is None or bool(other and other.own_name.endswith(OPTIMISER_STATES.hole))
         if type(weight) is Given and held is None:
             continue
         if is_hole or node is None or type(held) is Given or node.traits.in_template != "opened":
