@@ -178,3 +178,13 @@ def test_a_local_class_that_is_trusted_is_upgraded():
         data = ckpt.dumps(make()(10))
     cls = ckpt.formerly(upgrade=lambda old: {"x": old["x"] * 2})(make())
     assert ckpt.loads(data, trust=[cls]) == cls(20)
+
+
+@pytest.mark.parametrize("upgrade", [None, dict])
+def test_a_name_that_both_sides_have_is_the_files_in_replace(modules, upgrade):
+    text = "import dataclasses\n@dataclasses.dataclass\nclass Net:\n    {}: int\n    {}: int"
+    data = ckpt.dumps(modules.write("nets", text.format("body", "head")).Net(1, 2))
+    cls = modules.write("nets", text.format("stem", "body")).Net
+    ckpt.formerly(fields={"body": "stem", "head": "body"}, upgrade=upgrade)(cls)
+    assert ckpt.loads(data, replace={"body": 9}) == cls(9, 2)
+    assert ckpt.loads(data, select="head") == 2

@@ -332,3 +332,55 @@ def test_the_state_of_a_train_state_follows_its_parameters(modules, name):
     if name == "adam":
         assert (state.opt_state[0].nu["kernel"] == old.opt_state[0].nu["w"]).all()
         assert not state.opt_state[0].nu["head"]["bias"].any()
+
+
+def test_a_selected_part_goes_through_the_upgrade_of_its_holder(modules, tmp_path):
+    params = {"w": jnp.ones((3, 2)), "scale": jnp.ones(2)}
+    cls = modules.write("states", STATE.format("")).State
+    path = tmp_path / "state"
+    ckpt.save(path, [cls.create(apply_fn=None, params=params, tx=optax.sgd(0.1))])
+    modules.write("states", STATE.format("@ckpt.formerly(upgrade=to_head)"))
+    expected = ckpt.load(path)[0].params
+    like = jax.tree.map(jnp.ones_like, expected)
+    assert expected["head"]["scale"].tolist() == [0, 0]
+    assert eqx.tree_equal(ckpt.load(path, select="0.params"), expected)
+    assert eqx.tree_equal(ckpt.load_into(path, like, select="0.params"), expected)
+    with pytest.raises(ckpt.MismatchError, match="leaves nothing at 0.params.scale"):
+        ckpt.load(path, select="0.params.scale")
+
+
+VARIABLES = """
+import jax.numpy as jnp, pyjaxckpt as ckpt
+from flax import nnx
+{}
+class Net(nnx.Module):
+    def __init__(self): {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "entry", "after"),
+    [
+        (
+            "self.embed = self.head = nnx.Param(jnp.ones(2))",
+            "fields={'embed': 'tokens'}",
+            "self.tokens = self.head = nnx.Param(jnp.ones(2))",
+        ),
+        (
+            "self.w, self.pos = nnx.Param(jnp.ones(2)), nnx.Variable(jnp.ones(2))",
+            "upgrade=lambda old: old | {'pos': nnx.Param(old['pos'][...])}",
+            "self.w, self.pos = nnx.Param(jnp.ones(2)), nnx.Param(jnp.ones(2))",
+        ),
+    ],
+    ids=["tied and renamed", "unfrozen"],
+)
+def test_an_nnx_optimiser_has_the_weights_that_nnx_now_lists(
+    modules, tmp_path, before, entry, after
+):
+    adam = optax.adam(0.1)
+    path = tmp_path / "state"
+    ckpt.save(path, start(modules.write("nets", VARIABLES.format("", before)).Net(), adam))
+    net = modules.write("nets", VARIABLES.format(f"@ckpt.formerly({entry})", after)).Net
+    fresh = start(net(), adam)
+    for loaded in (ckpt.load(path), ckpt.load_into(path, fresh)):
+        assert structure(optax_state(loaded)) == structure(optax_state(fresh))

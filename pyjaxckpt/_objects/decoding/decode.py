@@ -11,7 +11,8 @@ from ..._io.document import Document
 from ..._weights import casts
 from ..._weights.lazy_array import lazy
 from ..._weights.names import DocumentIndex
-from . import edits, sharding_trees
+from . import edits, sharding_trees, upgraded_holder
+from .field_changes import rename_fields
 from .plan import LoadOptions, LoadPlan, plan_load
 
 
@@ -24,9 +25,22 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
         options = options._replace(edits=given)
     # Paths use the file's own field names, so fields are renamed after they are looked up.
     index, prefix = DocumentIndex(document).subtree(options.select)
+    holder = _holder_of_selection(document, options)
+    if holder:
+        options = options._replace(select=options.select[: holder.depth])
+        index, prefix = DocumentIndex(document).subtree(options.select)
     graph = Graph(document.graph.root, index.graph.nodes)
     plan = plan_load(graph, index.graph.root, options, document.contents.libraries, prefix)
-    return plan.build(read_arrays(document, plan, options), programs=programs)
+    tree = plan.build(read_arrays(document, plan, options), programs=programs)
+    return upgraded_holder.part_of(tree, holder) if holder else tree
+
+
+def _holder_of_selection(document: Document, options: LoadOptions) -> upgraded_holder.Holder | None:
+    if not options.select:
+        return None
+    renames = options.for_file(document.contents.libraries).renames
+    renamed = rename_fields(document.graph, renames)
+    return upgraded_holder.find(document.graph, renamed, options.select)
 
 
 def read_arrays(document: Document, plan: LoadPlan, options: LoadOptions) -> dict[int, Any]:

@@ -56,6 +56,8 @@ class _Planner:
         way = list(way_to(self._index, edit.steps))
         upgraded = [(ref.node, step) for ref, step in way if self._is_upgraded(ref.node)]
         holder = way[-1][0].node if way and len(way) == len(edit.steps) else None
+        if edit.placed and not self._leads_to(edit.steps, edit.placed[0].given):
+            return  # the path is the file's, and a field on it has been renamed
         if upgraded and self._has_today(*upgraded[0]):
             self._put_after_upgrade(edit)
             if holder == upgraded[0][0]:
@@ -70,6 +72,15 @@ class _Planner:
             except MismatchError:
                 if holder is None or not self._supply(holder, edit):
                     self._found.errors.append(edit.error)
+
+    def _leads_to(self, steps: Sequence[str], given: Given) -> bool:
+        try:
+            value = patterns.find_one(self._index, self._index.graph.root, steps).value
+        except MismatchError:
+            return False
+        return (
+            value is given or self._index.table_of(value).get(paths.BOXED, (-1, None))[1] is given
+        )
 
     def _plan_pattern(self, edit: Edit) -> None:
         is_used = edit.error is None

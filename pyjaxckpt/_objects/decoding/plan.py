@@ -19,7 +19,7 @@ from . import compare, late_edits
 from .build import Builder, Subgraph
 from .edits import Edit
 from .field_changes import rename_fields
-from .mirrors import planning
+from .mirrors import keys, planning
 from .mirrors.following import Outcome
 from .renames import Renames
 from .resolve import resolve
@@ -103,8 +103,9 @@ def plan_load(
     if renamed is not graph:
         changed |= upgrades.nodes_to_upgrade(late.graph)
     outcome = Outcome()
-    if changed:
-        followed, _, outcome = planning.follow(late.graph, changed, len(options.select))
+    tied = keys.renamed_among_ties(graph, renamed)
+    if changed or tied:
+        followed, _, outcome = planning.follow(late.graph, changed, tied, len(options.select))
         subgraph = Subgraph(followed, start)
         loading = _audit(subgraph, options)
         kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None

@@ -109,7 +109,7 @@ def _skipped_in_file(
 
 def _due_upgrades(stored: StoredTree, pairing: Pairing, rules: Rules) -> list[int]:
     """The nodes that need an upgrade, of those whose values the template may take."""
-    if not stored.outdated or rules.follows_every_path:
+    if not stored.outdated or stored.holder or rules.follows_every_path:
         return sorted(stored.outdated)
     paired = (visit.stored for visit in pairing.visits if not visit.context.is_skipped)
     return sorted(stored.outdated & {v.node for v in paired if stored.selected.node_of(v)})

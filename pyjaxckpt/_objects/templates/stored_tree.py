@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from ..._arrays.targets import ArrayOptions
+from ..._errors import MismatchError
 from ..._format.graph import nodes, ordering, traversal
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._io.document import Document
 from ..._weights.names import DocumentIndex, NameIndex
+from ..decoding import upgraded_holder
 from ..decoding.decode import read_arrays
 from ..decoding.field_changes import rename_fields
-from ..decoding.mirrors import planning
+from ..decoding.mirrors import keys, planning
 from ..decoding.plan import LoadOptions, plan_load
 from ..encoding.encode import attempt
 from ..encoding.live_document import document_of
@@ -27,6 +29,7 @@ class StoredTree(NamedTuple):
     prefix: str  # the path of that part
     outdated: set[int]  # the nodes in it that need an upgrade
     up_to_date: Container[int] = ()  # those that have had one, and those that upgrades have made
+    holder: upgraded_holder.Holder | None = None  # of the selected part, if it needs an upgrade
 
 
 def stored_tree(document: Document, options: LoadOptions) -> StoredTree:
@@ -34,26 +37,28 @@ def stored_tree(document: Document, options: LoadOptions) -> StoredTree:
     part, prefix = DocumentIndex(document).subtree(options.select)
     document = document.edited(graph=Graph(document.graph.root, part.graph.nodes))
     graph = rename_fields(document.graph, options.renames)
-    marked = {}
-    outdated: set[int] = set()
-    if graph is not document.graph:
-        plain = ((n, upgrades.without_mark(node)) for n, node in enumerate(graph.nodes))
-        marked = {n: node for n, node in plain if node is not graph.nodes[n]}
-        outdated = _outdated(graph, set(marked), part.graph.root, options) if marked else set()
-    return _indexed(document, graph.with_nodes(marked), part, prefix, outdated)
+    if graph is document.graph:
+        return _indexed(document, graph, part, prefix, set())
+    plain = ((n, upgrades.without_mark(node)) for n, node in enumerate(graph.nodes))
+    marked = {n: node for n, node in plain if node is not graph.nodes[n]}
+    holder = upgraded_holder.find(document.graph, graph, options.select)
+    tied = keys.renamed_among_ties(document.graph, graph)
+    outdated = {holder.node} if holder else set()
+    if (marked or tied) and not holder:
+        changed = upgrades.nodes_to_upgrade(graph)
+        mirrors = planning.follow(graph, changed, tied, len(options.select)).computed
+        outdated = _nodes_under(graph, part.graph.root, mirrors) & {*marked, *mirrors}
+    stored = _indexed(document, graph.with_nodes(marked), part, prefix, outdated)
+    return stored._replace(holder=holder)
 
 
-def _outdated(graph: Graph, marked: set[int], start: Any, options: LoadOptions) -> set[int]:
-    """The marked nodes under `start`. A mirror counts as one, whatever is inside it."""
-    computed = planning.follow(
-        graph, upgrades.nodes_to_upgrade(graph), len(options.select)
-    ).computed
+def _nodes_under(graph: Graph, start: Any, mirrors: set[int]) -> set[int]:
+    """A mirror counts as one node, whatever is inside it."""
 
     def successors(number: int) -> list[int]:
-        return [] if number in computed else ordering.targets(graph.nodes[number].values())
+        return [] if number in mirrors else ordering.targets(graph.nodes[number].values())
 
-    inside, _ = ordering.finish_order(ordering.targets([start]), successors)
-    return (marked | computed).intersection(inside)
+    return set(ordering.finish_order(ordering.targets([start]), successors)[0])
 
 
 def _indexed(
@@ -99,7 +104,14 @@ def upgraded(
     joined = _with_arrays_of(new, document).edited(graph=_spliced(document.graph, replaced, added))
     graph = _spliced(stored.whole.graph, replaced, added)
     up_to_date = {*due, *range(len(document.graph.nodes), len(graph.nodes))}
-    result = _indexed(joined, graph, stored.selected, stored.prefix, set())
+    part = stored.selected
+    if stored.holder:
+        try:
+            part, _ = DocumentIndex(joined.edited(graph=graph)).subtree(stored.holder.steps)
+        except MismatchError:
+            raise upgraded_holder.moved_away(stored.holder) from None
+        graph = Graph(graph.root, part.graph.nodes)
+    result = _indexed(joined, graph, part, stored.prefix, set())
     return result._replace(up_to_date=up_to_date)
 
 

@@ -85,7 +85,8 @@ def state_for(model: Any, entries: Sequence[Entry], site: Site) -> tuple[Any, li
     names = {path: paths.plain(".".join(map(str, path))) for path in flat}
     arrays = {names[path]: array_in(box) for path, box in flat.items()}
     present = set(map(id, arrays.values())) - {id(entry.weight) for entry in covered}
-    left_out = [entry for entry in entries if entry.held is None and id(entry.weight) in present]
+    uncovered = (entry for entry in entries if entry.held is None and isinstance(entry.box, types))
+    left_out = [entry for entry in uncovered if id(entry.weight) in present]
     follower = _Follower([*covered, *left_out], arrays, site)
     example = covered[0].held
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import structs
 
 from ...._errors import MismatchError
-from ...._format.graph import nodes, paths, traversal
+from ...._format.graph import nodes, ordering, paths, traversal
 from ...._format.graph.nodes import Graph, Node
 from ...libraries import MIRRORS
 
@@ -49,6 +49,18 @@ def follow(graph: Graph, changes: dict[int, Changes]) -> dict[int, Node]:
             )
         edited.update(*outcomes[:1])
     return edited
+
+
+def renamed_among_ties(stored: Graph, renamed: Graph) -> set[int]:
+    """The edited nodes, if a mirror may have to move: it has a tied weight under its first name."""
+    if renamed is stored or not any(node.own_name in MIRRORS for node in stored.nodes):
+        return set()
+    models = (node for node in stored.nodes if is_model(node) and node.static_positions())
+    held = [n for node in models for n in ordering.targets(node.values())]
+    objects = [number for number in held if stored.nodes[number].static_positions()]
+    if len(set(objects)) == len(objects):
+        return set()
+    return {n for n, node in enumerate(stored.nodes) if renamed.nodes[n] is not node}
 
 
 def is_model(node: Node) -> bool:

@@ -28,16 +28,18 @@ class Followed(NamedTuple):
     outcome: Outcome
 
 
-def follow(graph: Graph, changed: set[int], selected: int) -> Followed:
+def follow(graph: Graph, changed: set[int], renamed: set[int], selected: int) -> Followed:
     """`changed` has the instances that gain a field or need an upgrade.
 
-    The first `selected` steps of each path are the caller's choice, and say nothing of its use.
+    `renamed` has further ones for which an NNX `State` must be made again. The first `selected` steps
+    of each path are the caller's choice, and say nothing of its use.
     """
-    return _Planner(graph, changed, selected).plan()
+    return _Planner(graph, changed, renamed, selected).plan()
 
 
 class _Planner:
-    def __init__(self, graph: Graph, changed: set[int], selected: int) -> None:
+    def __init__(self, graph: Graph, changed: set[int], renamed: set[int], selected: int) -> None:
+        self._renamed = renamed
         self._graph = graph
         self._index = traversal.Index(graph)
         self._places = places.find_places(graph)
@@ -92,7 +94,7 @@ class _Planner:
 
     @functools.cached_property
     def _around_changes(self) -> set[int]:
-        changed = self._changed
+        changed = self._changed | self._renamed
         reach = traversal.nodes_that_reach(
             self._graph, lambda v: type(v) is Ref and v.node in changed
         )

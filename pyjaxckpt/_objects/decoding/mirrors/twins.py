@@ -92,7 +92,13 @@ def of_state(index: traversal.Index, mirror: Ref, model: Ref) -> Twin | None:
             inner = keys.dictionary_of(index.graph, held)
             if inner is None or inner.node not in mappings:
                 name = paths.plain(paths.extend(pair.path, step))
-                weight = index.table_of(box)[paths.BOXED][1] if is_box(index, box) else box
-                entries.append(Entry(name, weight, held, box))
-    arrays = sorted(traversal.arrays_inside(index.graph, [model.node]))
-    return Twin(model, entries + [Entry(f"[{n}]", Ref(array=n), None) for n in arrays])
+                entries.append(Entry(name, _array_of(index, box), held, box))
+    # The rest, by which a weight that the mirror left out is told from a new one.
+    for value, path in traversal.first_visits(index.graph, model):
+        if index.is_array(value) or is_box(index, value):
+            entries.append(Entry(f"[{path}]", _array_of(index, value), None, value))
+    return Twin(model, entries)
+
+
+def _array_of(index: traversal.Index, value: Any) -> Any:
+    return index.table_of(value)[paths.BOXED][1] if is_box(index, value) else value
