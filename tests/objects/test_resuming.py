@@ -384,3 +384,14 @@ def test_an_nnx_optimiser_has_the_weights_that_nnx_now_lists(
     fresh = start(net(), adam)
     for loaded in (ckpt.load(path), ckpt.load_into(path, fresh)):
         assert structure(optax_state(loaded)) == structure(optax_state(fresh))
+
+
+def test_a_state_that_fits_a_changed_and_an_unchanged_model_is_refused(modules):
+    body = "self.w = nnx.Param(jnp.ones(2))"
+    other = modules.write("others", VARIABLES.format("", body)).Net()
+    net = modules.write("nets", VARIABLES.format("", body)).Net()
+    data = ckpt.dumps({"other": other, **start(net, optax.adam(0.1))})
+    entry = "@ckpt.formerly(upgrade=lambda old: {'w': jnp.log(old['w'][...])})"
+    modules.write("nets", VARIABLES.format(entry, body))
+    with pytest.raises(ckpt.MismatchError, match="opt: it fits several models"):
+        ckpt.loads(data)

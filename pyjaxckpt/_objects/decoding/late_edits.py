@@ -97,7 +97,7 @@ class _Planner:
             self._found.errors.append(edit.error)
 
     def _put_after_upgrade(self, edit: Edit) -> None:
-        """Let the upgrade see the file's own number or array. A stored object is not brought back."""
+        """Let the upgrade see the file's own number or array, though not a replaced object."""
         for placed in edit.placed:
             names = [n for n, v in self._nodes[placed.holder].named() if v is placed.given]
             stored = placed.stored

@@ -1,4 +1,4 @@
-"""Live boxes around one array, such as NNX's variables, and the record of which attributes are data."""
+"""Live boxes around one array, such as NNX's variables, and its flags for what is data."""
 
 from collections.abc import Mapping
 from typing import Any

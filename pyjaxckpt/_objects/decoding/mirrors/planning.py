@@ -12,7 +12,7 @@ from ...._format.graph import ordering, paths, traversal
 from ...._format.graph.nodes import Graph, Node, Ref
 from ...kinds import upgrades
 from ...kinds.boxes import is_array
-from ...libraries import MIRRORS
+from ...libraries import MIRRORS, NNX
 from ..build import computed, is_computed
 from . import following, holders, keys, places, twins
 from .following import Entry, Outcome, Site, UnknownError
@@ -31,8 +31,8 @@ class Followed(NamedTuple):
 def follow(graph: Graph, changed: set[int], renamed: set[int], selected: int) -> Followed:
     """`changed` has the instances that gain a field or need an upgrade.
 
-    `renamed` has further ones for which an NNX `State` must be made again. The first `selected` steps
-    of each path are the caller's choice, and say nothing of its use.
+    `renamed` has further ones for which an NNX `State` must be made again. The first `selected`
+    steps of each path are the caller's choice, and say nothing of its use.
     """
     return _Planner(graph, changed, renamed, selected).plan()
 
@@ -131,6 +131,9 @@ class _Planner:
         models = (n for n in self._places.paths if n not in excluded and n not in self._sites)
         objects = (Ref(n) for n in models if keys.is_model(self._graph.nodes[n]))
         found = [twin for m in objects if (twin := twins.of_state(self._index, Ref(number), m))]
+        # Another library's object may have attributes of the same names.
+        own = [t for t in found if NNX.DATA_FLAGS in self._index.table_of(t.model)]
+        found = own or found
         if any(twin.model.node in self._around_changes for twin in found):
             site = self._sites.get(number) or Site(self._places.paths[number])
             self._compute(number, found, site, following.state_for)
@@ -180,7 +183,7 @@ def _make(
     fitting = [twin for twin in built if following.have_same_shapes(twin[2])] or built
     try:
         results = [follow(model, entries, site) for _, model, entries in fitting]
-        if len({_shapes_of(mirror) for mirror, _ in results}) > 1:
+        if len({(_shapes_of(mirror), *restarted) for mirror, restarted in results}) > 1:
             raise UnknownError("it fits several models, which have changed in different ways")
     except UnknownError as error:
         outcome.unknown.setdefault(site.state, str(error))
