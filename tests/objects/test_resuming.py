@@ -395,3 +395,17 @@ def test_a_state_that_fits_a_changed_and_an_unchanged_model_is_refused(modules):
     modules.write("nets", VARIABLES.format(entry, body))
     with pytest.raises(ckpt.MismatchError, match="opt: it fits several models"):
         ckpt.loads(data)
+
+
+def test_both_ways_out_work_for_a_train_state_that_cannot_follow(modules, tmp_path):
+    optimiser = PARTIAL["masked"]
+    params = {"w": jnp.ones((3, 2)), "scale": jnp.ones(2)}
+    cls = modules.write("states", STATE.format("")).State
+    path = tmp_path / "state"
+    ckpt.save(path, cls.create(apply_fn=None, params=params, tx=optimiser))
+    cls = modules.write("states", STATE.format("@ckpt.formerly(upgrade=to_head)")).State
+    with pytest.raises(ckpt.MismatchError, match="opt_state: it covers only some") as caught:
+        ckpt.load(path, trust=[__name__])
+    expected = ckpt.load(path, trust=[__name__], replace=remedy(caught.value)).params
+    like = cls.create(apply_fn=None, params=jax.tree.map(jnp.ones_like, expected), tx=optimiser)
+    assert eqx.tree_equal(ckpt.load_into(path, like, skip=["opt_state"]).params, expected)

@@ -37,6 +37,7 @@ class LoadOptions(NamedTuple):
     handle: Handle | None = None  # the hold on the file that lazy arrays share
     edits: Sequence[Edit] = ()  # those of `replace`
     up_to_date: Container[int] = ()  # the nodes that have been upgraded already
+    unwanted: Container[str] = ()  # the paths at which a template keeps its own values
 
     def for_file(self, libraries: Mapping[str, str]) -> Self:
         renames = self.renames.for_file(libraries, self.policy)
@@ -114,7 +115,7 @@ def plan_load(
     fitted = compare.fitted(subgraph, fits, missing, prefix, loading, libraries)
 
     def finish(tree: Any) -> Any:
-        outcome.report()
+        outcome.report(options.unwanted)
         edits = late.after_build
         return late_edits.after_build(tree, edits, options.select) if edits else tree
 

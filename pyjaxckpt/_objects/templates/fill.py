@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import warn
-from ..._format.graph import patterns
+from ..._format.graph import paths, patterns
 from ..._format.graph.patterns import Selector
 from ..._io.document import Document
 from ..._runtime.gc_pause import deferred_collection, usual_collection
@@ -51,6 +51,8 @@ def _plan(
     before = stored
     if due:
         classes = set(map(type, template.template.live.objects))
+        unwanted = {paths.join([stored.prefix, *found.steps]) for found in rules.skip.matches()}
+        options = options._replace(unwanted=unwanted)
         with usual_collection():
             stored = upgraded(stored, due, options, [*fill_options.trust, *classes])
         pairing = pair(template, stored.selected, rules)

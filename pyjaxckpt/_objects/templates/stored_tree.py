@@ -123,10 +123,8 @@ def _load(
     holder = nodes.Dict([(paths[number], Ref(number)) for number in due])
     graph = Graph(old.root, (*old.nodes, holder))
     # The template supplies the classes, so those that are inside these nodes may be missing.
-    arrays_as_saved = ArrayOptions(progress=options.arrays.progress)
-    options = LoadOptions(
-        Policy(trust), options.renames, options.select, arrays_as_saved, stand_ins=True
-    )
+    as_saved = ArrayOptions(progress=options.arrays.progress)
+    options = options._replace(policy=Policy(trust), arrays=as_saved, stand_ins=True)
     plan = plan_load(graph, Ref(len(old.nodes)), options, document.contents.libraries)
     arrays = read_arrays(document, plan, options)
     built = plan.build(arrays, lambda _: "Mend its upgrade, or name its path in skip.")

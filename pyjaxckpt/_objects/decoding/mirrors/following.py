@@ -5,7 +5,7 @@ it has moved. Any other is new or changed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -51,12 +51,13 @@ class Outcome:
         self.restarted: dict[str, None] = {}
         self.unknown: dict[str, str] = {}
 
-    def report(self) -> None:
-        if self.unknown:
-            lines = (f"{paths.shown(path)}: {why}" for path, why in self.unknown.items())
+    def report(self, unwanted: Container[str]) -> None:
+        unknown = {path: why for path, why in self.unknown.items() if path not in unwanted}
+        if unknown:
+            lines = (f"{paths.shown(path)}: {why}" for path, why in unknown.items())
             raise MismatchError(
                 f"the model has changed, and this state cannot follow it:{bullets(lines)}\nLoad"
-                f" with replace={dict.fromkeys(self.unknown)!r}, and make that state again from"
+                f" with replace={dict.fromkeys(unknown)!r}, and make that state again from"
                 " the loaded model. For load_into, name these paths in skip."
             )
         if self.restarted:
