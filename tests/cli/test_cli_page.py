@@ -70,7 +70,7 @@ def test_flags_and_histograms(visit, model):
     page = visit(model)
     assert page.inner_text("#health") == "Found NaN in 1 array, inf in 1 array."
     assert page.locator("tr.bad .flag").all_inner_texts() == ["2 NaN", "1 inf"]
-    assert page.locator("tr.bad svg path").bounding_region()["width"] > 100
+    assert page.locator("tr.bad svg path").bounding_box()["width"] > 100
     page.check("#flagged")
     assert names(page) == ["(root)", "layers", "17", "weight"]
 
@@ -91,13 +91,13 @@ def test_search_and_collapse(visit, model):
 @pytest.mark.browser
 def test_the_picture_is_to_scale_and_zooms(visit, model):
     page = visit(model)
-    whole = page.locator("#picture").bounding_region()["width"]
+    whole = page.locator("#picture").bounding_box()["width"]
     block = page.locator("#picture button", has_text="layers")
-    assert block.bounding_region()["width"] == pytest.approx(whole / 2, abs=1)
+    assert block.bounding_box()["width"] == pytest.approx(whole / 2, abs=1)
     block.click()
-    assert block.bounding_region()["width"] == pytest.approx(whole, abs=1)
+    assert block.bounding_box()["width"] == pytest.approx(whole, abs=1)
     block.click()
-    assert block.bounding_region()["width"] == pytest.approx(whole / 2, abs=1)
+    assert block.bounding_box()["width"] == pytest.approx(whole / 2, abs=1)
 
 
 @pytest.mark.browser
