@@ -39,6 +39,7 @@ class _Planner:
     def __init__(self, graph: Graph, renames: Renames) -> None:
         self._index = traversal.Index(graph)
         self._nodes = graph.nodes
+        self._has_upgrades = any(map(upgrades.is_marked_node, graph.nodes))
         self._renames = renames
         self._layouts = ClassLayouts()
         self._replacer = Replacer(self._index)
@@ -84,14 +85,14 @@ class _Planner:
 
     def _plan_pattern(self, edit: Edit) -> None:
         is_used = edit.error is None
-        if any(map(upgrades.is_marked_node, self._nodes)):
+        if self._has_upgrades:
             self._put_after_upgrade(edit)
         else:
             with contextlib.suppress(MismatchError):
                 is_used |= bool(self._replacer.put(edit.steps, edit.value))
         for holder in self._lacking(edit.steps):
             is_used |= self._supply(holder, edit)
-        if any(map(upgrades.is_marked_node, self._nodes)):
+        if self._has_upgrades:
             self._found.after_build.append(edit._replace(error=None) if is_used else edit)
         elif edit.error and not is_used:
             self._found.errors.append(edit.error)

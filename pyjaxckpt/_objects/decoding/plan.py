@@ -68,11 +68,10 @@ class LoadPlan(NamedTuple):
             return paths.shown(where), (advice_for or self._usual_advice)(where)
 
         if self.kept is None:
-            return self.finish(
-                Builder(self.graph, self.loading, arrays).build(self.subgraph, explain)
-            )
-        origin = Origin(self.libraries, self.loading.shared_cells, programs)
-        builder = StandInBuilder(self.graph, self.loading, arrays, self.kept, origin)
+            builder = Builder(self.graph, self.loading, arrays)
+        else:
+            origin = Origin(self.libraries, self.loading.shared_cells, programs)
+            builder = StandInBuilder(self.graph, self.loading, arrays, self.kept, origin)
         return self.finish(builder.build(self.subgraph, explain))
 
     def _usual_advice(self, where: str) -> str:
