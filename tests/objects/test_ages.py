@@ -188,3 +188,11 @@ def test_a_name_that_both_sides_have_is_the_files_in_replace(modules, upgrade):
     ckpt.formerly(fields={"body": "stem", "head": "body"}, upgrade=upgrade)(cls)
     assert ckpt.loads(data, replace={"body": 9}) == cls(9, 2)
     assert ckpt.loads(data, select="head") == 2
+
+
+def test_select_tells_a_renamed_field_from_another_with_the_same_number(modules):
+    text = "import dataclasses\n@dataclasses.dataclass\nclass Net:\n    a: int\n    {}: int"
+    data = ckpt.dumps(modules.write("nets", text.format("b")).Net(1, 1))
+    cls = modules.write("nets", text.format("c")).Net
+    ckpt.formerly(fields={"b": "c"}, upgrade=lambda old: old | {"c": old["c"] + 4})(cls)
+    assert ckpt.loads(data, select="b") == 5

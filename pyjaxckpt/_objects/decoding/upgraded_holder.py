@@ -27,13 +27,19 @@ def find(stored: Graph, renamed: Graph, select: Sequence[str]) -> Holder | None:
     steps = list(select)
     for depth, (ref, step) in enumerate(way):
         value = before.table_of(ref).get(step, (-1, None))[1]
-        names = [name for name, (_, now) in after.table_of(ref).items() if name and now is value]
-        steps[depth] = names[0] if value is not None and names and step not in names else step
+        # Equal small numbers are one object, so a field that has kept its name does not count.
+        names = _names_of(value, after, ref) - _names_of(value, before, ref)
+        if value is not None and len(names) == 1 and step not in _names_of(value, after, ref):
+            steps[depth] = names.pop()
     for depth, (ref, _) in enumerate(way):
         node = renamed.nodes[ref.node]
         if upgrades.is_marked_node(node) and upgrades.plan_of(node).steps:
             return Holder(ref.node, depth, tuple(steps))
     return None
+
+
+def _names_of(value: Any, index: traversal.Index, holder: Any) -> set[str]:
+    return {name for name, (_, held) in index.table_of(holder).items() if name and held is value}
 
 
 def part_of(upgraded: Any, holder: Holder) -> Any:
