@@ -19,6 +19,7 @@ from ._errors import (
     UnsupportedError as UnsupportedError,
     UntrustedError as UntrustedError,
 )
+from ._runtime import source_texts as _source_texts
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from ._api.formerly import formerly as formerly
     from ._api.info import info as info
     from ._api.load import load as load, load_into as load_into, loads as loads
+    from ._api.load_with_source import load_with_source as load_with_source
     from ._api.manager import Manager as Manager
     from ._api.programs import load_program as load_program, program as program
     from ._api.read import load_arrays as load_arrays, verify as verify
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
         Info as Info,
         ProgramInfo as ProgramInfo,
         ShardingInfo as ShardingInfo,
+        SourceInfo as SourceInfo,
     )
     from ._objects.decoding.edits import Replace as Replace
     from ._objects.decoding.renames import Rename as Rename
@@ -56,6 +59,8 @@ if TYPE_CHECKING:
     from ._weights.lazy_array import LazyArray as LazyArray
     from ._weights.names import Selection as Selection
     from ._weights.table import Mapped as Mapped, PathTable as PathTable
+
+_source_texts.observe_imports()
 
 # Imported on first use, so that looking inside a file never starts JAX.
 _HOMES = {
@@ -79,6 +84,7 @@ _HOMES = {
     "Selection": "_weights.names",
     "ShardingInfo": "_inspect.info",
     "ShardingRule": "_arrays.targets",
+    "SourceInfo": "_inspect.info",
     "StandIn": "_objects.kinds.stand_ins",
     "StorageOptions": "_storage.locate",
     "TreePath": "_format.graph.paths",
@@ -92,6 +98,7 @@ _HOMES = {
     "load_arrays": "_api.read",
     "load_into": "_api.load",
     "load_program": "_api.programs",
+    "load_with_source": "_api.load_with_source",
     "loads": "_api.load",
     "program": "_api.programs",
     "register": "_api.register",

@@ -26,13 +26,17 @@ class FormatError(CheckpointError):
 
 
 class UntrustedError(CheckpointError):
-    """The file names code that was not trusted. `names` can be passed as `trust=`."""
+    """The file names code that was not trusted. `names` can be passed as `trust=`.
+
+    From `load_with_source`, `digest` is that of the file's source.
+    """
 
     code = "untrusted"
 
-    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+    def __init__(self, message: str, names: Iterable[str] = (), digest: str | None = None) -> None:
         super().__init__(message)
         self.names = tuple(names)
+        self.digest = digest
 
 
 class UnsupportedError(CheckpointError):

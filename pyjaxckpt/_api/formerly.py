@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from .._format.graph.rules import NAME
 from .._objects.history import HISTORIES, SUCCESSORS, History
-from .._objects.reflect import lookup
+from .._objects.reflect import lookup, private_names
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ def formerly(
             raise TypeError("formerly goes on a class, or with names alone on a function")
         # Its own name stays its own, also when the class is defined again.
         others = [name for name in old_names if name != lookup.plain_name(target)]
+        if private_names.is_private(lookup.home_of(target)):
+            others = []  # stored source must not take names from the program's own classes
         for name in others:
             # The same name again is a cell that was run twice, or a module that was reloaded.
             other = lookup.plain_name(SUCCESSORS.get(name, target))

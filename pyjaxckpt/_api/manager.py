@@ -63,6 +63,7 @@ class Manager:
         read_only: Refuse every call that would change the directory.
         keep_every_seconds: Keep steps that were written at least this far apart.
         keep_unscored: With `keep_best`, keep each step until it has a value for `metric`.
+        source: Store the text of your own code with each step, as `save` does.
 
     Examples:
         >>> import pyjaxckpt as ckpt
@@ -97,6 +98,7 @@ class Manager:
         read_only: bool = False,
         keep_every_seconds: float | None = None,
         keep_unscored: bool = False,
+        source: bool = False,
     ) -> None:
         check_timeout(timeout)
         self._retention = Retention(
@@ -108,6 +110,7 @@ class Manager:
         self._saver = Saver(self._run, self._retention, self._resuming, incremental)
         self._collective = collective
         self._timeout = timeout
+        self._source = source
         self._read_only = read_only
         if self._schedule.preemption:
             self._schedule.preemption.listen(self._involves_others())
@@ -209,6 +212,7 @@ class Manager:
             dtype=dtype,
             collective=self._is_collective(),
             timeout=self._timeout,
+            source=self._source,
             add_programs=note_dropped_programs,
         )
         try:

@@ -28,6 +28,7 @@ def save(
     storage_options: StorageOptions = None,
     dtype: Any = None,
     programs: Programs = None,
+    source: bool = False,
 ) -> None:
     """Write `tree` to `path`. What was there is replaced atomically, or stays as it was.
 
@@ -45,10 +46,12 @@ def save(
         dtype: Stores the floating arrays in this dtype, and warns of values that it cannot hold.
         programs: Functions of the tree to store beside it, by name. Each comes from `program`,
             or from `load_program`.
+        source: Store the text of your own code that the tree needs, for `load_with_source`. What
+            that function has loaded keeps its source without being asked.
 
     Raises:
-        UnsupportedError: Something in `tree` has no data form, or a program cannot be exported.
-            Nothing is written.
+        UnsupportedError: Something in `tree` has no data form, a program cannot be exported, or
+            the source would not stand alone. Nothing is written.
 
     Examples:
         >>> import numpy as np, pyjaxckpt as ckpt
@@ -65,6 +68,7 @@ def save(
         timeout=timeout,
         storage_options=storage_options,
         dtype=dtype,
+        source=source,
         add_programs=functools.partial(attach, programs),
     )
     prepare_save(path, tree, options).run()
@@ -79,6 +83,7 @@ def dumps(
     progress: Progress = None,
     dtype: Any = None,
     programs: Programs = None,
+    source: bool = False,
 ) -> bytes:
     """Return the bytes that `save` would write to a file.
 
@@ -90,6 +95,7 @@ def dumps(
         progress: As for `save`.
         dtype: As for `save`.
         programs: As for `save`.
+        source: As for `save`.
 
     Returns:
         A whole checkpoint, which `loads` reads.
@@ -108,6 +114,7 @@ def dumps(
         progress=progress,
         collective=False,
         dtype=dtype,
+        source=source,
         add_programs=functools.partial(attach, programs),
     )
     prepare_save(stream, tree, options).write()
@@ -127,6 +134,7 @@ def save_async(
     storage_options: StorageOptions = None,
     dtype: Any = None,
     programs: Programs = None,
+    source: bool = False,
 ) -> Future[None]:
     """Save in the background. Once this returns, `tree` may be donated, deleted or changed.
 
@@ -147,6 +155,7 @@ def save_async(
         storage_options: As for `save`.
         dtype: As for `save`.
         programs: As for `save`.
+        source: As for `save`.
 
     Returns:
         A future that ends when the file is committed.
@@ -169,6 +178,7 @@ def save_async(
         timeout=timeout,
         storage_options=storage_options,
         dtype=dtype,
+        source=source,
         add_programs=functools.partial(attach, programs),
     )
     return prepare_save(path, tree, options).start()

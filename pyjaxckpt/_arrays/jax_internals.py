@@ -217,6 +217,14 @@ def is_pytree_node(cls: type) -> bool:
     return cls in _registry or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
 
 
+@probed(_JAX, "find the hooks of a pytree node", lambda hooks: hooks(list)[1](None, [1]) == [1])
+def pytree_hooks(cls: type) -> tuple[Any, ...]:
+    """The functions that flatten and unflatten a registered class. Empty for any other class."""
+    from jax._src.tree_util import _registry
+
+    return tuple(_registry.get(cls, ()))
+
+
 def _probe_flatten(flatten: Any) -> bool:
     ((key, child),), _ = flatten({"a": 1})
     return key == jax.tree_util.DictKey("a") and child == 1

@@ -143,7 +143,7 @@ def _difference_row(difference: structure.Difference) -> list[StyledText]:
         change = old or new or ""
     else:
         change = " -> ".join(one_line(side or "(none)", 300) for side in (old, new))
-    where = path if kind in ("metadata", "step", "metric") else paths.shown(path)
+    where = path if kind in ("metadata", "step", "metric", "code", "source") else paths.shown(path)
     return [(kind, "copies"), (one_line(where, 300), "label"), (change, "")]
 
 

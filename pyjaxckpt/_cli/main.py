@@ -20,6 +20,7 @@ _COMMANDS = {
     "verify": (".verify", "check every byte, and name each damaged array"),
     "diff": (".diff", "compare the structure and the values of two checkpoints"),
     "manifest": (".manifest", "print the manifest as JSON"),
+    "source": (".source", "print, compare or write out the source that a checkpoint carries"),
     "convert": (".convert", "convert to or from another format, or recompress"),
     "average": (".average", "write the mean of several checkpoints' arrays"),
     "run": (".run", "run a stored program on .npy or .npz files"),

@@ -1,6 +1,7 @@
 """The paths that commands are given."""
 
 import argparse
+from pathlib import Path
 
 from .._format.container import MANIFEST_NAME
 from .._io.steps import list_steps
@@ -30,6 +31,13 @@ def steps_in(place: Place) -> dict[int, Place]:
     """The steps of a manager's directory, and none for any other place."""
     is_run = place.kind() == "directory" and place.child(MANIFEST_NAME).kind() is None
     return list_steps(place) if is_run else {}
+
+
+def new_folder(path: str) -> Path:
+    folder = Path(path)
+    if folder.exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty. Give a new folder.")
+    return folder
 
 
 def one_checkpoint(path: str) -> Place:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .._inspect.info import Info, as_shown, heading, info_of, outline_of
+from .._inspect.info import Info, as_shown, definitions_of, heading, info_of, outline_of
 from .._inspect.outline import lines, text
 from .._inspect.outline.text import StyledText
 from .._io.document import Document
@@ -74,6 +74,7 @@ def _show(document: Document, args: argparse.Namespace) -> int:
     tree = lines.lines(root, brief=not args.all, depth=args.depth)
     output.write(text.with_guides(tree, ascii_only=not output.can_draw_lines()))
     output.write(_name_lines(verdicts, args.all))
+    output.write(_code_lines(found))
     return output.FINE
 
 
@@ -90,6 +91,8 @@ def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
         "libraries": found.libraries,
         "arrays": {path: dataclasses.asdict(found.arrays[path]) for path in arrays},
         "programs": {name: dataclasses.asdict(one) for name, one in found.programs.items()},
+        "fingerprints": definitions_of(found),
+        "source": found.source and dataclasses.asdict(found.source),
     }
 
 
@@ -105,6 +108,16 @@ def _name_lines(verdicts: dict[str, forecast.Verdict], in_full: bool) -> Iterato
         yield [(f"Names that {advice}:", "label")]
         # Never cut short: a name that is left out is one that nobody looks at.
         yield from ([(f"  {name}", "function")] for name in group)
+
+
+def _code_lines(found: Info) -> Iterator[list[StyledText]]:
+    definitions = definitions_of(found)
+    if definitions:
+        yield []
+        yield [("Fingerprints of the author's own code:", "label")]
+        yield from (
+            [(f"  {mark} ", "note"), (name, "function")] for name, mark in definitions.items()
+        )
 
 
 def _write_page(args: argparse.Namespace) -> int:

@@ -1,14 +1,12 @@
 """`pyjaxckpt stablehlo`."""
 
 import argparse
-from pathlib import Path
 
 from .._io import checkpoint
 from .._io.document import CheckpointDocument
 from .._programs import unbundling
 from . import output
-from .output import UsageError
-from .places import one_checkpoint
+from .places import new_folder, one_checkpoint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +39,7 @@ def _size(given: str) -> tuple[str, int]:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = Path(args.output)
-    if folder.exists() and any(folder.iterdir()):
-        raise UsageError(f"{folder} is not empty. Give a new folder.")
+    folder = new_folder(args.output)
 
     def write(opened: checkpoint.Checkpoint) -> list[dict[str, object]]:
         document = CheckpointDocument(opened)

@@ -100,6 +100,7 @@ def _graph(graph: nodes.Graph, array: Callable[[int], Any]) -> dict[str, Any]:
         "root": msgspec.to_builtins(value(graph.root)),
         "tree": [_Visit(paths.shown(path), msgspec.to_builtins(record(r))) for r, path in visits],
         "programs": {stored.name: program(stored) for stored in graph.programs},
+        "source": msgspec.to_builtins(graph.source or None),
     }
 
 

@@ -27,6 +27,8 @@ def losses_of_export(document: Document, export: Export, form: str) -> list[Loss
     losses = [Loss(what, where) for what, where in lost.items()]
     if document.graph.programs:
         losses.append(Loss("programs", [program.name for program in document.graph.programs]))
+    if document.graph.source:
+        losses.append(Loss("source", [name for name, _ in document.graph.source.modules]))
     if document.contents.step is not UNSET:
         losses.append(Loss("the manager's step number and metrics"))
     metadata = document.contents.metadata

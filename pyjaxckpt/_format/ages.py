@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-KEY = "@formerly"  # in `libraries`. No package can have this name.
+from . import hints
+
+KEY = "@formerly"  # in `libraries`
 
 _AGE = re.compile("[0-9]{1,9}")
 
@@ -37,8 +39,4 @@ def key_for(program: str) -> str:
 def for_result(libraries: Mapping[str, str], program: str) -> dict[str, str]:
     """`libraries` as it applies to a program's result."""
     own = {KEY: libraries[key_for(program)]} if key_for(program) in libraries else {}
-    return without_ages(libraries) | own
-
-
-def without_ages(libraries: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name, text in libraries.items() if not name.startswith(KEY)}
+    return hints.without_hints(libraries) | own

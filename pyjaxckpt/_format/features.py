@@ -1,6 +1,6 @@
 """SPEC.md, "Features": those that this release implements."""
 
-from .graph import leaf_codecs, nodes
+from .graph import leaf_codecs, nodes, source
 
 _ALL_TRAITS = (
     *(kind.kind_traits for kind in nodes.KINDS),
@@ -9,6 +9,5 @@ _ALL_TRAITS = (
 
 STORAGE_FEATURES = ("parts", "planes", "shards", "zstd")
 # Some members of a kind belong to a later feature than the kind itself.
-GRAPH_FEATURES = tuple(
-    sorted({nodes.EXTENDED, nodes.PROGRAMS}.union(*(traits.features for traits in _ALL_TRAITS)))
-)
+_OF_MEMBERS = {nodes.EXTENDED, nodes.PROGRAMS, source.FEATURE}
+GRAPH_FEATURES = tuple(sorted(_OF_MEMBERS.union(*(traits.features for traits in _ALL_TRAITS))))

@@ -12,6 +12,7 @@ Positive = Annotated[int, Meta(ge=1, le=limits.SAFE_INTEGER)]
 Text = Annotated[str, Meta(min_length=1)]
 FloatText = Annotated[str, Meta(pattern=f"^{scalars.FLOAT}$")]
 Checksum = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Base64 = Annotated[str, Meta(pattern=f"^{scalars.BASE64}$")]
 
 
 class Record(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from .._errors import UnsupportedError
-from .._format import ages, scalars
+from .._format import fingerprints, hints, scalars
 from .._format.features import GRAPH_FEATURES
 from .._format.graph import paths, patterns, traversal
 from .._format.graph.nodes import Graph, Program
@@ -19,7 +19,7 @@ from .._format.graph.slots import signature_text
 from .._format.manifest import Array, Sharding
 from .._io.document import OWN_FORMATS, Document
 from .._objects.reflect.lookup import MAIN
-from .._runtime.display import one_line
+from .._runtime.display import one_line, visible_lines
 from .._runtime.gc_pause import deferred_collection
 from .outline import items, labels, lines, notebook, text
 
@@ -104,6 +104,23 @@ class ProgramInfo:
         return f"{self.signature} for {', '.join(self.platforms)}{gradient}"
 
 
+@dataclasses.dataclass(frozen=True, slots=True, repr=False)
+class SourceInfo:
+    """The source that a file carries, as `Info.source` describes it.
+
+    Attributes:
+        digest: Its SHA-256, which `load_with_source` takes. It covers the values that the text
+            reads too.
+        modules: The text of each module, by its name.
+    """
+
+    digest: str
+    modules: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"SourceInfo(digest={self.digest!r}, modules={list(self.modules)})"
+
+
 class _Tree(NamedTuple):
     """What an outline is made from. It holds no open file."""
 
@@ -128,6 +145,7 @@ class Info:
         features: The features of the format that it uses.
         stored_bytes: The size of the file, or of the whole directory.
         programs: Each stored program by its name.
+        source: The source that it carries, or None.
     """
 
     path: str
@@ -140,6 +158,7 @@ class Info:
     features: tuple[str, ...]
     stored_bytes: int
     _tree: _Tree
+    _fingerprints: dict[str, fingerprints.Fingerprint]
 
     @property
     def nbytes(self) -> int:
@@ -152,6 +171,11 @@ class Info:
         return {program.name: program_info(program) for program in stored}
 
     @functools.cached_property
+    def source(self) -> SourceInfo | None:
+        stored = self._tree.graph.source if self._tree.graph else None
+        return SourceInfo(stored.digest, dict(stored.modules)) if stored else None
+
+    @functools.cached_property
     def _root(self) -> items.Item:
         return _outline(self._tree, (), True)
 
@@ -160,7 +184,8 @@ class Info:
         return "\n".join([*heading(self), *("".join(t for t, _ in line) for line in tree)])
 
     def _repr_html_(self) -> str:
-        return notebook.render(heading(self), lines.lines(self._root, depth=notebook.MAX_DEPTH))
+        tree = lines.lines(self._root, depth=notebook.MAX_DEPTH)
+        return notebook.render(heading(self), tree, visible_source(self))
 
 
 def info_of(document: Document) -> Info:
@@ -173,12 +198,13 @@ def info_of(document: Document) -> Info:
         metadata=copy.deepcopy(contents.metadata),
         arrays={array.path: _array_info(array, shardings) for array in document.headers},
         names=tuple(contents.names),
-        libraries=ages.without_ages(contents.libraries),
+        libraries=hints.without_hints(contents.libraries),
         step=None if step is UNSET else step.number,
         metrics={name: scalars.parse_float(value) for name, value in metrics.items()},
         features=(*document.features.storage, *document.features.graph),
         stored_bytes=document.files.stored_bytes if document.files else 0,
         _tree=_tree_of(as_shown(document)),
+        _fingerprints=fingerprints.read(contents.libraries),
     )
 
 
@@ -245,11 +271,23 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
         ("written with", ", ".join(f"{p} {v}" for p, v in found.libraries.items() if p != MAIN)),
         ("script", found.libraries.get(MAIN, "")),
         *((f"program {title}", str(program)) for title, program in found.programs.items()),
+        ("source", found.source.digest if found.source else ""),
     ]
     if found._tree.graph is None:
         unknown = ", ".join(f for f in found._tree.graph_features if f not in GRAPH_FEATURES)
         listed.append(("too new", f"only arrays are shown. Upgrade pyjaxckpt to read {unknown}."))
     return [f"{one_line(key)}: {one_line(value, width)}" for key, value in listed if value]
+
+
+def visible_source(found: Info) -> dict[str, str]:
+    """The text of each module as it is shown, by the module's name."""
+    modules = found.source.modules if found.source else {}
+    return {name: "\n".join(visible_lines(text)) for name, text in modules.items()}
+
+
+def definitions_of(found: Info) -> dict[str, str]:
+    """Each definition that the file has a fingerprint of, with a short form of that."""
+    return {name: one.short for name, one in found._fingerprints.items()}
 
 
 def metrics_text(metrics: dict[str, float]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import xxhash
 
-from .._format import limits, scalars
+from .._format import fingerprints, limits, scalars
 from .._format.graph import nodes, paths, patterns, traversal
 from .._format.graph.nodes import Node, Ref
 from .._format.manifest import Array
@@ -21,7 +21,7 @@ MAX_DIFFERENCES = 10_000
 
 Kind = Literal[
     "removed", "added", "changed", "order", "sharing",
-    "metadata", "step", "metric", "program", "stopped",
+    "metadata", "step", "metric", "program", "code", "source", "stopped",
 ]  # fmt: skip
 
 _ABSENT = object()
@@ -107,6 +107,7 @@ def compare(
     if old.has_readable_graph and new.has_readable_graph:
         walk.compare_graphs([(paths.THROUGH, old.graph.root, new.graph.root)])
         walk.differences += _program_differences(old, new)
+        walk.differences += _code_differences(old, new)
     else:
         walk.compare_arrays_by_path()
     return walk.differences, walk.pairs
@@ -119,6 +120,20 @@ def _program_differences(old: Document, new: Document) -> Iterator[Difference]:
         texts = [program and _program_text(document, program) for document, program in sides]
         if texts[0] != texts[1]:
             yield Difference(name, "program", *texts)  # type: ignore[arg-type]
+
+
+def _code_differences(old: Document, new: Document) -> Iterator[Difference]:
+    """The definitions that both files have fingerprints of, where those differ, and the source."""
+    then = old.contents.libraries
+    now = new.contents.libraries
+    before = fingerprints.read(then)
+    after = fingerprints.read(now)
+    for name, twin in fingerprints.pairs(before, after).items():
+        if fingerprints.differ(before[name], after[twin], then, now):
+            yield Difference(name, "code", before[name].short, after[twin].short)
+    digests = [side.graph.source.digest if side.graph.source else None for side in (old, new)]
+    if digests[0] != digests[1]:
+        yield Difference("", "source", *digests)
 
 
 def _program_text(document: Document, program: nodes.Program) -> str:

@@ -72,7 +72,7 @@ def _fragments(document: Document, hex_only: bool) -> Generator[bytes, None, Non
         yield (b",\n    " if index else b"\n    ") + _line(node)
     if graph.programs:
         yield b'\n  ], "programs": [\n    ' + b",\n    ".join(map(_line, graph.programs))
-    yield b"\n  ]}\n}\n"
+    yield b'\n  ], "source": %b}\n}\n' % _line(graph.source) if graph.source else b"\n  ]}\n}\n"
 
 
 def _array_fragments(array: Array, chunks: Iterable[np.ndarray], hex_only: bool) -> Iterator[bytes]:

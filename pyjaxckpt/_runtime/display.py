@@ -1,6 +1,10 @@
 """Text from a file, made safe and short enough to show to a person."""
 
+import re
 from collections.abc import Iterable
+
+# Python ends a line at a lone carriage return too, which would hide code behind a comment.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 def printable(text: str) -> str:
@@ -15,6 +19,12 @@ def one_line(text: str, limit: int | None = None) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def visible_lines(source: str) -> list[str]:
+    """Each line of Python with its number, and an escape for each character that does not print."""
+    lines = (line.removesuffix("\n").expandtabs() for line in _LINE.findall(source))
+    return [f"{number:4}  {one_line(line)}".rstrip() for number, line in enumerate(lines, 1)]
 
 
 def bullets(lines: Iterable[str], most: int | None = None) -> str:

@@ -16,7 +16,7 @@ from .._arrays import host_values, transfers
 from .._arrays.assignment import LiveShard
 from .._arrays.table import ArrayTable
 from .._format import layout, regions
-from .._format.graph import nodes, paths, traversal
+from .._format.graph import paths, source, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array, Manifest, Region
 from .._io import writer
@@ -118,13 +118,11 @@ def _digest(array: Array, held: list[tuple[Region, np.ndarray]]) -> str:
 
 
 def _comparable(manifest: Manifest) -> msgspec.Raw:
-    """The graph without its notes of globals, which only serve warnings and may hold a rank."""
-    if nodes.EXTENDED not in manifest.features.graph:
+    """The graph without its source, in which a constant may hold the number of the process."""
+    if source.FEATURE not in manifest.features.graph:
         return manifest.graph
     graph = msgspec.json.decode(manifest.graph, type=Graph)
-    closures = {i: node for i, node in enumerate(graph.nodes) if isinstance(node, nodes.Closure)}
-    bare = {i: msgspec.structs.replace(node, globals=[]) for i, node in closures.items()}
-    return msgspec.Raw(msgspec.json.encode(graph.with_nodes(bare)))
+    return msgspec.Raw(msgspec.json.encode(msgspec.structs.replace(graph, source=UNSET)))
 
 
 def fingerprint(manifest: Manifest, arrays: list[str]) -> bytes:

@@ -12,6 +12,7 @@ from .._arrays import assignment, transfers
 from .._errors import warn
 from .._format.manifest import Step
 from .._objects.encoding.encode import Encoded, refuse_superseded, warn_of_names
+from .._source.attaching import attach_source
 from .._storage.base import Place
 from .._storage.locate import Location, locate
 from . import agreement, background, collective, directories, step_locks
@@ -78,7 +79,7 @@ def prepare_save(
     tree: Any,
     options: SaveOptions,
     step: Step | UnsetType = UNSET,
-    foresee_load: Callable[[Encoded], None] = warn_of_names,
+    foresee_load: Callable[[Encoded], None] | None = None,
     turn: Turn | None = None,
     drafter: Drafter | None = None,
 ) -> SaveJob:
@@ -97,10 +98,14 @@ def prepare_save(
         progress = options.checked_progress()
         metadata = options.copy_of_metadata()
         encoded = drafter.encode(tree, options)
-        draft = drafter.draft(encoded, metadata, step)
+        as_stored = attach_source(encoded, options.source)
+        draft = drafter.draft(as_stored, metadata, step)
         table = encoded.table
         refuse_superseded(encoded.names)
-        foresee_load(encoded)
+        if foresee_load:
+            foresee_load(encoded)
+        else:
+            warn_of_names(as_stored)
         _warn_of_foreign_suffix(place)
         if turn.is_collective is None:
             turn.is_collective = table.has_global_array()

@@ -9,6 +9,7 @@ from .._format.graph import paths
 from .._format.graph.nodes import Graph
 from .._format.manifest import Array, Contents, Manifest, Step
 from .._io import writer
+from .._objects.encoding.code_record import with_fingerprints
 from .._objects.encoding.encode import Encoded, encode
 from .._objects.encoding.repeats import RepeatEncoder
 from .._weights import casts
@@ -31,7 +32,7 @@ class Drafter:
 
     def encode(self, tree: Any, options: SaveOptions) -> Encoded:
         dtype = casts.float_name(options.dtype)
-        encoded = self._encode(tree, paths.parse_all(options.skip, "skip"))
+        encoded = with_fingerprints(self._encode(tree, paths.parse_all(options.skip, "skip")))
         if dtype:
             encoded.table.cast(dtype, encoded.graph)
         return options.add_programs(tree, encoded) if options.add_programs else encoded

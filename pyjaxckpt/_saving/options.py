@@ -33,6 +33,7 @@ class SaveOptions:
     timeout: float = 600
     storage_options: StorageOptions = None
     dtype: Any = None
+    source: bool = False
     # Given the tree and its encoding, returns the encoding with the caller's programs added.
     add_programs: Callable[[Any, Encoded], Encoded] | None = None
 

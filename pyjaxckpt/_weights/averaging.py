@@ -113,7 +113,7 @@ def averaged(documents: Sequence[Document], shares: Sequence[float], select: Sel
             else:  # the last source shares what another does not, so each path has its own mean
                 untied |= {leaf.route: len(arrays) for leaf in leaves}
                 arrays.append(array)
-    _warn_of_other_programs(documents[:-1], last)
+    _warn_of_dropped_code(documents[:-1], last)
     if not untied:
         return last.edited(arrays=arrays)
     graph = editing.edited(last.graph, last.graph.root, lambda _, due: dict(due), _edits(untied))
@@ -224,12 +224,14 @@ def _edits(arrays: Mapping[tuple[int, ...], int]) -> Hashable:
     return frozenset(levels[()].items())
 
 
-def _warn_of_other_programs(earlier: Sequence[Document], last: Document) -> None:
-    graphs = (document.graph for document in earlier if document.has_readable_graph)
+def _warn_of_dropped_code(earlier: Sequence[Document], last: Document) -> None:
+    graphs = [document.graph for document in earlier if document.has_readable_graph]
     names = {program.name for graph in graphs for program in graph.programs}
     dropped = sorted(names - {program.name for program in last.graph.programs})
     if dropped:
         warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
+    if not last.graph.source and any(graph.source for graph in graphs):
+        warn("the mean has no source code, since the last of the files has none.")
 
 
 def _guarded(array: ArraySource, document: Document) -> ArraySource:

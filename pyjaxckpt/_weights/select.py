@@ -106,9 +106,10 @@ def rebuilt(
         shardings=[document.contents.shardings[old] for old in shardings],
     )
     new_arrays = [old_arrays[old] for old in kept]
+    programs = _programs_over(graph, document, numbers, prefix)
     return document.edited(
         contents=contents,
-        graph=structs.replace(graph, programs=_programs_over(graph, document, numbers, prefix)),
+        graph=structs.replace(graph, programs=programs, source=document.graph.source),
         arrays=[array.with_header(sharding=places[array.header.sharding]) for array in new_arrays],
     )
 

@@ -76,7 +76,8 @@ def test_a_module_uses_only_what_it_may(file):
         if top == "pyjaxckpt":
             assert rank(rest) <= rank(module), name
     used = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
-    assert not used & {"eval", "exec", "__import__"}
+    assert not used & {"eval", "__import__"}
+    assert "exec" not in used or module == "_source.namespaces"
     attributes = {
         n.attr for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Attribute)
     }

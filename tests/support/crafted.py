@@ -5,9 +5,12 @@ import io
 import sys
 import textwrap
 
+import msgspec
+
 from pyjaxckpt._format.graph import leaf_codecs, nodes
 from pyjaxckpt._format.graph.nodes import Expression, Graph, Ref
-from pyjaxckpt._format.manifest import Contents
+from pyjaxckpt._format.graph.source import Source
+from pyjaxckpt._format.manifest import Contents, Features
 from pyjaxckpt._io import writer
 from pyjaxckpt._storage.locate import locate
 
@@ -33,6 +36,16 @@ def craft(root):
 
     graph = Graph(place(root), found)
     manifest = writer.draft(Contents(names=sorted(names - {""})), [], graph)
+    file = io.BytesIO()
+    writer.write_file(locate(file), manifest, [], None)
+    return file.getvalue()
+
+
+def with_source(modules):
+    """The bytes of a file that holds None and any source, whether or not that keeps the rules."""
+    manifest = writer.draft(Contents(), [], Graph(None, ()))
+    graph = msgspec.Raw(msgspec.json.encode(Graph(None, (), source=Source(modules))))
+    manifest = msgspec.structs.replace(manifest, graph=graph, features=Features(graph=["source"]))
     file = io.BytesIO()
     writer.write_file(locate(file), manifest, [], None)
     return file.getvalue()

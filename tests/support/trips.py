@@ -31,6 +31,16 @@ class Modules:
         sys.modules.pop(name, None)
         return importlib.import_module(name)
 
+    def remove(self, *names):
+        """Leave this program as one that has never had these modules."""
+        self.forget()
+        for name in names:
+            self.folder.joinpath(*name.split(".")).with_suffix(".py").unlink()
+            package = name.partition(".")[0]
+            for module in [module for module in sys.modules if module.partition(".")[0] == package]:
+                del sys.modules[module]
+        importlib.invalidate_caches()
+
     def forget(self):
         for name, module in list(sys.modules.items()):
             if str(self.folder) in str(vars(module).get("__file__") if module else ""):

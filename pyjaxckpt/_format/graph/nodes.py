@@ -8,15 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 from msgspec import UNSET, Meta, UnsetType, field, structs
 
 from .. import limits, scalars
-from ..records import Checksum, Count, FloatText, Positive, Record, Text
+from ..records import Base64, Checksum, Count, FloatText, Positive, Record, Text
 from . import expressions, leaf_codecs
 from .expressions import Expression, Parameter
 from .paths import BASE, STATE, SUBCLASS, THROUGH, name_step, step_to_key
 from .slots import Slot
+from .source import Source
 from .traits import Traits
 from .values import Fields, KeyStep, Node, Ref, SafeInteger, Value, check_distinct, graph_fault
 
-Base64 = Annotated[str, Meta(pattern=f"^{scalars.BASE64}$")]
 Positions = Annotated[list[Count], Meta(min_length=1)]
 # The name of one of an object's values, perhaps with positions in the containers under it.
 Route: TypeAlias = str | tuple[str, Positions]
@@ -557,6 +557,7 @@ class Graph(Record, frozen=True):
     root: Value
     nodes: tuple[AnyNode, ...]
     programs: tuple[Program, ...] = ()
+    source: Source | UnsetType = UNSET
 
     def node_of(self, value: Value) -> Node | None:
         """The node that a value refers to, or None."""
@@ -567,7 +568,7 @@ class Graph(Record, frozen=True):
         if not changed:
             return self
         edited = tuple(changed.get(i, node) for i, node in enumerate(self.nodes))
-        return Graph(self.root, edited, self.programs)
+        return structs.replace(self, nodes=edited)
 
     def is_mutable(self, node: Node) -> bool:
         """Whether the node can exist, empty, before the values that it holds."""

@@ -9,7 +9,7 @@ from ..._errors import FormatError
 from ..._runtime.display import one_line
 from .. import limits, scalars
 from ..manifest import ArrayHeader
-from . import nodes, ordering, traversal
+from . import nodes, ordering, source, traversal
 from .nodes import Graph, Ref
 from .ordering import NodeFault
 from .values import check_distinct, graph_fault
@@ -22,6 +22,8 @@ def features_used(graph: Graph, names: Sequence[str]) -> list[str]:
     used = set().union(*{node.traits.features for node in graph.nodes})
     for program in graph.programs:
         used.update([nodes.PROGRAMS], features_used(program.result_graph, program.result.names))
+    if graph.source:
+        used.add(source.FEATURE)
     return sorted(used | {"objects"} if names else used)
 
 
@@ -61,6 +63,8 @@ def check(graph: Graph, names: Sequence[str], array_count: int) -> None:
     _check_size(graph, order, successors, widths, keys)
     _check_copies(graph)
     _check_programs(graph.programs, array_count)
+    if graph.source:
+        graph.source.check()
 
 
 def _check_programs(programs: Sequence[nodes.Program], array_count: int) -> None:

@@ -1,6 +1,6 @@
 """Lines as HTML that collapses with no script, since notebooks strip scripts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
 
 from .lines import Line
@@ -18,7 +18,7 @@ _STYLES = {
 }
 
 
-def render(heading: list[str], lines: Iterable[Line]) -> str:
+def render(heading: list[str], lines: Iterable[Line], source: Mapping[str, str]) -> str:
     parts = ['<div style="font-family:monospace;white-space:pre-wrap;line-height:1.5">']
     parts += [f"<div>{escape(text)}</div>" for text in heading]
     listed = list(lines)
@@ -36,4 +36,6 @@ def render(heading: list[str], lines: Iterable[Line]) -> str:
         else:
             parts.append(f'<div style="margin-left:1.1em">{spans}</div>')
             parts.append("</div></details>" * (line.depth - next_depth))
+    for module, text in source.items():
+        parts.append(f"<details><summary>module {escape(module)}</summary>{escape(text)}</details>")
     return "".join(parts) + "</div>"

@@ -19,7 +19,7 @@ from ..._io.document import Document
 from ..._objects.trust import forecast
 from ..._runtime.display import one_line
 from ..._runtime.progress import Advance, tracking
-from ..info import Info, heading
+from ..info import Info, definitions_of, heading, visible_source
 from ..outline import items, lines
 from ..statistics import Statistics
 
@@ -47,6 +47,10 @@ def render(
             [advice, [one_line(name) for name in verdicts if verdicts[name] == verdict]]
             for verdict, advice in forecast.ADVICE.items()
         ],
+        "fingerprints": [
+            f"{mark} {one_line(name)}" for name, mark in definitions_of(found).items()
+        ],
+        "source": list(visible_source(found).items()),
         "rows": [
             [n.depth, n.label, n.role, n.text, n.note, n.nbytes, measured.get(n.array)]
             for n in tree

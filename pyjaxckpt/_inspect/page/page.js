@@ -70,10 +70,16 @@ function drawHeading() {
     ? `Found ${problems.join(", ")}.`
     : `No NaN or inf in any array${data.has_checksums ? ", and all of them match their checksums" : ""}.`;
   byId("dtypes").textContent = data.dtypes.map(([name, n]) => `${name}: ${size(n)}.`).join(" ");
-  for (const [advice, names] of data.names.filter(([, names]) => names.length)) {
-    add(byId("names"), "h2", `Names that ${advice}`);
+  const lists = data.names.map(([advice, names]) => [`Names that ${advice}`, names]);
+  lists.push(["Fingerprints of the author's own code", data.fingerprints]);
+  for (const [title, names] of lists.filter(([, names]) => names.length)) {
+    add(byId("names"), "h2", title);
     const list = add(byId("names"), "ul");
     for (const name of names) add(list, "li", name);
+  }
+  for (const [module, text] of data.source) {
+    add(byId("source"), "h2", `Source of ${module}`);
+    add(byId("source"), "pre", text);
   }
 }
 

@@ -4,17 +4,17 @@ import platform
 from collections import defaultdict
 
 from ..._errors import MismatchError, warn
-from ..._format import ages
+from ..._format import hints
 from ..._format.graph import paths
 from ..._format.graph.nodes import Graph, Node, Ref
 from ..._format.graph.traversal import edges, first_visits
 from ..._runtime.display import bullets, one_line
 from ..._runtime.gc_pause import deferred_collection
-from ..encoding.versions import version_of
 from ..kinds.kind import FITS, Fit, Loading
 from ..kinds.table import KINDS
 from ..libraries import library_of
 from ..reflect import lookup
+from ..reflect.versions import version_of
 from . import remedies
 from .build import Subgraph
 
@@ -138,7 +138,7 @@ def versions_then_and_now(libraries: dict[str, str]) -> str:
         return platform.python_version() if package == "python" else version_of(package) or "absent"
 
     libraries = {
-        p: version for p, version in ages.without_ages(libraries).items() if p != lookup.MAIN
+        p: version for p, version in hints.without_hints(libraries).items() if p != lookup.MAIN
     }
     changed = [f"{p} {then} then, {now(p)} now" for p, then in libraries.items() if then != now(p)]
     same = [f"{package} {then}" for package, then in libraries.items() if then == now(package)]

@@ -5,13 +5,19 @@ from typing import Any
 
 from ..._arrays.restore import restore
 from ..._arrays.targets import TargetChooser
+from ..._errors import MismatchError, UntrustedError, warn
+from ..._format import fingerprints
 from ..._format.graph import nodes, traversal
 from ..._format.graph.nodes import Graph
 from ..._io.document import Document
 from ..._weights import casts
 from ..._weights.lazy_array import lazy
 from ..._weights.names import DocumentIndex
-from . import edits, sharding_trees, upgraded_holder
+from ..encoding.code_record import NestedFunction
+from ..kinds.functions import closures
+from ..libraries import is_own
+from . import code_changes, edits, sharding_trees, upgraded_holder
+from .explanations import ways_without_code
 from .field_changes import rename_fields
 from .plan import LoadOptions, LoadPlan, plan_load
 
@@ -30,9 +36,37 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
         options = options._replace(select=options.select[: holder.depth])
         index, prefix = DocumentIndex(document).subtree(options.select)
     graph = Graph(document.graph.root, index.graph.nodes)
-    plan = plan_load(graph, index.graph.root, options, document.contents.libraries, prefix)
-    tree = plan.build(read_arrays(document, plan, options), programs=programs)
+    try:
+        plan = plan_load(graph, index.graph.root, options, document.contents.libraries, prefix)
+    except (MismatchError, UntrustedError) as error:
+        ways = ways_without_code(document, options.for_file(document.contents.libraries).renames)
+        error.args = ("\n".join([str(error), *ways]),)
+        raise
+    arrays = read_arrays(document, plan, options)
+    tree = plan.build(arrays, programs=programs, source=document.graph.source)
+    _warn_of_changed_code(document, plan, options)
     return upgraded_holder.part_of(tree, holder) if holder else tree
+
+
+def _warn_of_changed_code(document: Document, plan: LoadPlan, options: LoadOptions) -> None:
+    contents = document.contents
+    if fingerprints.KEY not in contents.libraries:
+        return
+    loading = plan.loading
+    sites = {name for name, site in loading.sites.items() if is_own(site.module)}
+    stored = (plan.graph.nodes[index] for index in (plan.subgraph.order if sites else ()))
+    distinct = {
+        (n.site, n.fingerprint): n for n in stored if type(n) is nodes.Closure and n.site in sites
+    }
+    codes = ((node, closures.code_of(node, loading)) for node in distinct.values())
+    nested = [
+        NestedFunction(n, code, loading.sites[n.site].module_globals) for n, code in codes if code
+    ]
+    renames = options.for_file(contents.libraries).renames
+    has_source = bool(document.graph.source)
+    warning = code_changes.warning(contents, renames, loading.objects, nested, has_source)
+    if warning:
+        warn(warning)
 
 
 def _holder_of_selection(document: Document, options: LoadOptions) -> upgraded_holder.Holder | None:

@@ -2,14 +2,19 @@
 
 import collections
 import dataclasses
+import importlib.util
 import sys
 
 from ..._errors import UntrustedError
+from ..._format import fingerprints
+from ..._io.document import Document
 from ..._runtime.display import bullets, one_line
 from ..libraries import is_own, library_of
 from ..reflect import lookup, scripts
 from ..reflect.lookup import ABSENT, MAIN
+from ..reflect.private_names import is_private
 from ..trust.policy import Policy, is_data_class
+from .renames import Renames
 
 _MOST_SHOWN = 12
 
@@ -72,7 +77,11 @@ def _causes(names: list[str]) -> list[str]:
         balance[_package_of(name)] += 2 if _would_load_if_own(name) else -1
     installed = [package for package, count in balance.items() if count >= 0]
     causes = []
-    if absent:
+    lacking = sorted({lookup.package_of(module) for module in absent if not _can_import(module)})
+    if lacking:
+        listed = one_line(", ".join(lacking), 200)
+        causes.append(f"That is not enough here, since this program cannot import {listed}.")
+    elif absent:
         causes.append(
             "Your own model classes need no trust once their module is imported, and this program"
             f" has not imported {one_line(', '.join(sorted(absent)), 200)}."
@@ -83,6 +92,34 @@ def _causes(names: list[str]) -> list[str]:
             " is yours, call pyjaxckpt.trust(__name__) in its __init__.py."
         )
     return causes
+
+
+def _can_import(module: str) -> bool:
+    """Only its package is looked for, which runs nothing."""
+    package = lookup.package_of(module)
+    return package in sys.modules or importlib.util.find_spec(package) is not None
+
+
+def ways_without_code(document: Document, renames: Renames) -> list[str]:
+    """What else a user can do whose code is missing, or does not fit the file."""
+    graph = document.graph
+    sites = {node.own_name for node in graph.nodes if node.names_a_site}
+    wanted = (n.partition(".<")[0] if n in sites else n for n in document.contents.names)
+    missing = [name for name in wanted if renames.find(name) is ABSENT]
+    recorded = fingerprints.read(document.contents.libraries)
+    own = {name.partition(":")[0] for name in recorded} | {MAIN}
+    ways = []
+    if graph.source:
+        ways.append(
+            "This file carries the source of its code. Read that with `pyjaxckpt source FILE`, and"
+            " then call load_with_source(path, digest)."
+        )
+    elif any(name.partition(":")[0] in own for name in missing):
+        ways.append("A file that is saved with source=True needs none of its author's code.")
+    if graph.programs and missing:
+        names = one_line(", ".join(repr(program.name) for program in graph.programs), 200)
+        ways.append(f"This file has programs, which load_program runs without any code: {names}.")
+    return ways
 
 
 def _would_load_if_own(name: str) -> bool:
@@ -99,6 +136,8 @@ def why_missing(name: str, script: str) -> str:
     module, _, qualname = name.partition(":")
     if "<locals>" in qualname and qualname[-1] != ">" and qualname.rpartition(".")[2][0].isupper():
         return "it was defined inside a function, so it cannot be found by name"
+    if "#" in qualname and lookup.is_class(lookup.find(name.partition("#")[0])):
+        return "its name had been given to a class with other code before the file was saved"
     if module == MAIN:
         reason = "this script or notebook has not defined it, and loading never runs another"
         if script and not (scripts.imported_as(script) or scripts.is_running(script)):
@@ -106,7 +145,9 @@ def why_missing(name: str, script: str) -> str:
     else:
         reason = "it does not exist in this program"
     outermost = qualname.partition(".")[0]
-    for other in filter(lambda m: m != module and is_own(m), list(sys.modules)):
+    for other in filter(
+        lambda m: m != module and is_own(m) and not is_private(m), list(sys.modules)
+    ):
         if lookup.plain_name(lookup.find(f"{other}:{outermost}")) == f"{other}:{outermost}":
             line = f"rename={{'{module}:{outermost}': '{other}:{outermost}'}}"
             return f"{reason}. If it is the {outermost} of {other}, pass {line}"

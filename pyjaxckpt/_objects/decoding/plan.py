@@ -4,10 +4,13 @@ import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from msgspec import UNSET, UnsetType
+
 from ..._arrays.targets import ArrayOptions
 from ..._errors import MismatchError, UntrustedError
 from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Graph
+from ..._format.graph.source import Source
 from ..._runtime.display import bullets
 from ..._weights.lazy_array import Handle
 from ..history import HISTORIES
@@ -60,6 +63,7 @@ class LoadPlan(NamedTuple):
         arrays: Mapping[int, Any],
         advice_for: Callable[[str], str] | None = None,
         programs: Sequence[str] = (),
+        source: Source | UnsetType = UNSET,
     ) -> Any:
         """Make the objects. `advice_for` is given the path of one that could not be made."""
 
@@ -70,7 +74,7 @@ class LoadPlan(NamedTuple):
         if self.kept is None:
             builder = Builder(self.graph, self.loading, arrays)
         else:
-            origin = Origin(self.libraries, self.loading.shared_cells, programs)
+            origin = Origin(self.libraries, self.loading.shared_cells, programs, source)
             builder = StandInBuilder(self.graph, self.loading, arrays, self.kept, origin)
         return self.finish(builder.build(self.subgraph, explain))
 

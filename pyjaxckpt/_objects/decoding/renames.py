@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from ..._format import ages
 from ..history import HISTORIES, SUCCESSORS
-from ..reflect import lookup, scripts
+from ..reflect import global_references, lookup, scripts
 from ..reflect.lookup import ABSENT, MAIN
 from ..trust.policy import Policy
 
@@ -76,6 +76,18 @@ class Renames:
             is_local = found is ABSENT and lookup.is_class(self._given.get(name))
             return self._given[name] if is_local else found
         return lookup.follow(holder, name) if name else holder
+
+    def is_renamed(self, name: str) -> bool:
+        return self.apply(name) != Renamed(name)
+
+    def gives_object_for(self, name: str) -> bool:
+        """Whether the caller has put an object in the place of this very name."""
+        return not isinstance(self._names.get(name, ""), str)
+
+    def find_holder(self, holder: str) -> Any:
+        """What a global, a class attribute or a default argument has now."""
+        renamed = self.apply(holder)
+        return global_references.find(renamed.name if renamed.holder is ABSENT else holder)
 
     def _across_scripts(self, name: str) -> str:
         """The file chooses the script's name, so the result is judged like any other name."""

@@ -71,6 +71,7 @@ class _Resolver:
         self._policy = policy
         self._renames = renames
         self.result = Loading(graph, policy)
+        self.result.find_holder = renames.find_holder
         for obj in renames.objects:
             policy.add(obj)
 

@@ -1,6 +1,6 @@
 """A tree of live objects to a graph: what is left out of it, and what is said if it fails."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from ..._arrays.table import ArrayTable
@@ -9,6 +9,7 @@ from ..._format.graph import editing, paths
 from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
 from ..history import SUCCESSORS
+from ..kinds.stand_ins import Origin
 from ..reflect import lookup
 from . import class_ages, refusals, skips
 from .describe import Describer
@@ -25,6 +26,8 @@ class Encoded(NamedTuple):
     table: ArrayTable
     unfindable: dict[str, type]  # the classes that no name leads to
     live: Live
+    as_values: frozenset[str]  # the names that are values, and not only the classes of instances
+    origins: Collection[Origin]  # the files that its stand-ins came from
     is_regular: bool = False  # each node is simply its object's description
     repeats: Graph | None = None  # an earlier graph, from which this one differs only in scalars
 
@@ -97,7 +100,17 @@ def _result(encoder: Encoder, graph: Graph, live: Live) -> Attempt:
     libraries = versions_for(names, saving.libraries_of_stand_ins)
     libraries |= class_ages.record(names, graph, live.objects, saving)
     is_regular = encoder.is_regular and live is encoder.live
-    encoded = Encoded(graph, names, libraries, encoder.table, unfindable, live, is_regular)
+    encoded = Encoded(
+        graph,
+        names,
+        libraries,
+        encoder.table,
+        unfindable,
+        live,
+        frozenset(encoder.names_of_values()),
+        saving.origins,
+        is_regular,
+    )
     return Attempt(encoded, list(encoder.refusals))
 
 
@@ -123,10 +136,18 @@ def warn_of_names(encoded: Encoded) -> None:
     """Warn of the names that a plain load will not find."""
     unfindable = encoded.unfindable
     if unfindable:
+        lines = (_why_unfindable(name, cls) for name, cls in unfindable.items())
         warn(
             "no global holds these classes, so loading will need rename={name: class}. To avoid"
-            f" that, define or assign each at the top level of a module:{bullets(unfindable)}"
+            " that, define or assign each at the top level of a module, or save with"
+            f" source=True:{bullets(lines)}"
         )
+
+
+def _why_unfindable(name: str, cls: type) -> str:
+    current = lookup.find(lookup.plain_name(cls))
+    is_redefined = lookup.is_class(current) and lookup.plain_name(current) == lookup.plain_name(cls)
+    return f"{name}, which has been defined again with other code" if is_redefined else name
 
 
 def _explain(

@@ -86,7 +86,8 @@ class Encoder:
         self._nodes: list[Any] = []
         self._stack: list[Any] = []
         self.seen: dict[int, Ref] = {}  # by the id of each object
-        self._alive: list[Any] = []  # so that none of those ids is used again
+        self._alive: list[Any] = []  # the arrays, so that none of those ids is used again
+        self.named: list[Any] = []  # the objects that are stored as names
         self._to_check: dict[tuple[Any, ...], list[int]] = {}  # by a class and attribute names
         self._device_array: type | None = None  # once known, a short cut for the commonest leaf
         self._beyond_help: set[int] = set()
@@ -121,7 +122,10 @@ class Encoder:
 
     def names_in(self, graph: Graph) -> set[str]:
         names = {node.own_name for node in graph.nodes}
-        return (names | {ref.name for ref in self.seen.values()}) - {""}
+        return (names - {""}) | self.names_of_values()
+
+    def names_of_values(self) -> set[str]:
+        return {ref.name for ref in self.seen.values()} - {""}
 
     @property
     def is_regular(self) -> bool:
@@ -193,7 +197,7 @@ class Encoder:
         if not isinstance(description, nodes.Node):
             value = Ref(array=self.table.add(obj)) if description is None else Ref(name=description)
             self.seen[id(obj)] = value
-            self._alive.append(obj)
+            (self._alive if description is None else self.named).append(obj)
             if description is None and jax_internals.is_device_array_class(type(obj)):
                 self._device_array = type(obj)
             return value

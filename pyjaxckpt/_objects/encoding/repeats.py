@@ -124,7 +124,17 @@ class _Plan:
         table = _table_of(arrays, describer)
         ends = self._ends
         live = Live(tree, objects, lambda i: values[ends[i - 1] if i else 1 : ends[i]])
-        return Encoded(graph, self._names, libraries, table, unfindable, live, repeats=self._graph)
+        return Encoded(
+            graph,
+            self._names,
+            libraries,
+            table,
+            unfindable,
+            live,
+            frozenset(self._name_places),
+            saving.origins,
+            repeats=self._graph,
+        )
 
     def _values_of(self, tree: Any, describer: Describer) -> list[Any]:
         values = [tree]

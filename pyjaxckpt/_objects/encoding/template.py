@@ -21,13 +21,15 @@ class Template(NamedTuple):
     arrays: list[Any]  # which may be abstract, or traced
     layouts: ClassLayouts
     unsaved: Mapping[int, set[str]]  # by an object's id: what its `__getstate__` leaves out
+    named: list[Any]  # the classes and functions that are values in it
 
 
 def encode_template(tree: Any) -> Template:
     saving = Saving(is_template=True)
     encoder = _TemplateEncoder(tree, Describer(saving))
     graph = encoder.encode()
-    return Template(graph, encoder.live, encoder.table.values, saving.layouts, saving.unsaved)
+    arrays = encoder.table.values
+    return Template(graph, encoder.live, arrays, saving.layouts, saving.unsaved, encoder.named)
 
 
 class _Arrays:

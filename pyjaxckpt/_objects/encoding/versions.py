@@ -1,11 +1,11 @@
 """The versions of the libraries that a file's names come from, and the name of its script."""
 
 import platform
-import sys
 from collections.abc import Mapping
 
 from ..._version import __version__
 from ..reflect import lookup, scripts
+from ..reflect.versions import version_of
 
 
 def versions_for(names: list[str], of_stand_ins: Mapping[str, str]) -> dict[str, str]:
@@ -16,10 +16,3 @@ def versions_for(names: list[str], of_stand_ins: Mapping[str, str]) -> dict[str,
         found[lookup.MAIN] = found[lookup.MAIN] or scripts.running_name()
     versions = {"pyjaxckpt": __version__, "python": platform.python_version()}
     return versions | {package: version for package, version in found.items() if version}
-
-
-def version_of(package: str) -> str | None:
-    if package in sys.stdlib_module_names or package == lookup.MAIN:
-        return None
-    version = lookup.own_dict(sys.modules.get(package)).get("__version__")
-    return version if type(version) is str else None

@@ -63,8 +63,10 @@ def _holder_of(obj: Any, home: str, search: global_references.GlobalReferences) 
 
 def original_of(copy: Any, node: nodes.Object, loading: Loading) -> Any:
     """The object that a loaded one is an exact copy of, or else the loaded one."""
-    holder = node.same_as or f"{lookup.home_of(type(copy))}:{node.singleton}"
-    original = global_references.find(holder)
+    if node.same_as:
+        original = loading.find_holder(node.same_as)
+    else:
+        original = global_references.find(f"{lookup.home_of(type(copy))}:{node.singleton}")
     if type(original) is not type(copy):
         return copy
     layout = loading.layouts[type(copy)]

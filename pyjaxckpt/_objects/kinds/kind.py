@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._format.graph.nodes import Closure, Graph, Node
+from ..reflect import global_references
 from ..reflect.classes import ClassLayouts
 from ..reflect.nested_functions import Site
 from .names import Namer
@@ -28,8 +29,13 @@ class Saving:
         self.sites: dict[tuple[int, int], tuple[types.CodeType, Site, Closure]] = {}
         self.class_members: dict[type, tuple[str, dict[str, Any]]] = {}
         self.members_by_shape: dict[tuple[Any, ...], dict[str, Any]] = {}
-        self.libraries_of_stand_ins: dict[str, str] = {}  # as the files that they came from say
+        self.origins: dict[Any, None] = {}  # of the stand-ins
         self._cell_numbers: dict[int, int] = {}
+
+    @property
+    def libraries_of_stand_ins(self) -> dict[str, str]:
+        """As the files that they came from say."""
+        return {key: text for origin in self.origins for key, text in origin.libraries.items()}
 
     def number_of(self, cell: types.CellType) -> int:
         """The number under which the functions of this file share a variable."""
@@ -50,6 +56,7 @@ class Loading:
     """What the names of a file stand for in this program, and the state of one load."""
 
     def __init__(self, graph: Graph, trust: "ClassTrust") -> None:
+        self.find_holder: Callable[[str], Any] = global_references.find
         self.graph = graph
         self.trust = trust
         self.objects: dict[str, Any] = {}

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._format.graph.rules import NAME
+from ..code.changes import behave_alike
+from ..history import HISTORIES
 from ..libraries import STANDARD_NAMES, is_own, library_of
-from ..reflect import lookup
+from ..reflect import lookup, private_names
 from ..reflect.global_references import GlobalReferences
 from ..reflect.lookup import ABSENT, MAIN
 
@@ -30,14 +32,11 @@ class Namer:
         if not NAME.fullmatch(name):
             name = plain = f"{lookup.home_of(cls)}:<locals>"
         current = lookup.find(name)
-        # A cell was run again, or a module reloaded: the class lives on under its name.
-        is_redefined = lookup.is_class(current) and lookup.plain_name(current) == name
-        is_redefined = is_redefined and cls not in current.__mro__ and current not in cls.__mro__
-        is_redefined = is_redefined and is_own(lookup.home_of(cls))
-        holder = None if is_redefined else self.of_any_global(cls)
+        lives_on = _lives_on_as(cls, current)
+        holder = None if lives_on else self._whole_name(cls) or self.of_any_global(cls)
         if holder:
             name = holder
-        elif not is_redefined:
+        elif not lives_on:
             number = 1
             while name in self.unfindable or (current is not ABSENT and number == 1):
                 number += 1
@@ -45,6 +44,12 @@ class Namer:
             self.unfindable[name] = cls
         self._given_names[cls] = name
         return name
+
+    def _whole_name(self, cls: type) -> str | None:
+        """The name under which stored source keeps one of several classes that share a name."""
+        home = lookup.home_of(cls)
+        members = lookup.own_dict(sys.modules.get(home)) if private_names.is_private(home) else {}
+        return next((f"{home}:{key}" for key in members if members[key] is cls), None)
 
     def of(self, obj: Any) -> str | None:
         """The name of a class or a callable, if looking it up gives this very object."""
@@ -65,7 +70,7 @@ class Namer:
             return f"{self.of_class(holder)}.{member}"
         is_declared = lookup.find(declared) is obj
         if is_own(home):
-            if is_declared and (home == MAIN or lookup.is_public(home)):
+            if is_declared and (private_names.original(home) == MAIN or lookup.is_public(home)):
                 return declared
             # Another variable that holds a function may hold a different one next time.
             if is_declared or lookup.is_class(obj) or declared.endswith(":<lambda>"):
@@ -119,6 +124,16 @@ class Namer:
         if library:  # which other modules are imported must not change the name
             places = [place for place in places if place[0] in likely] or places
         return _best(places, home, likely)
+
+
+def _lives_on_as(cls: type, current: Any) -> bool:
+    """Whether a cell was run again or a module reloaded, and left a class that is as good."""
+    if not lookup.is_class(current) or lookup.plain_name(current) != lookup.plain_name(cls):
+        return False
+    if cls in current.__mro__ or current in cls.__mro__ or not is_own(lookup.home_of(cls)):
+        return False
+    has_upgrade_path = len(HISTORIES.get(current, ())) > len(HISTORIES.get(cls, ()))
+    return has_upgrade_path or behave_alike(cls, current)
 
 
 def standard_name(obj: Any) -> str | None:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
-from msgspec import UNSET, structs
+from msgspec import UNSET, UnsetType, structs
 
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes, paths
+from ..._format.graph.source import Source
 from ..reflect import nested
 from ..reflect.classes import ClassLayouts
 from . import codecs, equality
@@ -24,6 +25,7 @@ class Origin:
     libraries: Mapping[str, str]
     cells: dict[int, types.CellType]  # the variables that stored functions share, by number
     programs: Sequence[str] = ()  # the names of those in their file
+    source: Source | UnsetType = UNSET  # of their file
 
     def __post_init__(self) -> None:
         if self.programs:
@@ -187,7 +189,7 @@ def _refuse_structure(static: "_Static") -> None:
 
 def _describe(stand_in: StandIn, saving: Saving) -> Description:
     what, origin, skipped = stand_in.__stored__
-    saving.libraries_of_stand_ins.update(origin.libraries)
+    saving.origins[origin] = None
     if isinstance(what, str):
         return what
     node = what

@@ -1,13 +1,13 @@
 """Find things by name without running anything: only dictionaries are consulted."""
 
 import functools
-import os
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from ..._runtime.source_texts import is_installed
+from .private_names import original
 
 T = TypeVar("T")
 
@@ -49,7 +49,10 @@ def class_member(cls: type, name: str) -> Any:
 
 def follow(holder: Any, qualname: str) -> Any:
     """Look up a qualified name, through classes and from a decorated function to what it wraps."""
-    for position, step in enumerate(qualname.split(".")):
+    steps = qualname.split(".")
+    if is_module(holder) and ("<" in qualname or "#" in qualname):
+        steps = _with_whole_first_step(own_dict(holder), steps)
+    for position, step in enumerate(steps):
         if is_class(holder):
             holder = class_member(holder, step)
             if type(holder) in (staticmethod, classmethod):
@@ -59,6 +62,14 @@ def follow(holder: Any, qualname: str) -> Any:
         else:
             return ABSENT
     return holder
+
+
+def _with_whole_first_step(members: dict[str, Any], steps: list[str]) -> list[str]:
+    """Stored source keeps a class that has no global under all of its name: `f.<locals>.C`."""
+    for count in range(len(steps), 0, -1):
+        if ".".join(steps[:count]) in members:
+            return [".".join(steps[:count]), *steps[count:]]
+    return steps
 
 
 def find(name: str) -> Any:
@@ -99,7 +110,7 @@ def is_within(module: str, prefix: str) -> bool:
 
 
 def is_public(dotted: str) -> bool:
-    return not any(part.startswith("_") for part in dotted.split("."))
+    return not any(part.startswith("_") for part in original(dotted).split("."))
 
 
 def is_users_own(module: str) -> bool:
@@ -114,17 +125,7 @@ def is_users_own(module: str) -> bool:
         return (
             package not in sys.stdlib_module_names if package == module else is_users_own(package)
         )
-    return not _is_installed(file)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(file: str) -> bool:
-    folders = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    roots = tuple(os.path.realpath(folder) + os.sep for folder in folders)
-    return any(
-        path.startswith(roots) or {"site-packages", "dist-packages"} & set(path.split(os.sep))
-        for path in (file, os.path.realpath(file))
-    )
+    return not is_installed(file)
 
 
 def base_names(cls: type) -> list[str]:

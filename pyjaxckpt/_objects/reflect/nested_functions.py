@@ -1,5 +1,6 @@
 """Where a nested function sits in the installed code."""
 
+import importlib
 import inspect
 import re
 import types
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..._runtime.cpython import bytecode
-from . import lookup, source
+from . import lookup, private_names, source
 
 _COMPREHENSION = re.compile(r"<(list|set|dict)comp>\.")  # part of a name on Python 3.11 alone
 _SEARCH_LIMIT = 200
@@ -41,7 +42,13 @@ class Site(NamedTuple):
         """Whether the enclosing code binds the variable by importing exactly this module."""
         package = self.module_globals.get("__package__")
         codes = (self.outer, *bytecode.nested_codes(self.outer))
-        return any((variable, module) in bytecode.imported_cells(code, package) for code in codes)
+        found = (pair for code in codes for pair in bytecode.imported_cells(code, package))
+        wanted = variable, private_names.original(module)
+        return any((name, private_names.original(bound)) == wanted for name, bound in found)
+
+    def imported(self, module: str) -> types.ModuleType:
+        """The module that an import statement gives here."""
+        return importlib.import_module(private_names.as_seen_from(self.module, module))
 
 
 def qualname_of(code: types.CodeType) -> str:
@@ -72,15 +79,9 @@ def _site(qualname: str, module_globals: dict[str, Any], outer: types.CodeType) 
     candidates = [
         code
         for code in bytecode.nested_codes(outer)
-        if qualname_of(code) == qualname and _is_function(code)
+        if qualname_of(code) == qualname and bytecode.is_function(code)
     ]
     return Site(qualname, module_globals, candidates if "<" in qualname else [], outer)
-
-
-def _is_function(code: types.CodeType) -> bool:
-    """Whether the code is a function's, and not that of a class body or a comprehension."""
-    is_written = code.co_name == "<lambda>" or "<" not in code.co_name
-    return is_written and bool(code.co_flags & inspect.CO_NEWLOCALS)
 
 
 def functions_behind(owner: Any) -> Iterator[types.FunctionType]:

@@ -1,10 +1,11 @@
-"""The syntax tree of a live function, checked against its code, and the tree's fingerprint."""
+"""The syntax tree of a live function, checked against its code."""
 
 import __future__
 
 import ast
 import functools
 import inspect
+import itertools
 import linecache
 import re
 import warnings
@@ -15,88 +16,142 @@ from typing import Any, TypeAlias
 
 import xxhash
 
-from ..._runtime.cpython.bytecode import nested_codes, span_of_definition
+from ..._runtime import source_texts
+from ..._runtime.cpython.bytecode import instructions_text, nested_codes, span_of_definition
+from . import syntax
 
 Definition: TypeAlias = ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
 
 _FILENAME = "<pyjaxckpt source>"
 # The import has shown the warnings of a source already.
 _IGNORE_OURS = ("ignore", None, Warning, re.compile(re.escape(_FILENAME)), 0)
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
-_NOT_BEHAVIOUR = frozenset(
-    """annotation ctx decorator_list kind returns type_comment type_params""".split()  # noqa: SIM905
-)
+_RUNNING_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic(\('(?:time|capture)', .*\))")
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 
-class _Source:
-    """A file or a cell. It is compiled only to be compared, and nothing in it is run."""
+def compiled(source: Any, flags: int = 0) -> Any:
+    """Compile a text or a syntax tree, to compare it or to read its instructions."""
+    # `catch_warnings` would swap the filters of every thread. This entry matches only us.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_OURS)
+    try:
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return compile(source, _FILENAME, "exec", flags, dont_inherit=True)
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(_IGNORE_OURS)
 
-    def __init__(self, text: str, flags: int) -> None:
-        self._flags = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self._tree = self._translate(text, ast.PyCF_ONLY_AST)
-        self.code: CodeType = self._translate(self._tree)
-        self._definitions = {
-            (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset): node
-            for node in ast.walk(self._tree)
-            if isinstance(node, Definition)
-        }
+
+class Parsed:
+    """A file or a cell. Nothing in it is run."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tree: ast.Module = compiled(text, ast.PyCF_ONLY_AST)
+        self._codes = {0: compiled(self.tree)}  # by the flags of `__future__`
         self._found: dict[CodeType, Definition | None] = {}
 
-    def _translate(self, source: Any, flags: int = 0) -> Any:
-        # `catch_warnings` would swap the filters of every thread. This entry matches only us.
-        filters: Any = warnings.filters
-        filters.insert(0, _IGNORE_OURS)
-        try:
-            return compile(source, _FILENAME, "exec", self._flags | flags, dont_inherit=True)
-        finally:
-            with suppress(ValueError):  # another thread has reset the filters
-                filters.remove(_IGNORE_OURS)
+    def code(self, flags: int = 0) -> CodeType:
+        if flags not in self._codes:
+            self._codes[flags] = compiled(self.tree, flags)
+        return self._codes[flags]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def _definitions(self) -> dict[tuple[str, int], list[Definition]]:
+        """By name and first line, as a code object gives them."""
+        found: dict[tuple[str, int], list[Definition]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, Definition):
+                key = getattr(node, "name", "<lambda>"), first_line_of(node)
+                found.setdefault(key, []).append(node)
+        return found
 
     def definition_of(self, code: CodeType) -> Definition | None:
         if code not in self._found:
-            self._found[code] = self._find(code)
+            self._found[code] = next(self.definitions_like(code), None)
         return self._found[code]
 
-    def _find(self, code: CodeType) -> Definition | None:
-        found = self._search(self.code, code)
+    def definitions_like(self, code: CodeType) -> Iterator[Definition]:
+        """Each definition that compiles to this code. One on the same lines comes first."""
+        lines = [line for name, line in self._definitions if name == code.co_name]
+        flags = code.co_flags & FUTURE_FLAGS
+        if lines:
+            yield from self._search(self.code(flags), code)
         # IPython compiles each statement alone, which changes how imported names are called.
-        for statement in () if found else self._tree.body:
-            first = min(n.lineno for n in (statement, *getattr(statement, "decorator_list", ())))
-            if not found and first <= code.co_firstlineno <= statement.end_lineno:
-                found = self._search(self._translate(ast.Module([statement], [])), code)
-        return found
+        for statement in self.tree.body if lines else ():
+            if any(
+                first_line_of(statement) <= line <= (statement.end_lineno or 0) for line in lines
+            ):
+                yield from self._search(compiled(ast.Module([statement], []), flags), code)
 
-    def _search(self, top: CodeType, code: CodeType) -> Definition | None:
-        for parent in (top, *nested_codes(top)):
-            for twin in parent.co_consts:
-                if isinstance(twin, CodeType) and twin == code:
-                    return self._definitions.get(span_of_definition(parent, twin))
-        return None
+    def _search(self, top: CodeType, code: CodeType) -> Iterator[Definition]:
+        twins = [
+            (parent, twin)
+            for parent in (top, *nested_codes(top))
+            for twin in parent.co_consts
+            if isinstance(twin, CodeType) and twin.co_qualname == code.co_qualname
+        ]
+        for parent, twin in sorted(twins, key=lambda pair: pair[1] != code):
+            if instructions_text(twin) == instructions_text(code):
+                written = self._definitions.get((twin.co_name, twin.co_firstlineno), [])
+                span = span_of_definition(parent, twin) if len(written) > 1 else None
+                yield from (node for node in written if len(written) == 1 or _span(node) == span)
 
 
-@functools.lru_cache(maxsize=16)
-def _parse(text: str, flags: int) -> _Source | None:
+def first_line_of(node: Any) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))  # type: ignore[no-any-return]
+
+
+def _span(node: Definition) -> tuple[int | None, ...]:
+    return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Parsed | None:
     try:
-        return _Source(text, flags)
-    except (SyntaxError, ValueError, RecursionError):
+        return Parsed(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
-def _versions(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
-    """The text as Python last read it, and then as it is now."""
+def _texts_of_file(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
+    """The text as it was imported, as Python last read it, and then as it is now."""
+    yield source_texts.as_imported(filename) or ""
     yield "".join(linecache.getlines(filename, module_globals))
     linecache.checkcache(filename)
     yield "".join(linecache.getlines(filename, module_globals))
 
 
-def definition_of(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
-    """A function's syntax tree. None if it has no source, or the source has changed since."""
-    for text in _versions(code.co_filename, module_globals):
-        source = _parse(text, code.co_flags & _FUTURE_FLAGS)
-        found = source.definition_of(code) if source else None
-        if found:
-            return found
+def texts_of_module(module_globals: dict[str, Any]) -> list[str]:
+    """What a module has run: its file, or a notebook's cells in their order."""
+    cells = module_globals.get("_ih")
+    if type(cells) is list and "get_ipython" in module_globals:
+        return [_without_timing(cell) for cell in cells]
+    filename = module_globals.get("__file__")
+    texts = _texts_of_file(filename, module_globals) if isinstance(filename, str) else ()
+    return list(itertools.islice(filter(None, texts), 1))
+
+
+def _without_timing(cell: str) -> str:
+    """The code in a cell that begins with `%%time` or `%%capture`, which IPython keeps quoted."""
+    magic = _RUNNING_MAGIC.fullmatch(cell.strip())
+    return ast.literal_eval(magic[1])[-1] if magic else cell  # type: ignore[no-any-return]
+
+
+def written_in(code: CodeType, module_globals: dict[str, Any]) -> Parsed | None:
+    """The text that holds a function. None if it has none, or the function has been edited."""
+    own = _texts_of_file(code.co_filename, module_globals)
+    cells = texts_of_module(module_globals) if "_ih" in module_globals else []
+    for text in itertools.chain(own, reversed(cells)):
+        parsed = parse(text) if text else None
+        if parsed and parsed.definition_of(code):
+            return parsed
     return None
+
+
+def definition_of(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+    parsed = written_in(code, module_globals)
+    return parsed.definition_of(code) if parsed else None
 
 
 def module_code(module_globals: dict[str, Any]) -> CodeType | None:
@@ -104,13 +159,12 @@ def module_code(module_globals: dict[str, Any]) -> CodeType | None:
     filename = module_globals.get("__file__")
     if not isinstance(filename, str):
         return None
-    linecache.checkcache(filename)
-    source = _parse("".join(linecache.getlines(filename, module_globals)), 0)
-    return source and _relocated(source.code, filename)  # type: ignore[return-value]
+    parsed = parse("".join(texts_of_module(module_globals)[-1:]))
+    return relocated(parsed.code(), filename) if parsed else None
 
 
-def _relocated(code: CodeType, filename: str) -> CodeType:
-    inner = (_relocated(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+def relocated(code: CodeType, filename: str) -> CodeType:
+    inner = (relocated(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=filename, co_consts=tuple(inner))
 
 
@@ -120,7 +174,7 @@ def fingerprint(code: CodeType, module_globals: dict[str, Any]) -> str:
     if definition is None:
         return ""
     # Defaults are stored as values, so how they were computed does not matter.
-    parts = [parameters_of(code), _canonical(_without_docstring(definition.body))]
+    parts = [parameters_of(code), syntax.canonical(_without_docstring(definition.body))]
     return xxhash.xxh3_64_hexdigest(ascii(parts).encode())
 
 
@@ -128,26 +182,6 @@ def _without_docstring(body: Any) -> Any:
     first = body[0] if isinstance(body, list) else None
     has_one = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
     return body[1:] if has_one else body
-
-
-def _canonical(node: Any) -> Any:
-    """The syntax without what differs between Pythons: empty fields, and the split of f-strings."""
-    if isinstance(node, list):
-        return [_canonical(item) for item in node]
-    if isinstance(node, ast.Constant):
-        return ["Constant", hex(node.value) if type(node.value) is int else ascii(node.value)]
-    if isinstance(node, ast.JoinedStr):
-        pieces: list[Any] = [""]
-        for value in node.values:
-            if isinstance(value, ast.Constant):
-                pieces[-1] += value.value
-            else:
-                pieces += [_canonical(value), ""]
-        return pieces
-    if not isinstance(node, ast.AST):
-        return node
-    fields = [(name, value) for name, value in ast.iter_fields(node) if name not in _NOT_BEHAVIOUR]
-    return [type(node).__name__, *([n, _canonical(v)] for n, v in fields if v not in (None, []))]
 
 
 def parameters_of(code: CodeType) -> list[tuple[str, str]]:

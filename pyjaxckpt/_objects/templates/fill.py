@@ -11,7 +11,7 @@ from ..._runtime.gc_pause import deferred_collection, usual_collection
 from ..._weights.names import NameIndex
 from ..._weights.table import Table
 from ..decoding.plan import LoadOptions
-from ..encoding.template import encode_template
+from ..encoding.template import Template, encode_template
 from .fit import Fitter, Misfit
 from .match import Skipped, match
 from .pairing import Pairing, Rules, pair
@@ -20,28 +20,32 @@ from .result import Result, plan_result
 from .slots import TemplateIndex
 from .stored_tree import StoredTree, stored_tree, upgraded
 from .stored_values import whole_values
+from .template_code import changes_of_code
 
 
 def fill(document: Document, like: Any, fill_options: FillOptions, options: LoadOptions) -> Any:
     """Return a copy of the template with the file's leaves. Neither is changed."""
     # The records of the match are freed within the pause, which spares them a collection.
     with deferred_collection():
-        result, report, warning = _plan(document, like, fill_options, options)
+        template = encode_template(like)
+        result, report, differences = _plan(document, template, fill_options, options)
+        warnings = [changes_of_code(document, template, options), differences]
+        del template
     filled = result.build(options.arrays)
     if fill_options.report and report:
         fill_options.report(report)
-    if warning:
+    for warning in filter(None, warnings):
         warn(warning)
     return filled
 
 
 def _plan(
-    document: Document, like: Any, fill_options: FillOptions, options: LoadOptions
+    document: Document, encoded: Template, fill_options: FillOptions, options: LoadOptions
 ) -> tuple[Result, LoadReport | None, str]:
     """Match the two, and give either the report or the warning that is due afterwards."""
     options = options.for_file(document.contents.libraries)
     table = Table(fill_options.table)
-    template = TemplateIndex(encode_template(like))
+    template = TemplateIndex(encoded)
     stored = stored_tree(document, options)
     # A path to skip may exist only once an upgrade has made it, or only before.
     spellings = [_spellings(pattern, options.select) for pattern in fill_options.skip]

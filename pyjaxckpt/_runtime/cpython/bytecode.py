@@ -3,6 +3,7 @@
 import dis
 import functools
 import importlib.util
+import inspect
 import itertools
 from collections.abc import Iterator
 from types import CodeType
@@ -18,6 +19,30 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
         if isinstance(constant, CodeType):
             yield constant
             yield from nested_codes(constant)
+
+
+def is_function(code: CodeType) -> bool:
+    """Whether the code is a function's, and not that of a class body or a comprehension."""
+    is_written = code.co_name == "<lambda>" or "<" not in code.co_name
+    return is_written and bool(code.co_flags & inspect.CO_NEWLOCALS)
+
+
+@functools.lru_cache(maxsize=4096)
+def instructions_text(code: CodeType) -> str:
+    """All that the code does, without its name or where it is written. It suits one Python."""
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    constants = [_constant_text(constant) for constant in code.co_consts]
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return ascii([code.co_code, code.co_exceptiontable, counts, stars, names, constants])
+
+
+def _constant_text(constant: Any) -> Any:
+    if isinstance(constant, CodeType):
+        return instructions_text(constant)
+    if isinstance(constant, frozenset):  # its order differs between processes
+        return sorted(map(ascii, constant))
+    return hex(constant) if type(constant) is int else ascii(constant)
 
 
 def _sample() -> Any:
@@ -81,15 +106,3 @@ def span_of_definition(parent: CodeType, code: CodeType) -> Any:
     # The instruction that loads a function's code spans its definition.
     spans = {step.positions for step in dis.get_instructions(parent) if step.argval is code}
     return spans.pop() if len(spans) == 1 else None
-
-
-@probed(
-    PYTHON,
-    "find the globals that a function reads",
-    lambda read: read(nested_codes.__code__) == ("isinstance", "CodeType", "nested_codes"),
-)
-@functools.lru_cache(maxsize=256)
-def globals_read(code: CodeType) -> tuple[str, ...]:
-    """The global and built-in names that a function reads, with the functions inside it."""
-    steps = (step for one in (code, *nested_codes(code)) for step in dis.get_instructions(one))
-    return tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))

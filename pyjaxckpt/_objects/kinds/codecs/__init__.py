@@ -6,7 +6,7 @@ from ...._errors import UnsupportedError
 from ...._format.graph import leaf_codecs, nodes
 from ... import libraries
 from ...leaf_codec import LeafCodec
-from ...reflect import global_references, lookup
+from ...reflect import lookup
 from .. import equality
 from ..kind import Describe, Description, Kind, Loading, Saving
 from . import (
@@ -103,7 +103,7 @@ def _make(node: nodes.Codec, loading: Loading) -> Any:
         return codec.make(*values)
     *values, holder = values
     made = codec.make(*values)
-    held = global_references.find(holder) if type(holder) is str else None
+    held = loading.find_holder(holder) if type(holder) is str else None
     return held if equality.difference(made, held, loading.layouts, for_value) is None else made
 
 

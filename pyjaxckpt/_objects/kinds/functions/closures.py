@@ -1,7 +1,6 @@
 """Nested functions, as a place in installed code and the values of their variables."""
 
 import ast
-import importlib
 import inspect
 import sys
 import types
@@ -44,7 +43,6 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Closure:
         attributes=_attributes(function, site),
         unset=[name for name in code.co_freevars if name not in values],
         imports=list(imports.items()),
-        globals=global_values.summaries(function, saving.layouts),
         shared=[
             (name, saving.number_of(cell))
             for name, cell in zip(code.co_freevars, function.__closure__ or ())
@@ -115,7 +113,7 @@ def _may_set(name: str) -> bool:
     return not name.startswith("__") or name in HARMLESS_DUNDERS - {"__annotations__"}
 
 
-def _code_of(node: nodes.Closure, loading: Loading) -> types.CodeType | None:
+def code_of(node: nodes.Closure, loading: Loading) -> types.CodeType | None:
     """The code that was saved, or None if there is any doubt about which it is."""
     site = loading.sites[node.site]
     key = node.site, node.fingerprint, node.alone
@@ -131,7 +129,7 @@ def _code_of(node: nodes.Closure, loading: Loading) -> types.CodeType | None:
 def _compare(node: nodes.Closure, loading: Loading) -> Fit:
     if node.site in loading.objects:  # `rename` gave a function to use in its place
         return FITS
-    code = _code_of(node, loading)
+    code = code_of(node, loading)
     if code is None:
         return Fit(["no function there is the one that was saved: it was edited or removed"])
     site = loading.sites[node.site]
@@ -160,7 +158,7 @@ def _new_defaults(node: nodes.Closure, site: Site, code: types.CodeType) -> dict
 def _allocate(node: nodes.Closure, loading: Loading) -> Any:
     if node.site in loading.objects:
         return loading.objects[node.site]
-    code = _code_of(node, loading)
+    code = code_of(node, loading)
     numbers = dict(node.shared)
     shared = loading.shared_cells
     assert code is not None  # the comparison has found it
@@ -183,7 +181,7 @@ def _fill(function: types.FunctionType, node: nodes.Closure, loading: Loading) -
     for name, value in node.cells:
         cells[name].cell_contents = value
     for name, module in node.imports:
-        cells[name].cell_contents = importlib.import_module(module)
+        cells[name].cell_contents = site.imported(module)
     _set_defaults(function, node, site)
     for name, value in node.attributes:
         if name == "__signature__" and not isinstance(value, inspect.Signature):

@@ -5,8 +5,9 @@ from typing import Any
 
 from ...._errors import UnsupportedError, warn
 from ...._format.graph import nodes
+from ...code.changes import behave_alike
 from ...libraries import is_own
-from ...reflect import lookup, source
+from ...reflect import lookup
 from .. import codecs
 from ..kind import Describe, Kind, Saving
 from . import closures, interpret
@@ -56,18 +57,7 @@ def _redefined(function: Any) -> str | None:
     current = lookup.find(name)
     if type(current) is not types.FunctionType or lookup.plain_name(current) != name:
         return None
-    twins = function, current
-    identities = {(_fingerprint(twin), ascii(source.defaults_of(twin))) for twin in twins}
-    return name if len(identities) == 1 and _fingerprint(function) else None
-
-
-def _fingerprint(function: types.FunctionType) -> str:
-    """The hash of a function's syntax, or "" if it has state or only borrows its name."""
-    code = function.__code__
-    is_whole = not function.__dict__ and set(code.co_freevars) <= {"__class__"}
-    if not is_whole or code.co_qualname != function.__qualname__:
-        return ""
-    return source.fingerprint(code, function.__globals__)
+    return name if behave_alike(function, current) else None
 
 
 def _describer(cls: type, saving: Saving) -> Describe | None:

@@ -1,6 +1,6 @@
-"""Notice when a nested function will read other values from the program's globals than it did.
+"""Compare the `globals` of a closure with today's. Files of release 1.1.0 have such summaries.
 
-Its code is the installed code, so it reads the globals of the program that loads it.
+Later files have fingerprints instead.
 """
 
 import enum
@@ -13,26 +13,15 @@ import numpy as np
 import xxhash
 
 from ...._format.graph import nodes
-from ...._runtime.cpython import bytecode
+from ...._runtime.cpython.reads import uses_of
 from ...._runtime.display import one_line
-from ...libraries import adapter_for, is_own
-from ...reflect import contents, lookup
+from ...libraries import adapter_for
+from ...reflect import contents
 from ...reflect.classes import ClassLayouts
 
-# A summary is made at every save, so it looks at only so much of a large value.
+# A summary looks at only so much of a large value.
 _MOST_VALUES = 2000
 _LARGEST_ARRAY_BYTES = 64 << 10
-
-
-def summaries(function: types.FunctionType, layouts: ClassLayouts) -> list[tuple[str, str]]:
-    """A short text for each global that holds data, if the function is the program's own."""
-    scope = function.__globals__
-    if not is_own(str(scope.get("__name__")).replace("__mp_main__", lookup.MAIN)):
-        return []
-    names = [name for name in bytecode.globals_read(function.__code__) if name in scope]
-    return [
-        (name, _summary(scope[name], layouts)) for name in names if _is_data(scope[name], layouts)
-    ]
 
 
 def changes(
@@ -40,7 +29,7 @@ def changes(
 ) -> list[str]:
     found = []
     for name, then in node.globals:
-        if name not in bytecode.globals_read(code):  # it has been edited since
+        if all(read.name != name for read in uses_of(code).reads):  # it has been edited since
             continue
         now = _summary(scope[name], layouts) if name in scope else "not defined"
         if now != then:
@@ -48,12 +37,6 @@ def changes(
             change = f"was {one_line(then, 60)}, and is {now}" if is_shown else "has changed"
             found.append(f"{name} {change if name in scope else 'is not defined'}")
     return found
-
-
-def _is_data(value: Any, layouts: ClassLayouts) -> bool:
-    if lookup.is_module(value) or lookup.is_class(value) or type(value).__module__ == "logging":
-        return False
-    return not callable(value) or contents.holds_arrays(value, layouts)
 
 
 def _summary(value: Any, layouts: ClassLayouts) -> str:

@@ -1,0 +1,108 @@
+"""Tell the program's own code from the libraries', and follow what that code reads."""
+
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from ..._runtime.cpython.reads import Read, Step
+from ..libraries import is_own
+from ..reflect import contents, lookup
+from ..reflect.classes import is_namedtuple
+from ..reflect.lookup import ABSENT, MAIN
+
+Scope: TypeAlias = dict[str, Any]  # the globals of a module
+
+
+class Found(NamedTuple):
+    """Where a read leads: to a global, or to the one part of it that is used."""
+
+    scope: Scope
+    name: str
+    steps: tuple[Step, ...]  # those that were taken inside the global's value
+    value: Any  # ABSENT for a key that a dictionary lacks
+    words: int  # how many words of the read lead to the global, as `utils.RATE` has two
+
+
+def module_of(scope: Mapping[str, Any]) -> str:
+    name = str(scope.get("__name__"))
+    return MAIN if name == "__mp_main__" else name
+
+
+def is_own_module(value: Any) -> bool:
+    return lookup.is_module(value) and is_own(module_of(lookup.own_dict(value)))
+
+
+def is_own_class(value: Any) -> bool:
+    return lookup.is_class(value) and is_own(lookup.home_of(value))
+
+
+def is_own_function(value: Any) -> bool:
+    """Whether the user wrote it. Libraries generate functions that borrow the user's globals."""
+    if type(value) is not types.FunctionType or not is_own(module_of(value.__globals__)):
+        return False
+    code = value.__code__
+    if not code.co_filename.startswith("<"):
+        return "__spec__" in value.__globals__
+    is_typed_in = "__file__" not in value.__globals__ or value.__globals__["__file__"] == "<stdin>"
+    is_generated = code.co_qualname.startswith("__create_fn__") or "attrs" in code.co_filename
+    return is_typed_in and not is_generated and "__spec__" in value.__globals__
+
+
+def is_global_function(value: Any) -> bool:
+    """Whether it is one of the user's functions that its own name leads to."""
+    return is_own_function(value) and value.__globals__.get(value.__code__.co_qualname) is value
+
+
+def is_set_by_python(name: str) -> bool:
+    """Whether a global is one that every module has, such as `__name__`."""
+    return name.startswith("__") and name.endswith("__") and name != "__version__"
+
+
+def follow(scope: Scope, read: Read) -> Found | None:
+    """None for a built-in name, and for one that is not defined."""
+    name = read.name
+    steps = read.steps
+    if name not in scope or is_set_by_python(name):
+        return None
+    while steps and is_own_module(scope[name]) and steps[0].key in vars(scope[name]):
+        scope = lookup.own_dict(scope[name])
+        name = str(steps[0].key)
+        steps = steps[1:]
+    value, taken = narrow(scope[name], steps)
+    return Found(scope, name, taken, value, 1 + len(read.steps) - len(steps))
+
+
+def narrow(value: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...]]:
+    """Take steps for as long as they pick data out of settings. Returns those that were taken."""
+    for count, step in enumerate(steps):
+        try:
+            value = _part_of(value, step)
+        except Exception:  # a library's container may raise anything for a name that it lacks
+            return value, steps[:count]
+    return value, steps
+
+
+def _part_of(value: Any, step: Step) -> Any:
+    """Raises an exception unless the step reads data. It runs none of the user's own code."""
+    cls = type(value)
+    is_code = lookup.is_class(value) or lookup.is_module(value) or cls is types.FunctionType
+    if is_code or isinstance(value, contents.SHAPED) or "__wrapped__" in lookup.own_dict(value):
+        raise LookupError(step)
+    is_forwarding = not is_own_class(cls) and hasattr(cls, "__getattr__")  # as flags and configs do
+    if step.kind == "item":
+        if cls is dict:
+            return value.get(step.key, ABSENT)
+        is_table = isinstance(value, Mapping) and not is_own_class(cls)
+        if (is_table or is_forwarding) and step.key in value:
+            return value[step.key]
+        raise LookupError(step)
+    name = str(step.key)
+    member = lookup.class_member(cls, name)
+    is_field = is_namedtuple(cls) and name in value._fields
+    is_stored = name in lookup.own_dict(value) and not hasattr(type(member), "__set__")
+    if is_field or is_stored or type(member) is types.MemberDescriptorType:
+        return object.__getattribute__(value, name)
+    part = getattr(value, name) if is_forwarding and member is ABSENT else ABSENT
+    if part is ABSENT or isinstance(part, (types.MethodType, types.BuiltinMethodType)):
+        raise LookupError(step)
+    return part

@@ -1,0 +1,90 @@
+"""Check that a source stands alone: run it, and compare its definitions with the live ones."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._errors import CheckpointError
+from .._format import fingerprints
+from .._format.graph.source import Source
+from .._objects.code import changes
+from .._objects.code.reach import Definition
+from .._objects.encoding.code_record import NestedFunction, OwnCode
+from .._objects.kinds.custom import USER_CODECS
+from .._objects.libraries import LIBRARIES
+from .._objects.reflect import lookup, nested_functions, private_names
+from .._objects.reflect.classes import ClassLayout
+from .._objects.reflect.lookup import ABSENT
+from .namespaces import Namespace
+from .public_names import PublicNames
+
+_NUMBERS = itertools.count()
+
+
+def differences(
+    source: Source, live: OwnCode, trust: list[str], public: PublicNames
+) -> dict[str, str]:
+    """Each definition that the source does not make as it is now, with what is wrong."""
+    namespace = Namespace(source, f"{private_names.PREFIX}trial{next(_NUMBERS)}", trust)
+    try:
+        namespace.run()
+    except CheckpointError as error:
+        return {
+            "the text": f"fails as it runs ({error.__cause__!r})" if error.__cause__ else str(error)
+        }
+    try:
+        return dict(_compare(live, lambda name: f"{namespace.package}.{public.of(name)}"))
+    finally:
+        namespace.discard()
+
+
+def _compare(live: OwnCode, name_in_trial: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+    named = {name_in_trial(name): lookup.find(name_in_trial(name)) for name in live.named}
+    nested = [_twin(one, name_in_trial(one.node.site)) for one in live.nested]
+    names = [*live.named, *(one.node.site for one in live.nested)]
+    missing = [name for name, found in zip(names, [*named.values(), *nested]) if found is ABSENT]
+    if missing:
+        yield from ((name, "is not defined by its text") for name in missing)
+        return
+    before = live.reach()
+    after = OwnCode(named, frozenset(map(name_in_trial, live.as_values)), nested).reach()
+    context = changes.context_of([*LIBRARIES, fingerprints.DEVICE])
+    made = after.definitions()
+    for name, definition in before.definitions().items():
+        twin = made.get(name_in_trial(name)) or made.get(name)
+        if _is_compared(definition) and (
+            twin is None or fingerprints.differ(definition, twin, context, context)
+        ):
+            yield name, "is not what its text makes"
+    for name, cls in before.classes.items():
+        twin_class = after.classes.get(name_in_trial(name))
+        if twin_class:
+            yield from ((name, problem) for problem in _problems_of_class(cls, twin_class))
+
+
+def _is_compared(definition: Definition) -> bool:
+    """A variable is stored as it is now, and defining things may then count or list them again."""
+    return bool(definition.bodies or definition.summary.referred) or not definition.is_variable()
+
+
+def _twin(function: NestedFunction, site_name: str) -> Any:
+    module, _, qualname = site_name.partition(":")
+    site = nested_functions.find(sys.modules.get(module), qualname)
+    if site is None:
+        return ABSENT
+    for code in site.candidates:
+        is_same = site.fingerprint(code) == function.node.fingerprint
+        if is_same and code.co_freevars == function.code.co_freevars:
+            return NestedFunction(function.node, code, site.module_globals)
+    return ABSENT
+
+
+def _problems_of_class(cls: type, twin: type) -> Iterator[str]:
+    before = ClassLayout(cls)
+    after = ClassLayout(twin)
+    if before.field_names != after.field_names:
+        yield "has other fields than its text gives it"
+    is_unregistered = before.is_node and not (after.is_node or after.registers_itself)
+    if is_unregistered or (cls in USER_CODECS and twin not in USER_CODECS):
+        yield "is registered by a statement that was not found. Put that right after the class"
