@@ -59,6 +59,7 @@ nav:
       - docs/usage.md
       - docs/training.md
       - docs/weights.md
+      - Sharing with source: docs/source.md
       - Programs: docs/programs.md
       - docs/objects.md
       - docs/loading-anywhere.md

@@ -11,6 +11,7 @@ import jax
 
 from . import (
     accelerator,
+    fingerprints,
     incremental,
     memory,
     programs,
@@ -33,6 +34,7 @@ ON_CPU = (
     "weights",
     "incremental",
     "programs",
+    "fingerprints",
 )
 ON_ACCELERATOR = ("accelerator", "background")
 _WHOLE_PARTS = {
@@ -42,6 +44,7 @@ _WHOLE_PARTS = {
     "weights": weights.measure,
     "incremental": lambda folder, rounds: incremental.measure(folder, min(rounds, 3)),
     "programs": programs.measure,
+    "fingerprints": fingerprints.measure,
 }
 
 

@@ -18,6 +18,7 @@ _LISTS = {
     "weights": ("Weights as data", "measured"),
     "incremental": ("Incremental steps", "ratio"),
     "programs": ("Programs", "ratio"),
+    "fingerprints": ("Fingerprints", "measured"),
 }
 
 

@@ -34,7 +34,7 @@ _EXTENDED_CODECS = (
 )
 _LATER_CODECS = {"jaxpr": "jaxprs", "linear_map": "jaxprs", "exported": "exported"}
 _LATER_CODECS |= dict.fromkeys(_EXTENDED_CODECS, "extended_codecs")
-_GRAPH = {*_FEATURES.values(), *_LATER_CODECS.values(), "extended_objects", "programs"}
+_GRAPH = {*_FEATURES.values(), *_LATER_CODECS.values(), "extended_objects", "programs", "source"}
 
 
 def _features_of(node: Json) -> set[str]:
@@ -85,11 +85,14 @@ class File:
         backwards: bool = False,
         place: Callable[[int], int] = lambda offset: offset,
         programs: Sequence[Json] = (),
+        source: Json | None = None,
         **members: Any,
     ) -> None:
         self.value, arrays = text_form(root, **members)
         if programs:
             self.value["graph"]["programs"] = json.loads(compact(programs))
+        if source:
+            self.value["graph"]["source"] = source
         self.bodies = {n: bytearray(PART_PREAMBLE) for n in range(parts)}
         self.bodies[-1] = bytearray(PREAMBLE)
         records = []
@@ -110,7 +113,7 @@ class File:
         used = _features_in(self.value["graph"]["nodes"], self.value.get("names"))
         for result in (program["result"] for program in programs):
             used |= {"programs", *_features_in(result.get("nodes", []), result.get("names"))}
-        self.value_features = sorted(used)
+        self.value_features = sorted(used | {"source"} if source else used)
         self.features = storage + self.value_features
         listed = {"storage": storage, "graph": self.value_features}
         self.manifest: Any = copy.deepcopy(self.value) | {"arrays": copy.deepcopy(records)}

@@ -14,6 +14,7 @@ from . import (
     objects,
     paths,
     programs,
+    source,
     storage,
     text,
 )
@@ -34,6 +35,7 @@ _SECTIONS = (
     extended,
     programs,
     members,
+    source,
 )
 
 

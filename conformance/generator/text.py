@@ -252,5 +252,8 @@ def _examples() -> Cases:
     held = fields(weight=jax("weight", [3, 4], [1, 2]), bias=None, **sizes)
     linear = node("object", "equinox.nn:Linear", fields=held, children=["weight", "bias"])
     trees = {"paths": keys, "text": plain, "object": linear, "function": relu}
-    for (case, tree), text in zip(trees.items(), texts, strict=True):
-        yield from valid("examples", "W3", **{case: File(tree).as_text(text)})
+    files = {case: File(tree) for case, tree in trees.items()}
+    modules = [["paper", "def double(x):\n    return 2 * x\n"]]
+    files["source"] = File(name("paper:double"), source={"modules": modules})
+    for (case, file), text in zip(files.items(), texts, strict=True):
+        yield from valid("examples", "W3", **{case: file.as_text(text)})

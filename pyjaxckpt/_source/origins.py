@@ -118,7 +118,7 @@ def statement_of_class(cls: type, module: ModuleBlock) -> Statement | None:
     fitting = [statement for statement in named if _defines(statement, cls, module.scope)]
     if not fitting or any(isinstance(node, ast.ClassDef) for node in fitting[0].enclosing[-1:]):
         return None
-    return max(reversed(fitting), key=lambda statement: _is_from_same_cell(statement, cls))
+    return max(reversed(fitting), key=lambda statement: _is_from_same_lines(statement, cls))
 
 
 def statement_of_function(code: CodeType, scope: Scope) -> Statement | None:
@@ -167,10 +167,15 @@ def _is_written_in(statement: Statement, function: Any) -> bool:
     return any(map(statement.holds, statement.parsed.definitions_like(function.__code__)))
 
 
-def _is_from_same_cell(statement: Statement, value: Any) -> bool:
-    """Whether a class was made by this very text, and not by one that differs in a constant."""
-    texts = (source.written_in(f.__code__, f.__globals__) for f in functions_of(value))
-    return any(parsed and parsed.text.strip() == statement.parsed.text.strip() for parsed in texts)
+def _is_from_same_lines(statement: Statement, value: Any) -> bool:
+    """Whether a class was made by these very lines, and not by others that differ in a constant."""
+    for function in functions_of(value):
+        parsed = source.written_in(function.__code__, function.__globals__)
+        if parsed and parsed.text.strip() == statement.parsed.text.strip():
+            written = statement.parsed.definition_of(function.__code__)
+            if written and statement.holds(written):
+                return True
+    return False
 
 
 def _has_literal(statement: Statement, value: Any) -> bool:

@@ -14,13 +14,13 @@ from pyjaxckpt._api.keywords import LoadIntoKeywords, LoadKeywords
 
 SAVE = (
     "metadata=None, compress=False, skip=(), progress=None, collective=None, timeout=600,"
-    " storage_options=None, dtype=None, programs=None"
+    " storage_options=None, dtype=None, programs=None, source=False"
 )
 SIGNATURES = {
     "save": f"path, tree, *, {SAVE}",
     "save_async": f"path, tree, *, {SAVE}",
     "dumps": "tree, *, metadata=None, compress=False, skip=(), progress=None, dtype=None,"
-    " programs=None",
+    " programs=None, source=False",
     "program": "fn, *example_args, shapes=None, platforms=('cpu', 'cuda', 'tpu'), gradient=False",
     "load_program": "path, name=None, *, trust=(), sharding=None, storage_options=None",
     "Program.apply": "self, weights, /, *args, **kwargs",
@@ -30,6 +30,7 @@ SIGNATURES = {
     "check": "tree, *, skip=(), trust=()",
     "trust": "*entries",
     "formerly": "*old_names, fields=None, upgrade=None",
+    "load_with_source": "path, digest=None, **load_options",
     "loads": "data, **load_options",
     "load_into": "path, like, *, select=None, skip=(), dtype=None, sharding=None, trust=(),"
     " rename=None, progress=None, storage_options=None, paths=None, missing='error', extra='error',"
@@ -50,7 +51,7 @@ SIGNATURES = {
     "Manager": "directory, *, keep_last=None, keep_best=None, keep_every=None, metric=None,"
     " mode='min', collective=None, timeout=600, storage_options=None, trust=(), rename=None,"
     " save_every=None, save_every_seconds=None, on_preemption=False, incremental=False,"
-    " read_only=False, keep_every_seconds=None, keep_unscored=False",
+    " read_only=False, keep_every_seconds=None, keep_unscored=False, source=False",
     "Manager.save": "self, step, tree, *, metrics=None, overwrite=False, metadata=None,"
     " compress=False, skip=(), progress=None, dtype=None, local=None",
     "Manager.load": "self, step=None, **load_options",
@@ -79,6 +80,7 @@ CLASSES = [
     "ProgramSpec",
     "Report",
     "ShardingInfo",
+    "SourceInfo",
     "StandIn",
     "TrustGrant",
 ]
@@ -141,7 +143,7 @@ def test_what_info_offers(tmp_path):
         **{"path": path, "metadata": {"by": "me"}, "step": 7, "metrics": {"loss": 0.5}},
         **{"names": ("builtins:abs",), "features": ("objects",), "libraries": info.libraries},
         **{"arrays": {"w": info.arrays["w"]}, "nbytes": 12, "stored_bytes": os.path.getsize(path)},
-        "programs": {},
+        **{"programs": {}, "source": None},
     }
     array = info.arrays["w"]
     assert members(array) == {

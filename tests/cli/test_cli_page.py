@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from support import written_graphs as written
+from support.crafted import with_source
 
 import pyjaxckpt as ckpt
 
@@ -109,6 +110,15 @@ def test_text_from_a_file_stays_text(visit, tmp_path):
         "#facts"
     )
     assert "<u>[red]" in page.inner_text("#names")
+
+
+@pytest.mark.browser
+def test_source_is_shown_as_text_with_its_controls_visible(visit, tmp_path):
+    (tmp_path / "sly").write_bytes(
+        with_source([["sly", "a = '</script><img src=x>\u202e'\rb = 2"]])
+    )
+    shown = visit(tmp_path / "sly").locator("#source pre").inner_text()
+    assert shown == "   1  a = '</script><img src=x>\\u202e'\\r\n   2  b = 2"
 
 
 @pytest.mark.browser

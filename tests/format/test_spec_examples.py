@@ -33,7 +33,9 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", SPEC, re.M | re.S)
 
 
-EXAMPLES = dict(zip(("paths", "plain", "object", "function"), blocks("json"), strict=True))
+EXAMPLES = dict(
+    zip(("paths", "plain", "object", "function", "source"), blocks("json"), strict=True)
+)
 
 
 def rows(section, heading):

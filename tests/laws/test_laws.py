@@ -9,6 +9,7 @@ To search further:
 
 import collections
 import functools
+import io
 import os
 import random
 from unittest import mock
@@ -106,6 +107,20 @@ def saving_again_changes_nothing(case):
 def a_lazy_copy_without_the_code_changes_nothing(case):
     data = ckpt.dumps(ckpt.load(case.file_a, arrays="lazy", stand_ins=True))
     assert_same(ckpt.loads(data, trust=TRUST), case.a)
+
+
+@law
+def its_own_source_gives_the_same_file_again(case):
+    if any(type(value) is Coded for value in case.objects.values()):  # a fixture registers it
+        with pytest.raises(ckpt.UnsupportedError, match="registered by a statement"):
+            ckpt.dumps(case.a, source=True)
+        return
+    first = ckpt.dumps(case.a, source=True)
+    source = ckpt.info(io.BytesIO(first)).source
+    loaded = ckpt.load_with_source(io.BytesIO(first), source and source.digest, trust=TRUST)
+    again = ckpt.dumps(loaded)
+    assert ckpt.info(io.BytesIO(again)).source == source
+    assert_same(ckpt.loads(again, trust=TRUST), case.a)
 
 
 @law

@@ -191,7 +191,8 @@ def test_children_are_never_swapped(modules, store, fetch, extra):
     data = ckpt.dumps(modules.write("stranger", library("abc")).Node(a=tied, b=jnp.ones(1), c=tied))
     modules.forget()
     modules.edit("stranger", library("bca"))
-    node = ckpt.loads(data, trust=["stranger"])
+    with pytest.warns(ckpt.CheckpointWarning, match="stranger:ORDER"):
+        node = ckpt.loads(data, trust=["stranger"])
     assert [node.get(name).item() for name in "abc"] == [0, 1, 0]
     assert hasattr(node, "lock") == ("lock" in extra)
 

@@ -125,7 +125,7 @@ def old_activation(x):
 
 
 def activation(x):
-    return x + 1
+    return x
 
 
 def test_a_function_is_found_and_trusted():

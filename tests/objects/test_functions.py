@@ -101,7 +101,12 @@ def test_two_lambdas_on_one_line_stay_apart():
     assert (first("ab"), second("ab")) == ("b", "a")
 
 
-def test_source_edited_since_import_is_not_believed(modules):
+def test_source_edited_since_import_is_not_believed(modules, monkeypatch):
+    kept = modules.write("kept", "g = [lambda x: 1 if x else 2]")
+    modules.edit("kept", "g = [lambda x: 3 if x else 4]")
+    assert trip(kept.g)[0](True) == 1
+    # As if pyjaxckpt had been imported only after the edit.
+    monkeypatch.setattr("pyjaxckpt._runtime.source_texts.remember", lambda file, text: None)
     module = modules.write("stale", "f = lambda x: x + 1\ng = [lambda x: 1 if x else 2]")
     modules.edit("stale", "f = lambda x: x + 2\ng = [lambda x: 3 if x else 4]")
     assert trip(module.f)(0) == 1
@@ -212,11 +217,13 @@ def test_a_def_that_is_alone_may_change_but_not_in_what_it_reads(modules):
     text = "def make(k, j=0):\n    def f({}): return {}\n    return f"
     data = ckpt.dumps(modules.write("alone", text.format("x", "x + k")).make(7))
     modules.write("alone", text.format("x, y=100", "x + k + y"))
-    assert ckpt.loads(data, trust=["alone"])(1) == 108
+    with pytest.warns(ckpt.CheckpointWarning, match="alone:make.<locals>.f, now at"):
+        assert ckpt.loads(data, trust=["alone"])(1) == 108
     modules.write("alone", text.format("x", "x + k + j"))
     with pytest.raises(ckpt.MismatchError, match="now also reads 'j'"):
         ckpt.loads(data, trust=["alone"])
-    assert ckpt.loads(data, trust=["alone"], replace={"j": 10})(1) == 18
+    with pytest.warns(ckpt.CheckpointWarning, match="the code has changed"):
+        assert ckpt.loads(data, trust=["alone"], replace={"j": 10})(1) == 18
 
 
 def test_a_lambda_in_a_table_is_found_by_its_fingerprint(modules):

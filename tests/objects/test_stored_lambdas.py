@@ -6,9 +6,11 @@ import inspect
 import jax
 import numpy as np
 import pytest
+from support.crafted import craft
 from support.trips import trip
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._format.graph import nodes
 
 pytestmark = pytest.mark.core
 
@@ -145,7 +147,7 @@ def make_schedule():
 
 @pytest.mark.parametrize(
     ("name", "value", "words"),
-    [("RATE", 0.5, "RATE was 0.1, and is 0.5"), ("TABLE", np.full(2, 5.0), "TABLE has changed")],
+    [("RATE", 0.5, "RATE, now at"), ("TABLE", np.full(2, 5.0), "TABLE, now at")],
 )
 def test_a_nested_def_warns_when_its_global_has_changed(name, value, words, monkeypatch):
     data = ckpt.dumps(make_schedule())
@@ -153,6 +155,18 @@ def test_a_nested_def_warns_when_its_global_has_changed(name, value, words, monk
     monkeypatch.setitem(globals(), name, value)
     with pytest.warns(ckpt.CheckpointWarning, match=words):
         assert ckpt.loads(data, trust=[__name__])(0) == 0.5
+
+
+def test_the_summaries_of_release_1_1_still_warn(monkeypatch):
+    data = craft(
+        nodes.Closure(
+            f"{__name__}:{make_schedule().__qualname__}", alone=True, globals=[("RATE", "0.1")]
+        )
+    )
+    assert ckpt.loads(data, trust=[__name__])(0) == 0.1
+    monkeypatch.setitem(globals(), "RATE", 0.5)
+    with pytest.warns(ckpt.CheckpointWarning, match="RATE was 0.1, and is 0.5"):
+        ckpt.loads(data, trust=[__name__])
 
 
 def test_a_lambda_keeps_the_global_that_it_was_saved_with(monkeypatch):

@@ -6,12 +6,14 @@ import re
 import runpy
 import sys
 import textwrap
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from source_cases import HEADER, ONE_MODULE, PACKAGES, REFUSED
+from support import frozen_files
 from support.crafted import with_source
 
 import pyjaxckpt as ckpt
@@ -307,3 +309,18 @@ def test_the_commands_show_and_compare_code(modules, tmp_path, capsys):
     assert [line.split()[3] for line in changed] == ["+", "*"]
     assert main(["source", paths[1]]) == 1
     assert "source=True" in capsys.readouterr().err
+
+
+def test_the_digest_is_the_one_that_the_specification_gives():
+    data = with_source([["paper", "def double(x):\n    return 2 * x\n"]])
+    assert f"`{source_of(data).digest}`" in (Path(__file__).parents[2] / "SPEC.md").read_text()
+
+
+def test_the_frozen_file_runs_and_its_fingerprints_still_fit(modules):
+    path = frozen_files.ROOT / "format-1-source" / "net.jaxckpt"
+    assert ckpt.load_with_source(path, "927681fc44a9a253e5d8cbdcacd867ed")(5) == 12
+    net(modules, table=1)
+    assert ckpt.load(path)(5) == 12
+    net(modules, table=2)
+    with pytest.warns(ckpt.CheckpointWarning, match="lab:TABLE"):
+        ckpt.load(path)

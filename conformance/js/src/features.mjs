@@ -5,7 +5,7 @@ import { resultOf } from "./programs.mjs";
 
 export const FEATURES = {
   storage: ["zstd", "planes", "shards", "parts"],
-  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs", "jaxprs", "exported", "programs"],
+  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs", "jaxprs", "exported", "programs", "source"],
 };
 
 const KIND_FEATURES = {
@@ -66,5 +66,6 @@ export function graphFeaturesUsed({ graph, names = [] }) {
   for (const program of graph.programs ?? []) {
     for (const feature of ["programs", ...graphFeaturesUsed(resultOf(program))]) used.add(feature);
   }
+  if (graph.source) used.add("source");
   return FEATURES.graph.filter((feature) => used.has(feature));
 }

@@ -10,6 +10,7 @@ import { GRAPH } from "./nodes.mjs";
 import { firstPaths } from "./paths.mjs";
 import { checkPrograms } from "./programs.mjs";
 import { checkCycles } from "./sharing-and-cycles.mjs";
+import { checkSource } from "./source.mjs";
 import { conform } from "./tables.mjs";
 import { checkRoute, leadsToValue } from "./treedefs.mjs";
 import { isNaNValue } from "./values.mjs";
@@ -42,6 +43,7 @@ export function checkGraph({ graph, arrays, names = [] }) {
   measureImmutable(nodes, values);
   checkCopies(nodes);
   checkPrograms(graph.programs ?? [], arrays.length, checkGraph);
+  if ("source" in graph) checkSource(graph.source);
   return firstPaths(graph, values);
 }
 

@@ -73,4 +73,4 @@ const MEMBERS = {
 const KINDS = new Map(Object.entries(MEMBERS).map(([kind, table]) => [kind, t.record({ kind: t.string, ...table })]));
 const NODE = (node) => (KINDS.has(node?.kind) ? KINDS.get(node.kind)(node) : " is not a node of a known kind");
 
-export const GRAPH = t.record({ root: value, nodes: t.list(NODE), "programs?": t.list(t.anything) });
+export const GRAPH = t.record({ root: value, nodes: t.list(NODE), "programs?": t.list(t.anything), "source?": t.anything });

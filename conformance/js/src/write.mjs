@@ -11,13 +11,13 @@ export function write(text, path) {
   const { members, contents } = fromTextForm(text);
   const paths = checkGraph(members);
   const used = graphFeaturesUsed(members);
-  const { root, nodes, programs } = members.graph;
+  const { root, nodes, programs, ...source } = members.graph;
   const { shards, pieces } = layOut(contents);
   const manifest = Buffer.from(
     stringify({
       features: used.length ? { graph: used } : {},
       ...members,
-      graph: { root, nodes: nodes.map(withoutExtendedDefaults), ...(programs?.length ? { programs } : {}) },
+      graph: { root, nodes: nodes.map(withoutExtendedDefaults), ...(programs?.length ? { programs } : {}), ...source },
       arrays: members.arrays.map((array, index) => ({ path: paths[index], ...array, shards: shards[index] })),
     }),
   );

@@ -87,6 +87,8 @@ class Reach:
     def definitions(self) -> dict[str, Definition]:
         while self._pending:
             self._pending.popleft()()
+            if not self._pending:
+                self._define_enum_values()
         return self._definitions
 
     def add_instance_of(self, cls: Any) -> None:
@@ -104,21 +106,17 @@ class Reach:
                 self._pending.append(lambda: self._define_defaults(value))
         elif lookup.is_class(owner):
             self.add_instance_of(owner)
-        elif self._is_new(value, "value") and self._is_own_global(value):
+        elif is_own(lookup.home_of(value)) and self._is_new(value, "value"):
             name = self._name_of(value)
             scope = lookup.own_dict(sys.modules.get(name.partition(":")[0]))
             scope = value.__globals__ if is_global_function(value) else scope
             self._pending.append(lambda: self._define(name, scope, value))
 
     def add_nested_function(self, name: str, code: types.CodeType, scope: Scope) -> None:
-        """Add a function whose cells and defaults are in the file, or with no name only its uses."""
+        """Add a function whose cells and defaults are stored, or with no name only its uses."""
         body = self._body(code, scope)
         if name:
             self._definitions.setdefault(name, Definition(scope, Summary(), (body,)))
-
-    def _is_own_global(self, value: Any) -> bool:
-        name = self._name_of(value)
-        return is_own(lookup.home_of(value)) or is_own(name.partition(":")[0])
 
     def _is_new(self, value: Any, aspect: Any) -> bool:
         is_new = (id(value), aspect) not in self._seen
@@ -176,9 +174,20 @@ class Reach:
         summary = Summary([*bases, *sorted(set(overrides) - {"__init__", "__repr__"})])
         self._definitions.setdefault(name, Definition(scope, summary, ()))
         # The hooks that are methods have their own definitions.
-        hooks = [h for h in jax_internals.pytree_hooks(cls) if type(h) is not types.MethodType]
+        registered = jax_internals.pytree_hooks(cls) if jax_internals.pytree_hooks.works else ()
+        hooks = [hook for hook in registered if type(hook) is not types.MethodType]
         for hook, key in zip(hooks, ("<flatten>", "<unflatten>")):
             self._define(f"{name}.{key}", scope, hook, only_with_code=True)
+
+    def _define_enum_values(self) -> None:
+        """A member is stored by its name, so its value counts only if code can see that."""
+        codes = (body.code for one in self._definitions.values() for body in one.bodies)
+        enums = {name: cls for name, cls in self.classes.items() if issubclass(cls, enum.Enum)}
+        is_read = bool(enums) and any(map(_reads_a_value, codes))
+        for name, cls in enums.items():
+            if (is_read or issubclass(cls, (int, float, str))) and self._is_new(cls, "values"):
+                for key, member in cls.__members__.items():
+                    self._define(f"{name}.{key}", scope_of(cls), member._value_)
 
     def _define_defaults(self, cls: type) -> None:
         for base in filter(is_own_class, cls.__bases__):
@@ -220,6 +229,10 @@ class Reach:
             is_variable = functools.partial(variables.is_variable, scope, name, steps, value)
             self._pending.append(lambda: self._define(_as_word(spelt), scope, value, is_variable))
         return name
+
+
+def _reads_a_value(code: types.CodeType) -> bool:
+    return any("value" in one.co_names for one in (code, *bytecode.nested_codes(code)))
 
 
 def _as_word(name: str) -> str:
@@ -284,8 +297,6 @@ def _members(cls: type, scope: Scope, layouts: ClassLayouts) -> Iterator[tuple[s
     """What the body of a class may have defined, and whether each counts only if it holds code."""
     layout = layouts[cls]
     texts = source.texts_of_module(scope)
-    if issubclass(cls, enum.Enum):
-        yield from ((key, member._value_, False) for key, member in cls.__members__.items())
     for key, member in list(vars(cls).items()):
         is_enum_member = issubclass(cls, enum.Enum) and key in cls.__members__
         if key in layout.defaults or key.startswith("__annotate") or is_enum_member:

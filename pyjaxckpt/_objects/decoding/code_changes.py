@@ -40,7 +40,11 @@ def warning(
     due = {name: _due(name, cls, renames) for name, cls in named.items() if is_own_class(cls)}
     steps = [step for history in due.values() for step in history]
     found = changes.changed(stored, contents.libraries, reach, _old_field_names(steps))
-    lines = [_line(name, found[name]) for name in found if not _is_accounted_for(name, due)]
+    # A class that is given in the place of another may have other bases.
+    unexplained = (
+        n for n in found if not (_is_accounted_for(n, due) or renames.gives_object_for(n))
+    )
+    lines = [_line(name, found[name]) for name in unexplained]
     if not lines:
         return ""
     remedy = (

@@ -64,7 +64,8 @@ def _warn_of_changed_code(document: Document, plan: LoadPlan, options: LoadOptio
     ]
     renames = options.for_file(contents.libraries).renames
     has_source = bool(document.graph.source)
-    warning = code_changes.warning(contents, renames, loading.objects, nested, has_source)
+    named = {name: value for name, value in loading.objects.items() if name not in loading.missing}
+    warning = code_changes.warning(contents, renames, named, nested, has_source)
     if warning:
         warn(warning)
 

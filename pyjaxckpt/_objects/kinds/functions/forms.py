@@ -6,6 +6,7 @@ from typing import Any
 from ...._errors import UnsupportedError, warn
 from ...._format.graph import nodes
 from ...code.changes import behave_alike
+from ...code.own_code import is_own_function
 from ...libraries import is_own
 from ...reflect import lookup
 from .. import codecs
@@ -57,7 +58,11 @@ def _redefined(function: Any) -> str | None:
     current = lookup.find(name)
     if type(current) is not types.FunctionType or lookup.plain_name(current) != name:
         return None
-    return name if behave_alike(function, current) else None
+    # A wrapper may only have borrowed the name.
+    is_own_name = (
+        is_own_function(function) and function.__code__.co_qualname == function.__qualname__
+    )
+    return name if is_own_name and behave_alike(function, current) else None
 
 
 def _describer(cls: type, saving: Saving) -> Describe | None:
