@@ -73,6 +73,16 @@ def differ(old: Hashes, new: Hashes, then: Mapping[str, str], now: Mapping[str, 
     return can_compare_compiled
 
 
+def differences(
+    then: Mapping[str, str], now: Mapping[str, str]
+) -> dict[str, tuple[Fingerprint, Fingerprint]]:
+    """The definitions that two files both have, and that differ, given the `libraries` of each."""
+    old = read(then)
+    new = read(now)
+    both = {name: (old[name], new[twin]) for name, twin in pairs(old, new).items()}
+    return {name: sides for name, sides in both.items() if differ(*sides, then, now)}
+
+
 def pairs(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
     """Each old name with the new one for the same definition, which may be in another module."""
     moved: dict[str, list[str]] = {}

@@ -124,13 +124,9 @@ def _program_differences(old: Document, new: Document) -> Iterator[Difference]:
 
 def _code_differences(old: Document, new: Document) -> Iterator[Difference]:
     """The definitions that both files have fingerprints of, where those differ, and the source."""
-    then = old.contents.libraries
-    now = new.contents.libraries
-    before = fingerprints.read(then)
-    after = fingerprints.read(now)
-    for name, twin in fingerprints.pairs(before, after).items():
-        if fingerprints.differ(before[name], after[twin], then, now):
-            yield Difference(name, "code", before[name].short, after[twin].short)
+    found = fingerprints.differences(old.contents.libraries, new.contents.libraries)
+    for name, (before, after) in found.items():
+        yield Difference(name, "code", before.short, after.short)
     digests = [side.graph.source.digest if side.graph.source else None for side in (old, new)]
     if digests[0] != digests[1]:
         yield Difference("", "source", *digests)

@@ -12,7 +12,7 @@ from .._objects.code.own_code import Scope, module_of
 from .._objects.reflect import private_names, source, syntax
 from . import imports
 from .remarks import KEPT_ASIDE, PART_OF
-from .statements import Statement, indented, statements_in
+from .statements import Statement, indented, qualname_of, statements_in
 
 FIRST = -1.0
 LAST = float("inf")
@@ -36,7 +36,8 @@ class Block:
         self.values = values  # of its variables, as far as they are known
         self.pieces: dict[Any, Piece] = {}
         self.bindings: dict[str, Piece] = {}  # the piece that gives each variable its last value
-        self.key: Any = module_of(scope)  # the same in each pass
+        self.name = module_of(scope)
+        self.key: Any = self.name  # the same in each pass
         self._aliases: dict[Statement, list[ast.alias]] = {}  # those of an import that are used
         self._positions = {statement: number for number, statement in enumerate(statements)}
         self._binders: dict[str, list[Statement]] = {}
@@ -87,7 +88,6 @@ class ModuleBlock(Block):
         # A cell that was run twice counts where it was run last.
         every = [statement for parsed in texts for statement in statements_in(parsed)]
         super().__init__(scope, list(dict.fromkeys(reversed(every)))[::-1], scope)
-        self.name = module_of(scope)
         self._sites: dict[str, Statement] = {}  # the text of each nested function, in its shell
 
     def add_site(self, statement: Statement, declarations: list[str], cells: Iterable[str]) -> None:
@@ -136,6 +136,7 @@ class FunctionBlock(Block):
         super().__init__(module.scope, sorted(inner, key=lambda s: s.node.lineno), values)
         self.module = module
         self.variables = set().union(*(syntax.local_variables(chain[end - 1]) for end in ends))
+        self.name = f"{module.name}:{qualname_of(statement).rpartition('.')[0]}"
         self.key = module.name, *map(id, values.values())
         self._enclosing = chain
         self.piece = module.pieces[self] = Piece(LAST)

@@ -70,8 +70,7 @@ def _extracted(code: OwnCode, public: PublicNames, fingerprint_text: str) -> Sou
             continue
         source = _source_of(extraction, public)
         key = fingerprint_text, *(text for module in source.modules for text in module)
-        trust = [name for stored in extraction.stored for name in stored.names]
-        found = {} if key in _TRIED else trial.differences(source, code, trust, public)
+        found = {} if key in _TRIED else trial.differences(source, code, extraction, public)
         if not found:
             _remember(key)
             return source

@@ -29,7 +29,7 @@ class Knowledge:
     """What one pass learns for the next."""
 
     # The parts of each variable that are read. How to store it depends on all of them.
-    parts: dict[Any, dict[tuple[Step, ...], Any]] = dataclasses.field(default_factory=dict)
+    parts: dict[Any, dict[tuple[Step, ...], None]] = dataclasses.field(default_factory=dict)
     as_data: set[str] = dataclasses.field(default_factory=set)  # their statements give other values
 
 
@@ -40,6 +40,9 @@ class Extraction:
         self._knowledge = knowledge
         self.modules: dict[str, ModuleBlock] = {}
         self.stored: list[Encoded] = []  # the values that are data, by their numbers
+        self.with_data: set[str] = (
+            set()
+        )  # the globals that are data, and the classes that hold some
         self.is_outdated = False  # a variable was stored before all its uses were known
         self._places: dict[int, tuple[Block, Piece]] = {}  # of each class that has no global
         self._keys: dict[str, type] = {}  # the names that such classes are kept under
@@ -98,13 +101,13 @@ class Extraction:
             if imports.is_submodule(value, block.scope, name):
                 return []
             return [block.add_text(imports.line_for(module_of(vars(value)), name), FIRST)]
-        part, steps = own_code.narrow(value, read.steps)
+        _, steps = own_code.narrow(value, read.steps)
         parts = self._knowledge.parts.setdefault((block.key, name), {})
         if steps not in parts and () not in parts and name in block.bindings:
             self.is_outdated = True
-        parts[steps] = part
+        parts[steps] = None
         if name not in block.bindings:
-            self._bind(block, name, value, values.only_parts(value, parts))
+            self._bind(block, name, value, own_code.only_parts(value, parts))
         return [block.bindings[name]]
 
     def _bind(self, block: Block, name: str, value: Any, needed: Any) -> None:
@@ -124,7 +127,7 @@ class Extraction:
         except UnsupportedError as error:
             if error.code == refusals.CODE:
                 raise
-            if last is None or not origins.makes_object(last, block.scope):
+            if last is None or not origins.makes_object(last, value, block.scope):
                 raise refusals.unstorable(f"{module_of(block.scope)}:{name}", error) from None
             del block.pieces["value", name]
             self._add_statement(block, last, name, value)
@@ -152,7 +155,12 @@ class Extraction:
         encoded = encode(value)
         if isinstance(block, ModuleBlock) and f"{block.name}:{name}" in encoded.names:
             raise UnsupportedError("its text is missing, or was edited after it had run.")
+        if values.size_of(encoded) > values.MOST_BYTES:
+            raise UnsupportedError(
+                f"it has over {values.MOST_BYTES >> 20} MiB. Put it in the tree."
+            )
         self.stored.append(encoded)
+        self.with_data.add(f"{block.name}:{name}" if isinstance(block, ModuleBlock) else block.name)
         line = f"{name} = {VALUE_GETTER}({len(self.stored) - 1})  {AS_SAVED}"
         return line, self.add(own_code_of(encoded))
 
@@ -185,12 +193,12 @@ class Extraction:
 
     def _add_companions(self, block: Block, statement: Statement, name: str, value: Any) -> None:
         """Add the later statements that complete a definition, such as its registration."""
-        is_table = type(value) in (dict, list) and origins.is_code(value)
-        if literal_of(statement.assigned_value) and not is_table:
+        held = origins.definitions_in_tables(value)
+        if literal_of(statement.assigned_value) and not origins.is_code(value):
             return
         for later in origins.companions(block, statement, name):
             self._add_statement(block, later)
-        for definition in origins.definitions_in(value) if is_table else ():
+        for definition in held:
             if lookup.find(lookup.plain_name(definition)) is definition:
                 self._add_named(lookup.plain_name(definition), definition)
         if is_own_class(value) and isinstance(block, ModuleBlock):
@@ -206,11 +214,12 @@ class Extraction:
         is_plain = isinstance(statement.node, ast.Import) and not alias.asname
         pieces = [] if is_plain else [block.add_import(statement, alias)]
         if lookup.is_module(value):
+            refusals.check_library_settings(value, read)
             deepest = imports.deepest_module(value, read)
             is_deeper = deepest != private_names.original(module_of(vars(value)))
             if is_plain or (is_deeper and is_own_module(value)):
                 pieces.append(block.add_text(f"import {deepest}", position))
-        if is_own_module(origin):
+        if is_own_module(origin) and vars(origin) is not block.scope:
             self._need(self._module(vars(origin)), Read(alias.name, read.steps, True))
         else:
             self._need_in_module(value, read)

@@ -51,9 +51,14 @@ def functions_of(value: Any) -> list[Any]:
     return found
 
 
-def definitions_in(value: Any) -> list[Any]:
-    """The user's classes and functions that a value holds, as a table of activations does."""
-    return summarise(value, lookup.plain_name, ClassLayouts()).referred
+def definitions_in_tables(value: Any) -> list[Any]:
+    """The user's classes and functions in a registry, or in those that a class has."""
+    if lookup.is_class(value):
+        tables = [v for k, v in vars(value).items() if type(v) in (dict, list) and k[:2] != "__"]
+    else:
+        tables = [value] if type(value) in (dict, list) or is_own_class(type(value)) else []
+    found = summarise(tables, lookup.plain_name, ClassLayouts()).referred
+    return [definition for definition in found if definition not in (value, type(value))]
 
 
 def maker_of(block: Block, name: str, value: Any, may_compute: bool) -> Statement | None:
@@ -72,9 +77,19 @@ def maker_of(block: Block, name: str, value: Any, may_compute: bool) -> Statemen
         is_safe = _only_makes_a_value(statement, block.scope)
         if _has_only_identity(value) and (is_safe or isinstance(block, ModuleBlock)):
             return statement
-        if is_safe and is_code(value):
+        if (is_safe and is_code(value)) or _makes_registry(right_side, value):
             return statement
     return None
+
+
+def _makes_registry(call: ast.expr, value: Any) -> bool:
+    """Whether it makes an object of the user's own, which decorators then fill with definitions."""
+    if not (isinstance(call, ast.Call) and is_own_class(type(value))):
+        return False
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    is_constructor = callee_of(call)[-1:] == (type(value).__name__,)
+    is_empty = all(map(literal_of, arguments)) and not contents.holds_arrays(value, ClassLayouts())
+    return is_constructor and is_empty and bool(definitions_in_tables(value))
 
 
 def _value_of(words: tuple[str, ...], block: Block) -> Any:
@@ -102,11 +117,13 @@ def earlier_binder(block: Block, name: str, reader: Statement | None) -> Stateme
     return last if is_definition or is_safe else None
 
 
-def makes_object(statement: Statement, scope: Scope) -> bool:
-    """Whether it assigns an object that a library makes, such as a primitive of JAX."""
-    is_call = isinstance(statement.assigned_value, ast.Call)
-    is_container = callee_of(statement.assigned_value or statement.node)[:1] in _CONTAINER_MAKERS
-    return is_call and not is_container and _only_makes_a_value(statement, scope)
+def makes_object(statement: Statement, value: Any, scope: Scope) -> bool:
+    """For a value that cannot be data: whether a call makes it, as for a primitive or a wrapper."""
+    if not isinstance(statement.assigned_value, ast.Call):
+        return False
+    is_function = bool(functions_of(value)) and not contents.holds_arrays(value, ClassLayouts())
+    is_container = callee_of(statement.assigned_value)[:1] in _CONTAINER_MAKERS
+    return not is_container and (is_function or _only_makes_a_value(statement, scope))
 
 
 def statement_of_class(cls: type, module: ModuleBlock) -> Statement | None:
@@ -139,7 +156,7 @@ def _defines(statement: Statement, value: Any, scope: Scope) -> bool:
     """Whether a `def` or a `class` statement is the one that made a value."""
     node = statement.node
     if not isinstance(node, syntax.DEFINITIONS):
-        return False
+        return type(node).__name__ == "TypeAlias" and type(value).__name__ == "TypeAliasType"
     functions = [f for f in functions_of(value) if f.__globals__ is scope]
     if isinstance(node, ast.ClassDef) and is_own_class(value):
         written = [

@@ -1,9 +1,14 @@
 """Why the source of a tree cannot be stored, and what to do about it."""
 
+import sys
 from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
 
 from .._errors import UnsupportedError
-from .._objects.code.own_code import Scope, is_own_function, module_of
+from .._objects.code.own_code import Scope, is_own_function, is_own_module, module_of, narrow
+from .._objects.libraries import library_of
+from .._objects.reflect import lookup
 from .._objects.reflect.private_names import original
 from .._runtime.cpython.reads import Read
 from .._runtime.display import bullets
@@ -29,10 +34,33 @@ def check_readable(read: Read, scope: Scope, statement: Statement) -> None:
     """Refuse code that finds other code, or files, by names that only running it would give."""
     words = (read.name, *(step.key for step in read.steps))
     problem = _BY_COMPUTED_NAME.get(words[:1]) or _BY_COMPUTED_NAME.get(words[:2])
+    problem = "calls __subclasses__" if "__subclasses__" in words else problem
     if problem and not is_own_function(scope.get(read.name)):
         raise refusal(
             f"the definition at line {statement.node.lineno} of {original(module_of(scope))}"
             f" {problem}, so what it needs cannot be known. Name what it uses, as in a dictionary."
+        )
+
+
+def check_library_settings(module: ModuleType, read: Read) -> None:
+    """Refuse `flags.FLAGS.rate`, which the program has put into a library's own global."""
+    value: Any = module
+    steps = read.steps
+    while steps and lookup.is_module(value) and not is_own_module(value):
+        value = vars(value).get(str(steps[0].key))
+        steps = steps[1:]
+    home = lookup.package_of(lookup.home_of(type(value)))
+    is_foreign = not (library_of(home) or home in sys.stdlib_module_names)
+    if (
+        value is not module
+        and is_foreign
+        and hasattr(type(value), "__getattr__")
+        and narrow(value, steps)[1]
+    ):
+        holder = read.name + "".join(map(str, read.steps[: len(read.steps) - len(steps)]))
+        raise refusal(
+            f"it reads {holder}{steps[0]}, which the program has set inside a library. Write"
+            f" FLAGS = {holder} at the top of the module, and read that."
         )
 
 

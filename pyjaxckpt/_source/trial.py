@@ -10,12 +10,13 @@ from .._format import fingerprints
 from .._format.graph.source import Source
 from .._objects.code import changes
 from .._objects.code.reach import Definition
+from .._objects.code.summaries import Summary
 from .._objects.encoding.code_record import NestedFunction, OwnCode
 from .._objects.kinds.custom import USER_CODECS
-from .._objects.libraries import LIBRARIES
 from .._objects.reflect import lookup, nested_functions, private_names
 from .._objects.reflect.classes import ClassLayout
 from .._objects.reflect.lookup import ABSENT
+from .extraction import Extraction
 from .namespaces import Namespace
 from .public_names import PublicNames
 
@@ -23,9 +24,10 @@ _NUMBERS = itertools.count()
 
 
 def differences(
-    source: Source, live: OwnCode, trust: list[str], public: PublicNames
+    source: Source, live: OwnCode, extraction: Extraction, public: PublicNames
 ) -> dict[str, str]:
     """Each definition that the source does not make as it is now, with what is wrong."""
+    trust = [name for stored in extraction.stored for name in stored.names]
     namespace = Namespace(source, f"{private_names.PREFIX}trial{next(_NUMBERS)}", trust)
     try:
         namespace.run()
@@ -34,12 +36,18 @@ def differences(
             "the text": f"fails as it runs ({error.__cause__!r})" if error.__cause__ else str(error)
         }
     try:
-        return dict(_compare(live, lambda name: f"{namespace.package}.{public.of(name)}"))
+        return dict(
+            _compare(
+                live, extraction.with_data, lambda name: f"{namespace.package}.{public.of(name)}"
+            )
+        )
     finally:
         namespace.discard()
 
 
-def _compare(live: OwnCode, name_in_trial: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+def _compare(
+    live: OwnCode, with_data: set[str], name_in_trial: Callable[[str], str]
+) -> Iterator[tuple[str, str]]:
     named = {name_in_trial(name): lookup.find(name_in_trial(name)) for name in live.named}
     nested = [_twin(one, name_in_trial(one.node.site)) for one in live.nested]
     names = [*live.named, *(one.node.site for one in live.nested)]
@@ -49,18 +57,32 @@ def _compare(live: OwnCode, name_in_trial: Callable[[str], str]) -> Iterator[tup
         return
     before = live.reach()
     after = OwnCode(named, frozenset(map(name_in_trial, live.as_values)), nested).reach()
-    context = changes.context_of([*LIBRARIES, fingerprints.DEVICE])
+    context = changes.context_for(before.definitions())
     made = after.definitions()
     for name, definition in before.definitions().items():
-        twin = made.get(name_in_trial(name)) or made.get(name)
-        if _is_compared(definition) and (
-            twin is None or fingerprints.differ(definition, twin, context, context)
-        ):
+        twin = made.get(name_in_trial(name))
+        if twin is None:  # unless it is a member, only stored data has led to it
+            is_wrong = name_in_trial(name.rpartition(".")[0]) in after.classes and bool(
+                definition.bodies
+            )
+        else:
+            is_data = name in with_data or name.startswith(
+                tuple(f"{n}{c}" for n in with_data for c in ".[")
+            )
+            old, new = map(_code_alone, (definition, twin)) if is_data else (definition, twin)
+            is_wrong = _is_compared(definition) and fingerprints.differ(old, new, context, context)
+        if is_wrong:
             yield name, "is not what its text makes"
     for name, cls in before.classes.items():
         twin_class = after.classes.get(name_in_trial(name))
         if twin_class:
             yield from ((name, problem) for problem in _problems_of_class(cls, twin_class))
+
+
+def _code_alone(definition: Definition) -> Definition:
+    """Data comes back as any saved value does, in which a lambda is no longer the user's code."""
+    bodies = [body for body in definition.bodies if body.code.co_name != "<lambda>"]
+    return Definition(definition.scope, Summary(), tuple(bodies))
 
 
 def _is_compared(definition: Definition) -> bool:

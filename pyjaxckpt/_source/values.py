@@ -4,43 +4,22 @@ import ast
 import base64
 import io
 import itertools
-import types
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import structs
 
 from .._format import ages
+from .._format.manifest import total_bytes
 from .._io.document_writer import write_document
-from .._objects.code.own_code import narrow
 from .._objects.encoding.encode import Encoded
 from .._objects.encoding.live_document import document_of
 from .._objects.reflect import contents
 from .._objects.reflect.classes import ClassLayouts
-from .._objects.reflect.lookup import ABSENT
-from .._runtime.cpython.reads import Step
 from .._storage.streams import StreamPlace
 
 _LONGEST_LITERAL = 2000
+MOST_BYTES = 128 << 20  # of one value, which the manifest holds as base64
 _LITERALS = frozenset({*contents.SCALARS, tuple, list, dict})
-
-Parts = Mapping[tuple[Step, ...], Any]  # what is read of a value, by the steps that lead there
-
-
-def only_parts(value: Any, parts: Parts) -> Any:
-    """A stand-in for some settings that has only what is read, and so none of their secrets."""
-    kinds = {steps[0].kind for steps in parts if steps}
-    if () in parts or len(kinds) != 1:
-        return value
-    by_step: dict[Step, dict[tuple[Step, ...], Any]] = {}
-    for steps, part in parts.items():
-        by_step.setdefault(steps[0], {})[steps[1:]] = part
-    inner = {step: narrow(value, (step,))[0] for step in by_step}
-    kept = {s.key: only_parts(inner[s], by_step[s]) for s in by_step if inner[s] is not ABSENT}
-    if kinds == {"attribute"}:
-        return types.SimpleNamespace(**{str(name): part for name, part in kept.items()})
-    is_whole = type(value) is dict and all(kept.get(key, ABSENT) is value[key] for key in value)
-    return value if is_whole else kept
 
 
 def literal_for(value: Any) -> str:
@@ -55,6 +34,10 @@ def literal_for(value: Any) -> str:
     except (ValueError, SyntaxError):  # such as a NaN, a cycle or a key that is an object
         return ""
     return text if is_exact else ""
+
+
+def size_of(encoded: Encoded) -> int:
+    return total_bytes(encoded.table.records()[0])
 
 
 def as_checkpoint(encoded: Encoded) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._errors import MismatchError, warn
-from .._format import ages, dtypes
+from .._format import ages, dtypes, fingerprints
 from .._format.graph import editing, paths
 from .._format.graph.nodes import Graph, Ref
 from .._io.array_source import ArraySource, even_chunks, have_same_bits
@@ -113,7 +113,7 @@ def averaged(documents: Sequence[Document], shares: Sequence[float], select: Sel
             else:  # the last source shares what another does not, so each path has its own mean
                 untied |= {leaf.route: len(arrays) for leaf in leaves}
                 arrays.append(array)
-    _warn_of_dropped_code(documents[:-1], last)
+    _warn_of_other_code(documents[:-1], last)
     if not untied:
         return last.edited(arrays=arrays)
     graph = editing.edited(last.graph, last.graph.root, lambda _, due: dict(due), _edits(untied))
@@ -224,12 +224,21 @@ def _edits(arrays: Mapping[tuple[int, ...], int]) -> Hashable:
     return frozenset(levels[()].items())
 
 
-def _warn_of_dropped_code(earlier: Sequence[Document], last: Document) -> None:
+def _warn_of_other_code(earlier: Sequence[Document], last: Document) -> None:
     graphs = [document.graph for document in earlier if document.has_readable_graph]
     names = {program.name for graph in graphs for program in graph.programs}
     dropped = sorted(names - {program.name for program in last.graph.programs})
     if dropped:
         warn(f"the mean drops the programs that the last source lacks: {', '.join(dropped)}.")
+    libraries = last.contents.libraries
+    changed = {
+        n for one in earlier for n in fingerprints.differences(one.contents.libraries, libraries)
+    }
+    if changed:
+        warn(
+            "these differ between the files' code, and the mean has the last file's:"
+            + bullets(sorted(changed), 12)
+        )
     if not last.graph.source and any(graph.source for graph in graphs):
         warn("the mean has no source code, since the last of the files has none.")
 

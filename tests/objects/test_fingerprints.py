@@ -323,6 +323,7 @@ def test_a_manager_records_a_constant_as_it_is_at_each_step(modules, tmp_path):
         "STATE = {{}}\ndef note(): STATE[len(STATE)] = 1\nfor _ in range({n}): note()",
         "class Meter:\n  total = 0\n  def add(self): self.total += 1\nSTATE = Meter()\n"
         "for _ in range({n}): STATE.add()",
+        "import time\nSTATE = time.perf_counter()",
         "import numpy\nSTATE = numpy.random.default_rng({n})",
         "import logging\nSTATE = logging.getLogger('run {n}')",
     ],
@@ -334,6 +335,52 @@ def test_a_global_that_changes_as_the_program_runs_is_no_constant(modules, chang
     data = ckpt.dumps(write_for(2))
     write_for(3)
     assert changed_names(lambda: ckpt.loads(data, trust=["running"])) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("K", "K = {}\ndef never():\n  global K\n  K = 0\ndef f(): return K"),
+        (
+            "g",
+            "T = {{}}\ndef add(g): T['g'] = g; return g\n"
+            "@add\ndef g(): return {}\ndef f(): return T['g']",
+        ),
+        ("g", "def g(): pass\ng.k = {}\ndef f(): return g.k"),
+        ("S", "class C:\n  def __init__(s, k): s.k = k\nS = C({})\ndef f(): return S"),
+        (
+            "P.<fields>",
+            "import typing\nclass P(typing.NamedTuple):\n  a{}: int\ndef f(): return P(1)",
+        ),
+        ("C.k", "import attrs\n@attrs.define\nclass C:\n  k: int = {}\ndef f(): return C()"),
+        ("M", "import scipy.sparse\nM = scipy.sparse.csr_matrix([[{}.0]])\ndef f(): return M"),
+        ("T", "T = []\nfor i in range({}): T.append(i)\ndef f(): return T"),
+        ("V", "V = dict(zip(map(str, range(99)), range({}, 200)))\ndef f(): return V"),
+        *(
+            (
+                name,
+                "import flax.linen as nn\nclass B(nn.Module):\n  def __call__(self): return "
+                + rest,
+            )
+            for name, rest in [
+                ("B.__call__ R", "{}\nR = nn.remat(B)\ndef f(): return R"),
+                ("R", "0\nR = nn.vmap(B, {{}}, {{}}, out_axes={})\ndef f(): return R"),
+            ]
+        ),
+    ],
+)
+def test_less_usual_constants(modules, name, text):
+    data = ckpt.dumps(modules.write("unusual", text.format(2)).f)
+    for value, expected in [(2, []), (3, [f"unusual:{one}" for one in name.split()])]:
+        modules.write("unusual", text.format(value))
+        assert changed_names(lambda: ckpt.loads(data, trust=["unusual"])) == expected
+
+
+def test_an_average_of_files_from_different_code_says_so(modules, tmp_path):
+    for name, sign in zip("ab", "+-"):
+        ckpt.save(tmp_path / name, small(modules, sign=sign)(jnp.ones(1)))
+    with pytest.warns(ckpt.CheckpointWarning, match="small:Net.__call__"):
+        ckpt.average([tmp_path / "a", tmp_path / "b"], tmp_path / "mean")
 
 
 def test_what_another_module_changes_in_place_is_no_constant(modules):

@@ -205,6 +205,38 @@ ONE_MODULE = {
         def f(x): return sum(g(x) for g in [*REGISTRY.values(), *TABLE.values()])
         def build(): return f
     """,
+    "registries of other kinds": """
+        class Registry:
+            def __init__(self, name): self.items = {}
+            def add(self, function): return self.items.setdefault(function.__name__, function)
+        ACTIVATIONS = Registry("activations")
+        @ACTIVATIONS.add
+        def double(x): return 2 * x
+        class Base:
+            KINDS = {}
+            def __init_subclass__(cls): Base.KINDS[cls.__name__] = cls
+        class Kind(Base):
+            def __call__(self, x): return x + 1
+        def f(x): return Base.KINDS["Kind"]()(ACTIVATIONS.items["double"](x))
+        def build(): return f
+    """,
+    "libraries' objects as globals": """
+        import flax.linen as nn
+        ENCODER = eqx.nn.MLP("scalar", "scalar", 3, 1, key=jax.random.key(0))
+        SHIFT = eqx.nn.Lambda(lambda x: x + OFFSET)
+        OFFSET = 2.0
+        def make(k): return jax.jit(lambda x: x * k)
+        SCALED = make(3)
+        class Jitted(nn.Module):
+            @nn.jit
+            def __call__(self, x): return x * 2
+        def build(settings={"gain": 2, "token": "dummy-secret"}):
+            class Net:
+                def __call__(self, x):
+                    return Jitted().apply({}, SCALED(SHIFT(ENCODER(x)))) * settings["gain"]
+            Net()(1.0)
+            return Net()
+    """,
     "globals that the program sets": """
         SCALE = 1.0
         ACT = jnp.sin
@@ -305,6 +337,12 @@ PACKAGES = {
         "ring": "import entry\ndef back(x): return entry.forth(x)",
         "activations": "def cube(x): return x**3\ndef square(x): return x**2",
     },
+    "a package that imports its own modules": {
+        "tools.net": "import tools\nfrom . import ops\ndef f(x): return ops.g(tools.ops.g(x))\n"
+        "def build(): return f",
+        "tools.__init__": "from . import ops",
+        "tools.ops": "def g(x): return x + 1",
+    },
     "a class that another module registers": {
         "entry": """
             import jax, nodes, registration
@@ -328,6 +366,19 @@ REFUSED = {
     "calls globals": """
         def g(x): return x
         def f(x): return globals()["g"](x)
+        def build(): return f
+    """,
+    "calls __subclasses__": """
+        class Base: pass
+        def f(x): return Base.__subclasses__()
+        def build(): return f
+    """,
+    "it reads flags.FLAGS.rate": """
+        from absl import flags
+        values = flags.FLAGS
+        if "rate" not in values: flags.DEFINE_float("rate", 0.5, "")
+        values.mark_as_parsed()
+        def f(x): return flags.FLAGS.rate
         def build(): return f
     """,
     "lab:LOG, which cannot be stored": """

@@ -22,10 +22,15 @@ _PLACES = get_args(get_type_hints(Respelling)["places"])
 
 def context_of(keys: Iterable[str]) -> dict[str, str]:
     """Today's values of the members of `libraries` that fingerprints depend on."""
-    found = {key: version_of(key) for key in keys if key in LIBRARIES}
+    found = {key: version_of(key) for key in keys}
     if fingerprints.DEVICE in keys:
         found[fingerprints.DEVICE] = f"{jax.default_backend()} {platform.machine()}"
     return {"python": platform.python_version()} | {k: v for k, v in found.items() if v}
+
+
+def context_for(definitions: Mapping[str, Hashes]) -> dict[str, str]:
+    """All that some of today's definitions depend on, for a comparison within this program."""
+    return context_of({*LIBRARIES, *(key for one in definitions.values() for key in one.context)})
 
 
 def changed(
@@ -69,7 +74,7 @@ def behave_alike(old: Any, new: Any) -> bool:
     for reach, one in zip(reaches, (old, new)):
         (reach.add_instance_of if lookup.is_class(one) else reach.add)(one)
     before = reaches[0].definitions()
-    return not changed(before, context_of([*LIBRARIES, fingerprints.DEVICE]), reaches[1])
+    return not changed(before, context_for(before), reaches[1])
 
 
 def place_of(name: str, definition: Definition) -> str:

@@ -1,12 +1,13 @@
 """Tell the program's own code from the libraries', and follow what that code reads."""
 
+import os
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._runtime.cpython.reads import Read, Step
+from ..._runtime.cpython.reads import Read, Step, uses_of
 from ..libraries import is_own
-from ..reflect import contents, lookup
+from ..reflect import contents, lookup, nested_functions
 from ..reflect.classes import is_namedtuple
 from ..reflect.lookup import ABSENT, MAIN
 
@@ -82,6 +83,32 @@ def narrow(value: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...]]:
     return value, steps
 
 
+def only_parts(value: Any, reads: Iterable[tuple[Step, ...]]) -> Any:
+    """A stand-in for some settings that has only what is read, and so none of their secrets."""
+    by_step: dict[Step, list[tuple[Step, ...]]] = {}
+    for steps in reads:
+        if not narrow(value, steps[:1])[1]:
+            return value
+        by_step.setdefault(steps[0], []).append(steps[1:])
+    kinds = {step.kind for step in by_step}
+    if len(kinds) != 1:
+        return value
+    inner = {step: _part_of(value, step) for step in by_step}
+    kept = {s.key: only_parts(inner[s], by_step[s]) for s in by_step if inner[s] is not ABSENT}
+    if kinds == {"attribute"}:
+        return types.SimpleNamespace(**{str(name): part for name, part in kept.items()})
+    is_whole = type(value) is dict and all(kept.get(key, ABSENT) is value[key] for key in value)
+    return value if is_whole else kept
+
+
+def cells_as_read(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """Each cell of a function, with only the parts of its value that the function reads."""
+    uses = uses_of(function.__code__)
+    for name, value in nested_functions.cells_of(function):
+        reads = [read.steps for read in uses.cells if read.name == name]
+        yield name, value if name in uses.assigned_cells else only_parts(value, reads)
+
+
 def _part_of(value: Any, step: Step) -> Any:
     """Raises an exception unless the step reads data. It runs none of the user's own code."""
     cls = type(value)
@@ -95,6 +122,8 @@ def _part_of(value: Any, step: Step) -> Any:
         is_table = isinstance(value, Mapping) and not is_own_class(cls)
         if (is_table or is_forwarding) and step.key in value:
             return value[step.key]
+        if value is os.environ:
+            return ABSENT
         raise LookupError(step)
     name = str(step.key)
     member = lookup.class_member(cls, name)
@@ -102,7 +131,8 @@ def _part_of(value: Any, step: Step) -> Any:
     is_stored = name in lookup.own_dict(value) and not hasattr(type(member), "__set__")
     if is_field or is_stored or type(member) is types.MemberDescriptorType:
         return object.__getattribute__(value, name)
-    part = getattr(value, name) if is_forwarding and member is ABSENT else ABSENT
+    is_flag = name == "value" and "absl:FlagHolder" in lookup.base_names(cls)
+    part = getattr(value, name) if is_flag or (is_forwarding and member is ABSENT) else ABSENT
     if part is ABSENT or isinstance(part, (types.MethodType, types.BuiltinMethodType)):
         raise LookupError(step)
     return part

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import importlib.util
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -192,6 +193,12 @@ class Reach:
     def _define_defaults(self, cls: type) -> None:
         for base in filter(is_own_class, cls.__bases__):
             self.add(base)
+        fields = self._layouts[cls].field_names
+        if (
+            fields
+            and not summarise(vars(cls).get("__init__"), self._label_of, self._layouts).functions
+        ):
+            self._define(f"{self._name_of(cls)}.<fields>", scope_of(cls), fields)  # for their order
         for key, default in _field_defaults(cls):
             self._define(f"{self._name_of(cls)}.{key}", scope_of(cls), default)
 
@@ -225,6 +232,7 @@ class Reach:
         if not steps and is_imported(value):
             return library_label(value)
         if self._is_new(scope, (name, steps)):
+            value = [value] if is_definition else value  # which then has a definition of its own
             spelt = f"{module_of(scope)}:{name}{''.join(map(str, steps))}"
             is_variable = functools.partial(variables.is_variable, scope, name, steps, value)
             self._pending.append(lambda: self._define(_as_word(spelt), scope, value, is_variable))
@@ -310,13 +318,23 @@ def _members(cls: type, scope: Scope, layouts: ClassLayouts) -> Iterator[tuple[s
             if callable(member):
                 yield key, member, True
         # Libraries keep private notes on classes.
-        elif not key.startswith("_") or any(key.rpartition("__")[2] in text for text in texts):
+        elif not key.startswith("_") or _is_written(key, cls, texts):
             yield key, member, False
+
+
+def _is_written(private: str, cls: type, texts: list[str]) -> bool:
+    is_librarys = any(private in vars(base) for base in cls.__mro__ if not is_own_class(base))
+    word = re.compile(rf"(?<!\w){re.escape(private.removeprefix('_' + cls.__name__))}(?!\w)")
+    return not is_librarys and any(map(word.search, texts))
 
 
 def _field_defaults(cls: type) -> Iterator[tuple[str, Any]]:
     if is_namedtuple(cls):
         yield from vars(cls).get("_field_defaults", {}).items()
+    of_pydantic = vars(cls).get("__pydantic_fields__", {})
+    yield from ((key, [one.default, one.default_factory]) for key, one in of_pydantic.items())
+    for one in vars(cls).get("__attrs_attrs__", ()):
+        yield one.name, getattr(one.default, "factory", one.default)
     inherited = [vars(base).get("__dataclass_fields__", {}) for base in cls.__mro__[1:]]
     for key, field in vars(cls).get("__dataclass_fields__", {}).items():
         parts = (field.default, field.default_factory, field.metadata.get("converter"))

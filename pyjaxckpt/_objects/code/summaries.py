@@ -16,12 +16,14 @@ from typing import Any
 import numpy as np
 
 from ..._format.fingerprints import DEVICE
+from ..._runtime.cpython.reads import uses_of
 from ..libraries import adapter_for, has_role, is_own, library_of
 from ..reflect import contents, lookup, nested_functions, source
 from ..reflect.classes import ClassLayouts
 from . import array_hashes, variables
-from .own_code import is_global_function, is_own_class, is_own_function, module_of
+from .own_code import cells_as_read, is_global_function, is_own_class, is_own_function, module_of
 
+_FEW = 64
 _SCALARS = frozenset(contents.SCALARS)
 _SPELT = (range, slice, decimal.Decimal, fractions.Fraction, re.Pattern, np.dtype, np.generic)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -88,7 +90,8 @@ class _Walk:
                 numbers[id(value)] = len(self._summary.portable)
                 self._visit(value, mode)
         # The order in which a library holds them is its own affair.
-        self._summary.functions += sorted(self._wrapped, key=lambda f: f.__code__.co_qualname)
+        distinct = {function.__code__: function for function in self._wrapped}
+        self._summary.functions += sorted(distinct.values(), key=lambda f: f.__code__.co_qualname)
         return self._summary
 
     def _note(self, token: str, mode: Mode) -> None:
@@ -114,20 +117,21 @@ class _Walk:
             self._visit_own_function(value, mode)
         elif lookup.is_class(value) or lookup.is_module(value):
             self._note(library_label(value), mode)
+            self._visit_derived_class(value, mode)
         elif isinstance(value, contents.ARRAYS):
             self._visit_array(value, mode)
         elif isinstance(value, enum.Enum):
             self._enter([cls, value._name_], mode)
         elif isinstance(value, _SPELT):
             self._note(ascii(value.item() if isinstance(value, np.generic) else value), mode)
-        elif cls is functools.partial:
+        elif cls in (functools.partial, functools.partialmethod):
             self._enter([value.func, value.args, *sorted(value.keywords.items())], mode)
         elif cls is types.MethodType:
             self._enter([value.__func__, value.__self__], mode)
         elif is_own_class(cls) or cls in _NAMESPACES:
             self._visit_own_instance(value, mode)
         elif isinstance(value, _COLLECTIONS) and not hasattr(cls, "_fields"):
-            is_state = mode is Mode.EXACT and not isinstance(value, (tuple, frozenset))
+            is_state = mode is Mode.EXACT and not _may_be_settings(value)
             self._visit_collection(value, Mode.SEARCH if is_state else mode)
         else:
             self._visit_library_object(value, mode)
@@ -140,12 +144,23 @@ class _Walk:
     def _visit_own_function(self, function: types.FunctionType, mode: Mode) -> None:
         (self._summary.functions if mode is Mode.PORTABLE else self._wrapped).append(function)
         scope = function.__globals__
-        held = [*source.defaults_of(function), *nested_functions.cells_of(function)]
+        held = [*source.defaults_of(function), *cells_as_read(function)]
         for name, value in held:
             # Those of a decorated function count wherever the decorator keeps it.
             is_state = name == "__class__" or variables.is_changed_local(scope, name, value)
             self._enter([value], Mode.SEARCH if is_state else Mode.PORTABLE)
-        self._enter(vars(function).values(), Mode.SEARCH)
+        for name, value in vars(function).items():
+            is_setting = type(value) in _SCALARS and not name.startswith("_")
+            is_setting = is_setting and not variables.is_changed_attribute(scope, name)
+            self._enter([value], Mode.PORTABLE if is_setting else Mode.SEARCH)
+
+    def _visit_derived_class(self, cls: Any, mode: Mode) -> None:
+        """A library may have made it from one of the user's, as `nn.remat(Block)` does."""
+        bases = list(filter(is_own_class, cls.__mro__)) if lookup.is_class(cls) else []
+        self._enter(bases, mode)
+        if bases and mode is not Mode.SEARCH:
+            methods = (m for n, m in vars(cls).items() if n == "__call__" or not n.startswith("_"))
+            self._enter(filter(callable, methods), Mode.EXACT)
 
     def _visit_array(self, array: Any, mode: Mode) -> None:
         if mode is not Mode.SEARCH:
@@ -165,6 +180,12 @@ class _Walk:
             self._enter(sorted(item for item in items if type(item) is str), mode)
             self._enter(sorted(item for item in items if type(item) in (int, float)), mode)
             self._enter((item for item in items if type(item) not in _SCALARS), Mode.SEARCH)
+        else:
+            self._enter_items(items, mode)
+
+    def _enter_items(self, items: list[Any], mode: Mode) -> None:
+        if len(items) > _FEW and {str, float, bool, int}.issuperset(map(type, items)):
+            self._note(ascii(items), mode)  # such as a vocabulary
         else:
             self._enter(items, mode)
 
@@ -196,7 +217,11 @@ class _Walk:
         # Which wrappers lie around the user's functions changes from release to release.
         is_public = lookup.is_public(cls.__name__) and not is_wrapper
         self._note(label or (library_label(cls) if is_public else ""), mode)
-        if (label and lookup.find(lookup.plain_name(obj)) is obj) or not (is_frozen or is_wrapper):
+        if label and lookup.find(lookup.plain_name(obj)) is obj:
+            return
+        if not is_frozen and cls is not types.FunctionType:
+            self._visit_arrays_of(obj, mode)
+        if not (is_frozen or is_wrapper):
             return
         is_function = cls is types.FunctionType
         library = library_of(module_of(obj.__globals__) if is_function else lookup.home_of(cls))
@@ -206,9 +231,20 @@ class _Walk:
             self._note(obj.__code__.co_qualname if is_function else cls.__name__, inner_mode)
         self._enter(self._held_by(obj), inner_mode)
 
+    def _visit_arrays_of(self, obj: Any, mode: Mode) -> None:
+        """Add the data of a sparse matrix or a spline. An NNX variable is there to be changed."""
+        own = lookup.own_dict(obj)
+        arrays = [
+            own[name] for name in sorted(own, key=str) if isinstance(own[name], contents.ARRAYS)
+        ]
+        if arrays and mode is not Mode.SEARCH and not has_role(type(obj), "reference"):
+            self._summary.context.add(lookup.package_of(lookup.home_of(type(obj))))
+            self._enter(arrays, Mode.EXACT)
+
     def _held_by(self, obj: Any) -> list[Any]:
         if type(obj) is types.FunctionType:
-            cells = (value for _, value in nested_functions.cells_of(obj))
+            state = uses_of(obj.__code__).assigned_cells if obj.__closure__ else ()
+            cells = (value for name, value in nested_functions.cells_of(obj) if name not in state)
             return [*cells, vars(obj).get("__wrapped__")]
         held = [*self._attributes_of(obj).values(), *(obj if isinstance(obj, tuple) else ())]
         for name in _HELD_BY_DESCRIPTORS:
@@ -218,6 +254,12 @@ class _Walk:
             )
             held.append(member.__get__(obj) if is_slot else lookup.own_dict(obj).get(name))
         return held
+
+
+def _may_be_settings(collection: Any) -> bool:
+    """A library keeps its arguments in tuples and keywords, and its caches in other containers."""
+    is_keywords = type(collection) is dict and all(type(key) is str for key in collection)
+    return is_keywords or isinstance(collection, (tuple, frozenset))
 
 
 def _is_flat_tuple(value: Any) -> bool:

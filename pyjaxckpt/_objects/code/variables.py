@@ -10,12 +10,18 @@ from ..._runtime import source_texts
 from ..._runtime.cpython.reads import Step, uses_of
 from ..libraries.library import words
 from ..reflect import source, syntax
-from .own_code import Scope, is_own_class, is_own_function
+from ..reflect.lookup import MAIN
+from .own_code import Scope, is_own_class, is_own_function, module_of
 
 # Arrays and optimisers have such methods too, but what theirs return is not thrown away.
 _MUTATORS = words("add append appendleft clear discard extend fill insert remove sort update")
 _TAKERS = words("pop popitem popleft setdefault")
 _CONTAINERS = (list, dict, set, collections.deque)
+# A global that is made from one of these is another in each run, or is itself a stored value.
+_OF_THIS_RUN = words(
+    """__file__ time time_ns perf_counter monotonic now today utcnow strftime getpid uuid1 uuid4
+    gethostname getcwd mkdtemp process_index __stored__"""
+)
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "setup")
 
 Chain = tuple[str | int, ...]  # a global, and then attributes and constant keys
@@ -25,10 +31,12 @@ class _Changes(NamedTuple):
     """What the functions and loops of one text assign to, or change in place."""
 
     chains: set[Chain]
+    filled: set[Chain]  # in place, by a loop at the top level
     imported: set[Chain]  # those of other modules' globals, without the settings that it only sets
     attributes: set[str]  # of any object, other than by setting them in its constructor
     containers: set[str]  # the local variables that are changed in place
     cells: set[str]  # the local variables that an inner function assigns to
+    literals: dict[str, ast.expr]  # what each global is last given outside functions and loops
 
 
 def is_variable(scope: Scope, name: str, steps: Sequence[Step], value: Any) -> bool:
@@ -37,12 +45,27 @@ def is_variable(scope: Scope, name: str, steps: Sequence[Step], value: Any) -> b
     own_texts = source.texts_of_module(scope)
     if not own_texts:
         return isinstance(value, _CONTAINERS) or name in _assigned_by_functions(scope)
-    for text in own_texts:
-        if name in text and any(_overlap(chain, other) for other in _changes(text).chains):
+    if not steps and _has_first_value(own_texts, name, value):
+        return False
+    for changes in (_changes(text) for text in own_texts if name in text):
+        # The loops of an imported module have ended before the program uses it.
+        changed = changes.chains | changes.filled if module_of(scope) == MAIN else changes.chains
+        if any(_overlap(chain, other) for other in changed):
             return True
     texts = (text for text in source_texts.all_imported() if name in text)
     others = (other for text in texts for other in _changes(text).imported if name in other)
     return any(_overlap(chain, other[other.index(name) :]) for other in others)
+
+
+def _has_first_value(texts: list[str], name: str, value: Any) -> bool:
+    """Whether a global still is the number or the string that is written for it."""
+    written = (_changes(text).literals.get(name) for text in reversed(texts) if name in text)
+    literal = next(filter(None, written), None)
+    return (
+        isinstance(literal, ast.Constant)
+        and type(literal.value) is type(value)
+        and literal.value == value
+    )
 
 
 def _assigned_by_functions(scope: Scope) -> set[str]:
@@ -74,7 +97,7 @@ def _overlap(one: Chain, other: Chain) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _changes(text: str) -> _Changes:
-    found = _Changes(set(), set(), set(), set(), set())
+    found = _Changes(set(), set(), set(), set(), set(), set(), {})
     parsed = source.parse(text)
     if parsed is None:
         return found
@@ -82,13 +105,20 @@ def _changes(text: str) -> _Changes:
     imports = (node for node in everything if isinstance(node, (ast.Import, ast.ImportFrom)))
     imported = set().union(*map(syntax.names_bound_by, imports))
     found.cells.update(*(node.names for node in everything if isinstance(node, ast.Nonlocal)))
+    for statement in parsed.tree.body:
+        value = statement.value if isinstance(statement, (ast.Assign, ast.AnnAssign)) else None
+        for name in syntax.names_bound_by(statement) if value else ():
+            assert value is not None
+            found.literals[name] = value
+            if _is_of_this_run(value):
+                found.chains.add((name,))
     for target, is_in_place, place in _targets(parsed.tree):
-        is_set_up = place.is_in_constructor and syntax.dotted(target)[:-1] == ("self",)
+        is_set_up = syntax.dotted(target)[:-1] == (place.constructed,)
         if is_in_place or not is_set_up:
             found.attributes.update(_last_attribute(target))
         chain = _chain_of(target)
         if chain and chain[0] not in place.local_variables:
-            found.chains.add(chain)
+            (found.filled if is_in_place and not place.is_in_function else found.chains).add(chain)
             if is_in_place and chain[0] in imported:
                 found.imported.add(chain)
         elif chain and is_in_place:
@@ -96,10 +126,19 @@ def _changes(text: str) -> _Changes:
     return found
 
 
+def _is_of_this_run(expression: ast.expr) -> bool:
+    nodes = list(syntax.in_same_scope(expression))
+    callees = (node.func for node in nodes if isinstance(node, ast.Call))
+    names = [getattr(callee, "attr", None) or getattr(callee, "id", None) for callee in callees]
+    names += [node.id for node in nodes if isinstance(node, ast.Name) and node.id == "__file__"]
+    return not set(names).isdisjoint(_OF_THIS_RUN)
+
+
 class _Place(NamedTuple):
     is_repeated: bool = False  # it is in a function or a loop
-    is_in_constructor: bool = False
+    constructed: str = ""  # in a constructor, the name of its first parameter
     local_variables: frozenset[str] = frozenset()
+    is_in_function: bool = False
 
 
 def _targets(tree: ast.Module) -> Iterator[tuple[ast.expr, bool, _Place]]:
@@ -110,7 +149,9 @@ def _targets(tree: ast.Module) -> Iterator[tuple[ast.expr, bool, _Place]]:
             inner = (place.local_variables | syntax.local_variables(node)) - syntax.declared_global(
                 node
             )
-            place = _Place(True, getattr(node, "name", "") in _CONSTRUCTORS, inner)
+            first = [one.arg for one in node.args.posonlyargs + node.args.args][:1]
+            is_constructor = getattr(node, "name", "") in _CONSTRUCTORS
+            place = _Place(True, "".join(first) if is_constructor else "", inner, True)
         elif isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
             place = place._replace(is_repeated=True)
         elif isinstance(node, (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)):

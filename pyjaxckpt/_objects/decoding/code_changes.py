@@ -16,7 +16,14 @@ from ..reflect.lookup import ABSENT
 from . import due_refactors
 from .renames import Renames
 
-_CONSTRUCTORS = ("__init__", "__post_init__", "__check_init__", "__getstate__", "__setstate__")
+_CONSTRUCTORS = (
+    "<fields>",
+    "__init__",
+    "__post_init__",
+    "__check_init__",
+    "__getstate__",
+    "__setstate__",
+)
 
 
 def warning(

@@ -16,6 +16,8 @@ from ..._weights.names import DocumentIndex
 from ..encoding.code_record import NestedFunction
 from ..kinds.functions import closures
 from ..libraries import is_own
+from ..reflect import lookup
+from ..reflect.private_names import is_private
 from . import code_changes, edits, sharding_trees, upgraded_holder
 from .explanations import ways_without_code
 from .field_changes import rename_fields
@@ -53,7 +55,11 @@ def _warn_of_changed_code(document: Document, plan: LoadPlan, options: LoadOptio
     if fingerprints.KEY not in contents.libraries:
         return
     loading = plan.loading
-    sites = {name for name, site in loading.sites.items() if is_own(site.module)}
+    sites = {
+        name
+        for name, site in loading.sites.items()
+        if is_own(site.module) and not is_private(site.module)
+    }
     stored = (plan.graph.nodes[index] for index in (plan.subgraph.order if sites else ()))
     distinct = {
         (n.site, n.fingerprint): n for n in stored if type(n) is nodes.Closure and n.site in sites
@@ -64,7 +70,11 @@ def _warn_of_changed_code(document: Document, plan: LoadPlan, options: LoadOptio
     ]
     renames = options.for_file(contents.libraries).renames
     has_source = bool(document.graph.source)
-    named = {name: value for name, value in loading.objects.items() if name not in loading.missing}
+    # Stored source is the very code that was saved.
+    found = (
+        (name, value) for name, value in loading.objects.items() if name not in loading.missing
+    )
+    named = {name: value for name, value in found if not is_private(lookup.home_of(value))}
     warning = code_changes.warning(contents, renames, named, nested, has_source)
     if warning:
         warn(warning)

@@ -12,6 +12,7 @@ from .bytecode import is_function
 
 _PADDING = ("EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_CELLS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
@@ -41,6 +42,8 @@ class Uses(NamedTuple):
     reads: tuple[Read, ...]
     imports: tuple[Import, ...]
     assigned: frozenset[str]  # the globals that a function assigns to
+    cells: tuple[Read, ...]  # of the variables of the functions around it
+    assigned_cells: frozenset[str]
 
 
 def _sample() -> object:
@@ -53,8 +56,8 @@ def _sample() -> object:
 def _probe(uses_of: object) -> bool:
     members = Step("attribute", "__dict__")
     reads = [("Step", (members, Step("item", "kind"))), ("Uses", (members, Step("item", "reads")))]
-    expected: object = (tuple((*read, True) for read in reads), (("os", 0, ("sep",)),), frozenset())
-    return callable(uses_of) and uses_of(_sample.__code__) == expected
+    expected: object = (tuple((*read, True) for read in reads), (("os", 0, ("sep",)),))
+    return callable(uses_of) and uses_of(_sample.__code__)[:2] == expected
 
 
 @probed(PYTHON, "find the globals that a function reads", _probe)
@@ -63,7 +66,9 @@ def uses_of(code: CodeType) -> Uses:
     """What some code uses, with the functions and classes inside it."""
     reads: dict[Read, None] = {}
     imports: dict[Import, None] = {}
+    cells: dict[Read, None] = {}
     assigned = set()
+    assigned_cells = set()
     pending = [(code, False)]
     for current, is_inside_function in pending:
         is_deferred = is_inside_function or is_function(current)
@@ -74,6 +79,10 @@ def uses_of(code: CodeType) -> Uses:
             name = instruction.argval
             if instruction.opname in _GLOBALS and name not in own_names:
                 reads[Read(name, tuple(_steps_from(listed, index + 1)), is_deferred)] = None
+            elif instruction.opname in _CELLS and name in code.co_freevars:
+                cells[Read(name, tuple(_steps_from(listed, index + 1)), True)] = None
+            elif instruction.opname in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars:
+                assigned_cells.add(name)
             elif instruction.opname == "STORE_NAME":
                 own_names.add(name)
             elif instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
@@ -81,7 +90,9 @@ def uses_of(code: CodeType) -> Uses:
             elif instruction.opname == "IMPORT_NAME":
                 level, names = (earlier.argval for earlier in listed[index - 2 : index])
                 imports[Import(name, level, names or ())] = None
-    return Uses(tuple(reads), tuple(imports), frozenset(assigned))
+    return Uses(
+        tuple(reads), tuple(imports), frozenset(assigned), tuple(cells), frozenset(assigned_cells)
+    )
 
 
 def _steps_from(listed: Sequence[dis.Instruction], index: int) -> Iterator[Step]:
