@@ -20,7 +20,7 @@ def formerly(
     A file records how many entries each class had, and a load applies exactly the later ones. So
     add each entry above the last, and delete none.
 
-    The class or function becomes trusted. A `rename` that is passed to `load` takes precedence.
+    It grants no trust. A `rename` that is passed to `load` takes precedence.
 
     Args:
         *old_names: What it was called, each as `"module:Name"`.

@@ -356,7 +356,7 @@ class Manager:
             >>> ckpt.info(manager.path()).step
             1
         """
-        return self._read(step, self._run.entry).name
+        return self._read(step, self._run.entry).address
 
     def load(self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]) -> Any:
         """Load a step, with the classes, functions and optimiser that were saved.

@@ -5,6 +5,7 @@ import sys
 
 from .._api.average import average
 from .._runtime.display import one_line
+from .._storage import urls
 from .._weights.averaging import shares_of
 from .._weights.write import check_model_is_free
 from . import output
@@ -44,5 +45,8 @@ def run(args: argparse.Namespace) -> int:
     for source in sources:
         one_checkpoint(source)
     average(sources, destination, weights=args.weights, select=args.select or None)
-    print(f"Wrote {one_line(destination)}, the mean of {len(sources)} files.", file=sys.stderr)
+    print(
+        f"Wrote {one_line(urls.shown(destination))}, the mean of {len(sources)} files.",
+        file=sys.stderr,
+    )
     return output.FINE

@@ -7,6 +7,7 @@ import sys
 
 from .._format.dtypes import ITEM_BYTES, is_floating
 from .._runtime.display import bullets, one_line
+from .._storage import urls
 from .places import add_select_option
 
 _TARGETS = ("jaxckpt", "safetensors", "npz", "json")
@@ -80,6 +81,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DTYPE",
         help="the dtype of .npz arrays that NumPy wrote without one, such as bfloat16",
     )
+    add(
+        "--no-limits",
+        action="store_true",
+        help="read an .npz or Orbax source that asks for far more memory than its size",
+    )
     add("--hex", action="store_true", help="in the text form, write every array as hexadecimal")
     add("--strict", action="store_true", help="fail, and write nothing, if anything would be lost")
     add("-f", "--force", action="store_true", help="replace the destination if it exists")
@@ -120,6 +126,7 @@ def run(args: argparse.Namespace) -> int:
         raw_dtype=args.raw_dtype,
         shard_bytes=args.shard_size,
         hex_only=args.hex,
+        is_limited=not args.no_limits,
         strict=args.strict,
         force=args.force,
     )
@@ -131,7 +138,7 @@ def run(args: argparse.Namespace) -> int:
         losses = [{"what": loss.what, "where": loss.where} for loss in report.losses]
         print(json.dumps(report._asdict() | {"losses": losses}, indent=2))
         return 0
-    written = one_line(args.destination)
+    written = one_line(urls.shown(args.destination))
     count = len(report.files)
     if run_report:
         written += f" with {count} step{'s' * (count != 1)}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._format.container import MANIFEST_NAME
 from .._io.steps import list_steps
+from .._storage import urls
 from .._storage.base import Place
 from .._storage.locate import locate
 from .output import UsageError
@@ -24,7 +25,7 @@ def place_of(path: str) -> Place:
     try:
         return locate(path)
     except ValueError as error:  # an unknown protocol
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(f"{urls.shown(path)}: {error}") from None
 
 
 def steps_in(place: Place) -> dict[int, Place]:
@@ -45,5 +46,5 @@ def one_checkpoint(path: str) -> Place:
     steps = steps_in(place)
     if steps:
         latest = steps[max(steps)].name
-        raise UsageError(f"{path} is a run of steps. Give one of them, such as {latest}")
+        raise UsageError(f"{place.name} is a run of steps. Give one of them, such as {latest}")
     return place

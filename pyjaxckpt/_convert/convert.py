@@ -36,6 +36,7 @@ class ConvertOptions:
     raw_dtype: str | None = None
     shard_bytes: int | None = None
     hex_only: bool = False
+    is_limited: bool = True
     strict: bool = False
     force: bool = False
     progress: Progress = None
@@ -44,7 +45,7 @@ class ConvertOptions:
     def for_reading(self) -> ReadOptions:
         # A conversion streams its arrays, so their size does not bound its memory.
         return ReadOptions(
-            self.source_format, self.raw_dtype, is_limited=False, warns_of_losses=False
+            self.source_format, self.raw_dtype, self.is_limited, warns_of_losses=False
         )
 
 

@@ -24,6 +24,7 @@ from .._io.array_source import CHUNK_BYTES, ArraySource
 from .._io.document import Loss
 from .._io.sniff import ORBAX_STEP as STEP, ORBAX_TREE as TREE
 from .._runtime.display import one_line
+from .._storage import links
 from .._storage.base import Place
 from .._storage.local import LocalPlace
 from . import flax, trees
@@ -115,6 +116,19 @@ def _is_marked(directory: Place) -> bool:
     return bool(entries.get("checkpoint")) and flax.is_file(directory.child("checkpoint"))
 
 
+def _size_of_files(folder: Place) -> int:
+    """TensorStore opens them itself, so each must be one that it can read without waiting."""
+    size = 0
+    for path in Path(folder.name).rglob("*"):
+        if path.is_file():
+            size += path.stat().st_size
+        elif path.is_symlink() and path.is_dir():
+            raise FormatError(f"{path} is a link to a folder. Copy that in its place.", "convert")
+        elif path.exists() and not path.is_dir():
+            raise links.refuse_special_file(str(path))
+    return size
+
+
 def read(place: Place, files: OpenFiles, options: ReadOptions) -> Imported:
     """One tree, or a step of a CheckpointManager as a dictionary of its items."""
     if not isinstance(place, LocalPlace):
@@ -122,7 +136,7 @@ def read(place: Place, files: OpenFiles, options: ReadOptions) -> Imported:
     if is_temporary(os.path.basename(place.name.rstrip("/"))):
         raise FormatError("Orbax did not finish writing it. Use an earlier step.", "convert")
     files.watch(place)  # Orbax replaces a checkpoint by renaming a new folder
-    files.stored_bytes += sum(f.stat().st_size for f in Path(place.name).rglob("*") if f.is_file())
+    files.stored_bytes += _size_of_files(place)
     step = _decode(place, STEP, _Step) if STEP in place.list() else _Step()
     metadata = dict(step.custom_metadata or {})
     has_idle_metrics = step.metrics and options.step is None

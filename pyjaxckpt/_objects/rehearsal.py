@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
+from .._arrays.dtype_kinds import is_key
 from .._errors import MismatchError, UnsupportedError, UntrustedError
-from .._format.graph import paths
+from .._format.graph import paths, traversal
 from .._format.manifest import Contents
 from .._io import writer
 from .._runtime.display import bullets
@@ -81,7 +83,7 @@ def check_tree(tree: Any, skip: Sequence[tuple[str, ...]], trust: list[Any]) -> 
 
 def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool) -> Report:
     """Try a load. Without `builds`, it stops before any code of the tree's classes would run."""
-    policy = Policy(trust)
+    policy = Policy(trust, as_in_new_process=True)
     given = Renames(rename)
     lacking = {
         name: cls
@@ -95,7 +97,7 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
         options = LoadOptions(policy, renames)
         plan = plan_load(encoded.graph, encoded.graph.root, options, encoded.libraries)
         if builds:
-            refused |= _build(encoded, plan)
+            refused |= _build(encoded, plan) or _too_wide(encoded)
     except UntrustedError as error:
         return Report(refused, error.names, lacking)
     except MismatchError as error:
@@ -120,6 +122,23 @@ def _build(encoded: Encoded, plan: LoadPlan) -> dict[str, str]:
         else:
             return {}
     return {where[0]: reason}
+
+
+def _too_wide(encoded: Encoded) -> dict[str, str]:
+    """The 64-bit JAX arrays that a load would refuse, outside any `enable_x64` block."""
+    arrays = list(enumerate(encoded.table.values))
+    dtypes = {a.dtype for _, a in arrays if isinstance(a, jax.Array) and not is_key(a.dtype)}
+    with ThreadPoolExecutor(1) as pool:  # such a block is in force only on its own thread
+        narrowed = pool.map(jax.dtypes.canonicalize_dtype, dtypes)
+        wide = {dtype for dtype, loaded in zip(dtypes, narrowed) if loaded != dtype}
+    visits = traversal.first_visits(encoded.graph, encoded.graph.root) if wide else ()
+    found = ((path, arrays[ref.array][1]) for ref, path in visits if ref.array >= 0)
+    return {
+        path: f"JAX would narrow this {array.dtype} array, because x64 is off. Call"
+        " jax.config.update('jax_enable_x64', True) before the load."
+        for path, array in found
+        if isinstance(array, jax.Array) and array.dtype in wide
+    }
 
 
 def _abstract(array: Any) -> Any:

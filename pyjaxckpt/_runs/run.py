@@ -1,6 +1,5 @@
 """The directory of a run: find its steps, read them while others write, and delete them."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -11,7 +10,6 @@ from .._format.manifest import Step
 from .._io import checkpoint, metric_files, steps, verification
 from .._saving import directories
 from .._storage.base import Place
-from .._storage.local import LocalPlace
 from . import late_metrics
 from .records import StepRecord, own_record, read_record
 
@@ -35,7 +33,7 @@ class Run:
 
     def is_a_link(self, number: int) -> bool:
         """Then its files belong to another run."""
-        return isinstance(self.place, LocalPlace) and os.path.islink(self.entry(number).name)
+        return self.entry(number).is_link()
 
     def _list(self) -> list[int]:
         numbers = list(steps.list_steps(self.place))

@@ -13,6 +13,7 @@ from .._errors import warn
 from .._format.manifest import Step
 from .._objects.encoding.encode import Encoded, refuse_superseded, warn_of_names
 from .._source.attaching import attach_source
+from .._storage import urls
 from .._storage.base import Place
 from .._storage.locate import Location, locate
 from . import agreement, background, collective, directories, step_locks
@@ -88,7 +89,7 @@ def prepare_save(
     `foresee_load` warns of what a load of the tree will lack. `turn` is for a caller that has
     checks of its own, of whose failure the other processes must hear too.
     """
-    turn = turn or Turn(str(destination), options.collective, options.timeout)
+    turn = turn or Turn(urls.shown(str(destination)), options.collective, options.timeout)
     drafter = drafter or Drafter()
     with turn.refused_on_error(), transfers.allow_transfers():
         place = locate(destination, options.storage_options)

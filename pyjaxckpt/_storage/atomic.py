@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import secrets
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,26 +23,29 @@ _CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOT
 
 
 @contextmanager
-def replace(path: str, expected_bytes: int = 0) -> Iterator[Write]:
+def replace(path: str, expected_bytes: int = 0, like: str = "") -> Iterator[Write]:
+    """The file gets the permissions of the one that it replaces, or else those of `like`."""
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
     with errors_naming(path, temporary, folder):
         try:
             make_folders(folder)
+            earlier = _regular_file(path) or _regular_file(like)
             nameless = _open_nameless(folder)
             if nameless is None:
                 with (
-                    _appending(_open_new(temporary)) as file,
+                    _appending(_open_new(temporary, earlier)) as file,
                     file.writing(expected_bytes) as write,
                 ):
                     yield write
                 _rename(temporary, path)
             else:
                 with _appending(nameless) as file:  # its closing sync is for the link count
+                    _copy_permissions(nameless, earlier)
                     with file.writing(expected_bytes) as write:
                         yield write
                     _sync(nameless)  # nothing slow comes between the two names
-                    _give_name(nameless, temporary)
+                    _give_name(nameless, temporary, earlier)
                     _rename(temporary, path)
         except BaseException:
             with suppress(OSError):
@@ -70,8 +74,32 @@ def _appending(fd: int) -> Iterator["_Appender"]:
         os.close(fd)
 
 
-def _open_new(path: str) -> int:
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
+def _regular_file(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        found = os.lstat(path)
+        return found if stat.S_ISREG(found.st_mode) else None
+    return None
+
+
+def _open_new(path: str, earlier: os.stat_result | None) -> int:
+    # Private at first, since whoever opens it before it has its permissions could read it all.
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600 if earlier else 0o666)
+    _copy_permissions(fd, earlier)
+    return fd
+
+
+def _copy_permissions(fd: int, earlier: os.stat_result | None) -> None:
+    if earlier is None or not hasattr(os, "fchown"):  # Windows takes them from the folder
+        return
+    mode = stat.S_IMODE(earlier.st_mode) & 0o777
+    with suppress(OSError):  # only root may give a file away
+        os.fchown(fd, earlier.st_uid, -1)
+    try:
+        os.fchown(fd, -1, earlier.st_gid)
+    except OSError:  # the new file's group must not gain what was meant for another
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(OSError):  # some mounted file systems have no permissions
+        os.fchmod(fd, mode)
 
 
 def _open_nameless(folder: str) -> int | None:
@@ -86,7 +114,7 @@ def _open_nameless(folder: str) -> int | None:
         raise
 
 
-def _give_name(fd: int, path: str) -> None:
+def _give_name(fd: int, path: str, earlier: os.stat_result | None) -> None:
     try:
         # Passing a directory, which an absolute source ignores, makes Python call linkat.
         os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd, follow_symlinks=True)
@@ -94,7 +122,7 @@ def _give_name(fd: int, path: str) -> None:
         if error.errno not in _CANNOT_LINK:
             raise OSError(error.errno, error.strerror) from error
         os.lseek(fd, 0, os.SEEK_SET)
-        with _appending(_open_new(path)) as copy:
+        with _appending(_open_new(path, earlier)) as copy:
             while chunk := os.read(fd, _WRITE_BACK_BYTES):
                 copy.write([chunk])
 

@@ -69,9 +69,14 @@ class Source(ABC):
 class Place(ABC):
     """Somewhere that a file or a directory is, or could be."""
 
-    name: str
+    name: str  # for messages, so it has no password or signature
     tuning = NEARBY
     opens_snapshots = True  # an open file does not change when it is replaced
+
+    @property
+    def address(self) -> str:
+        """The path or URL that leads here."""
+        return self.name
 
     @abstractmethod
     def open(self) -> Source:
@@ -92,6 +97,9 @@ class Place(ABC):
 
     def kind(self) -> Literal["file", "directory"] | None:
         return None
+
+    def is_link(self) -> bool:
+        return False
 
     def version(self) -> object:
         """Something that changes when the file is replaced. Raises if there is no file."""

@@ -22,6 +22,10 @@ class CachedPlace(Place):
         self.name = remote.name
         self.tuning = remote.tuning
 
+    @property
+    def address(self) -> str:
+        return self._remote.address
+
     def open(self) -> Source:
         try:
             entry = self._remote.entry()
@@ -30,7 +34,7 @@ class CachedPlace(Place):
         if entry.kind == "directory" or not entry.tag:
             return self._remote.open()
         folder = LocalPlace(os.fspath(self._cache.storage[-1]))
-        copies = folder.child(f"pyjaxckpt-{_digest(self.name)}")
+        copies = folder.child(f"pyjaxckpt-{_digest(self.address)}")
         copy = copies.child(_digest((entry.size, entry.tag)))
         try:
             if copy.kind() is None:

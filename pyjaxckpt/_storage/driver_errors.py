@@ -4,11 +4,13 @@ import errno
 import os
 import random
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from .._runtime.display import one_line
+from . import urls
 
 T = TypeVar("T")
 
@@ -62,10 +64,28 @@ def os_error(number: int, name: str, problem: str | None = None) -> OSError:
 
 
 @contextmanager
+def without_secrets() -> Iterator[None]:
+    """Around calls of a driver, whose errors quote URLs: a traceback then shows none of those."""
+    try:
+        yield
+    except Exception as error:
+        texts = traceback.format_exception(type(error), error, None)
+        if all(urls.scrubbed(text) == text for text in texts):
+            raise
+        number = _errno_of(error)
+        if isinstance(error, (ValueError, *_NOT_THE_STORES_FAULT)) and number == errno.EIO:
+            raise ValueError(urls.scrubbed(str(error))) from None
+        cleaned = OSError(number, urls.scrubbed(_words_of(error)))
+        cleaned.status = status_of(error)  # type: ignore[attr-defined]
+        raise cleaned from None
+
+
+@contextmanager
 def os_errors(name: str) -> Iterator[None]:
     """Around calls of a driver: what they raise becomes an OSError that names the place."""
     try:
-        yield
+        with without_secrets():
+            yield
     except _NOT_THE_STORES_FAULT:
         raise
     except Exception as error:
@@ -129,11 +149,14 @@ def _errno_of(error: Exception) -> int:
     return own if own and own in errno.errorcode else errno.EIO
 
 
+def _words_of(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error) or type(error).__name__
+
+
 def _told(error: Exception) -> str:
     """What went wrong, in the driver's words."""
     status = status_of(error)
-    words = str(getattr(error, "strerror", None) or error) or type(error).__name__
-    words = one_line(" ".join(words.split()), 300)
+    words = one_line(" ".join(_words_of(error).split()), 300)
     return f"the server answered {status} ({words})" if status else words
 
 

@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from . import urls
 from .azure import AzurePlace
 from .base import Place
 from .cached import CachedPlace
+from .driver_errors import without_secrets
 from .driver_internals import strip_protocol
 from .gcs import GcsPlace
 from .remote import RemotePlace
@@ -31,18 +33,18 @@ def place_at(url: str, options: Mapping[str, Any]) -> Place:
         import fsspec
     except ImportError as error:
         raise ImportError(
-            f"{url} needs fsspec: install pyjaxckpt's `remote`, `s3`, `gcs`, `azure` or `hf` extra"
+            f"{urls.shown(url)} needs fsspec: install pyjaxckpt's `remote`, `s3`, `gcs`, `azure` or"
+            " `hf` extra"
         ) from error
     parts = _PARTS_OF_URL.fullmatch(url)
     assert parts is not None
     driver = fsspec.get_filesystem_class(parts["protocol"])
-    if "::" in parts["rest"] and not _wraps_another_store(driver):
-        # It is part of a name, though fsspec would take it for a link in a chain of drivers.
-        disguised = url[: parts.start("rest")] + parts["rest"].replace("::", _DISGUISE)
-        filesystem, path = fsspec.url_to_fs(disguised, **options)
-        path = path.replace(_DISGUISE, "::")
-    else:
-        filesystem, path = fsspec.url_to_fs(url, **options)
+    # It is part of a name, though fsspec would take it for a link in a chain of drivers.
+    is_in_name = "::" in parts["rest"] and not _wraps_another_store(driver)
+    rest = parts["rest"].replace("::", _DISGUISE) if is_in_name else parts["rest"]
+    with without_secrets():  # some drivers connect or open a file at once
+        filesystem, path = fsspec.url_to_fs(url[: parts.start("rest")] + rest, **options)
+    path = path.replace(_DISGUISE, "::")
     return place_in(filesystem, path, url)
 
 
@@ -50,7 +52,7 @@ def place_in(filesystem: Any, path: str, name: str) -> Place:
     """The place for a path of a driver that is already connected."""
     classes = _class_names(filesystem)
     if "fsspec.CachingFileSystem" in classes and not filesystem.compression:
-        place = place_in(filesystem.fs, strip_protocol(filesystem.fs, path, name), name)
+        place = place_in(filesystem.fs, strip_protocol(filesystem.fs, path, urls.shown(name)), name)
         # A cache of blocks is there to spare a whole download, as ranged reads do anyway.
         if "fsspec.WholeFileCacheFileSystem" in classes and isinstance(place, RemotePlace):
             return CachedPlace(place, filesystem)

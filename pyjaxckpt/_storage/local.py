@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal
 
-from . import atomic
+from .._format.container import MANIFEST_NAME
+from . import atomic, links
 from .base import Buffer, Place, Source, Write, refuse_trailing_slash
 from .streams import BytesSource, StreamPlace
 
@@ -84,13 +85,15 @@ class _FileSource(Source):
 
 
 class LocalPlace(Place):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, root: str | None = None) -> None:
+        """`root` is the folder that the caller named, for an entry that the caller did not."""
         if not path:
             raise FileNotFoundError(errno.ENOENT, "the path is empty", path)
         path = os.path.expanduser(path)
         # Absolute now, since a background save outlives a chdir. Not normalised: `..` after
         # a symbolic link is not the same as dropping the link's name.
         self.name = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        self._root = root
         self._piped: bytes | None = None  # a pipe can be read only once
 
     def _mode(self) -> int:
@@ -108,7 +111,17 @@ class LocalPlace(Place):
         mode = self._mode()
         if stat.S_ISDIR(mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
-        return bool(mode) and not stat.S_ISREG(mode)
+        is_special = bool(mode) and not stat.S_ISREG(mode)
+        if is_special and (self._root is not None or self.is_link()):
+            raise links.refuse_special_file(self.name)
+        return is_special
+
+    def is_link(self) -> bool:
+        return links.is_link(self.name)
+
+    def _check_way(self) -> None:
+        if self._root is not None:
+            links.check_way_to(self.name, self._root)
 
     def open(self) -> Source:
         if self._piped is None and self._is_pipe() and stat.S_ISFIFO(self._mode()):
@@ -123,10 +136,17 @@ class LocalPlace(Place):
         return found.st_ino, found.st_size, found.st_mtime_ns
 
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
+        if self._root is not None:
+            self._check_way()
+            # A new part of a checkpoint is as private as the version that it replaces.
+            manifest = os.path.join(os.path.dirname(self.name), MANIFEST_NAME)
+            if os.path.isdir(self.name) and not self.is_link():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
+            return atomic.replace(self.name, size_hint, like=manifest)
         if self._is_pipe():
             return self._write_through()
         refuse_trailing_slash(self.name)
-        return atomic.replace(os.path.realpath(self.name), size_hint)  # a link stays a link
+        return atomic.replace(links.target_to_write(self.name), size_hint)
 
     @contextmanager
     def _write_through(self) -> Iterator[Write]:
@@ -138,7 +158,7 @@ class LocalPlace(Place):
             yield write
 
     def child(self, name: str) -> Place:
-        return LocalPlace(os.path.join(self.name, name))
+        return LocalPlace(os.path.join(self.name, name), self._root or self.name)
 
     def modified(self) -> float | None:
         return os.stat(self.name).st_mtime
@@ -146,6 +166,7 @@ class LocalPlace(Place):
     def duplicate(self, source: Place) -> bool:
         if not isinstance(source, LocalPlace):
             return False
+        self._check_way()
         folder = os.path.dirname(self.name)
         atomic.make_folders(folder)
         try:
@@ -156,7 +177,8 @@ class LocalPlace(Place):
         return True
 
     def sibling(self, name: str) -> Place:
-        return LocalPlace(os.path.join(os.path.dirname(self.name.rstrip(os.sep)), name))
+        folder = os.path.dirname(self.name.rstrip(os.sep))
+        return LocalPlace(os.path.join(folder, name), self._root or folder)
 
     def parent(self) -> Place:
         return LocalPlace(os.path.dirname(self.name.rstrip(os.sep)) or os.curdir)
@@ -170,6 +192,7 @@ class LocalPlace(Place):
         return sizes
 
     def remove(self) -> None:
+        self._check_way()
         with suppress(FileNotFoundError):
             if os.path.isdir(self.name) and not os.path.islink(self.name):
                 os.rmdir(self.name)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import IO, Any, TypeAlias
 
+from . import urls
 from .base import Place
 from .local import LocalPlace
 from .streams import StreamPlace
@@ -60,13 +61,15 @@ def _universal_path(path: Any, options: Mapping[str, Any]) -> Place:
     if options:
         path = type(path)(path.path, protocol=path.protocol, **{**path.storage_options, **options})
     name = str(path)
-    return place_in(path.fs, strip_protocol(path.fs, path.path, name), name)
+    return place_in(path.fs, strip_protocol(path.fs, path.path, urls.shown(name)), name)
 
 
 def _local(path: str) -> Place:
     mangled = _MANGLED_URL.search(path)
     if mangled and not path.startswith(("./", ".\\")):
-        url = f"{mangled['protocols']}://{path[mangled.end() :]}"
+        rest = urls.shown(f"{mangled['protocols']}://{path[mangled.end() :]}").partition("://")[2]
+        url = f"{mangled['protocols']}://{rest}"
+        path = path[: mangled.end()] + rest
         raise ValueError(
             f"{path} is a local path, in a folder named `{mangled['protocols']}:`. pathlib and"
             f" os.path turn a URL into that. Pass the string {url!r}, or a path of etils.epath or"

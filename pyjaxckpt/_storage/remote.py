@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+from . import urls
 from .base import FAR_AWAY, Buffer, Place, Source, Write, refuse_trailing_slash
 from .driver_errors import os_error, os_errors, status_of, with_retries
 from .streams import BytesSource, StreamPlace
@@ -63,10 +64,15 @@ class RemotePlace(Place):
     opens_snapshots = False
     _can_copy = False
 
-    def __init__(self, filesystem: Any, path: str, name: str) -> None:
+    def __init__(self, filesystem: Any, path: str, address: str) -> None:
         self._fs = filesystem
         self._path = path.rstrip("/") or path
-        self.name = name
+        self._address = address
+        self.name = urls.shown(address)
+
+    @property
+    def address(self) -> str:
+        return self._address
 
     def entry(self) -> Entry:
         """Raises FileNotFoundError if nothing is here."""
@@ -119,18 +125,21 @@ class RemotePlace(Place):
             self._fs.invalidate_cache(self._path)  # the program may use the same client
 
     def child(self, name: str) -> Self:
-        path, shown = (f"{base.rstrip('/')}/{name}" for base in (self._path, self.name))
-        return type(self)(self._fs, path, shown)
+        path, address = (f"{base.rstrip('/')}/{name}" for base in (self._path, self._address))
+        return type(self)(self._fs, path, address)
 
     def sibling(self, name: str) -> Self:
-        path, shown = (
-            "".join(base.rstrip("/").rpartition("/")[:2]) + name for base in (self._path, self.name)
+        path, address = (
+            "".join(base.rstrip("/").rpartition("/")[:2]) + name
+            for base in (self._path, self._address)
         )
-        return type(self)(self._fs, path, shown)
+        return type(self)(self._fs, path, address)
 
     def parent(self) -> Self:
-        path, shown = (base.rstrip("/").rpartition("/")[0] for base in (self._path, self.name))
-        return type(self)(self._fs, path, shown)
+        path, address = (
+            base.rstrip("/").rpartition("/")[0] for base in (self._path, self._address)
+        )
+        return type(self)(self._fs, path, address)
 
     def duplicate(self, source: Place) -> bool:
         if not (self._can_copy and isinstance(source, type(self))):

@@ -29,8 +29,8 @@ class RemoteHubPlace(_ReadOnlyPlace):
 
 
 class WebPlace(_ReadOnlyPlace):
-    def __init__(self, filesystem: Any, path: str, name: str) -> None:
-        super().__init__(filesystem, path, name)
+    def __init__(self, filesystem: Any, path: str, address: str) -> None:
+        super().__init__(filesystem, path, address)
         self._path = path  # a server may tell an address from the same with a slash
 
     def open(self) -> Source:

@@ -1,6 +1,6 @@
-"""Ask the default policy about all that each known library holds.
+"""Apply admission_rules.py to all that each known library holds.
 
-python tests/support/admitted.py            prints its answers in this environment, as JSON
+python tests/support/admitted.py            prints the answers in this environment, as JSON
 python tests/support/admitted.py --update   adds them to the package's admitted.txt
 """
 
@@ -10,12 +10,16 @@ import pkgutil
 import sys
 import typing
 import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import admission_rules
+from support.admission_rules import RULES
 
 from pyjaxckpt._objects.kinds.names import Namer
 from pyjaxckpt._objects.libraries import LIBRARIES, library_of
 from pyjaxckpt._objects.reflect import lookup, nested_functions, source
 from pyjaxckpt._objects.trust import admitted
-from pyjaxckpt._objects.trust.policy import Policy
 from pyjaxckpt._runtime.cpython import bytecode
 
 # Public modules that the policy never imports, and that a program may.
@@ -34,7 +38,7 @@ def import_libraries():
             importable.update(n for n in sys.modules if is_first and lookup.is_within(n, module))
     for library in LIBRARIES.values():
         importable.update(library.imported_by)
-        for prefix in (*library.classes, *library.functions):
+        for prefix in (*RULES[library.package].classes, *RULES[library.package].functions):
             _import_beneath(prefix)
     for name in EXPORTING:
         importlib.import_module(name)
@@ -69,9 +73,10 @@ def _reachable(module):
             queue.append(f"{qualname}.__wrapped__")
 
 
-def _nested(name, module, policy):
-    if not policy.admits_site(f"{name}:any", name, "any") and not any(
-        listed.startswith(f"{name}:") for listed in library_of(name).listed
+def _nested(name, module):
+    listed = admission_rules.rules_of(name).listed
+    if not admission_rules.admits_site(name, "any") and not any(
+        one.startswith(f"{name}:") for one in listed
     ):
         return
     whole = source.module_code(vars(module))
@@ -82,18 +87,17 @@ def _nested(name, module, policy):
     ):
         last = qualname.rpartition(".")[2]
         is_function = "<" in qualname and (last == "<lambda>" or "<" not in last)
-        if is_function and policy.admits_site(f"{name}:{qualname}", name, qualname):
+        if is_function and admission_rules.admits_site(name, qualname):
             yield f"{name}:{qualname}"
 
 
 def answers(importable):
     """For each admitted name, whether a process that has imported nothing admits it too."""
-    everything, fresh, namer = Policy(()), Policy((), imported=()), Namer()
+    namer = Namer()
     found, judged = {}, {}
 
-    def note(name, is_admitted_when_fresh):
-        is_found = fresh.may_look_up(name) and name.partition(":")[0] in importable
-        found[name] = "default" if is_found and is_admitted_when_fresh else "import"
+    def note(name):
+        found[name] = "default" if name.partition(":")[0] in importable else "import"
 
     for module_name, module in sorted(sys.modules.items()):
         library = library_of(module_name)
@@ -102,7 +106,7 @@ def answers(importable):
         for qualname, obj in _reachable(module):
             name = f"{module_name}:{qualname}"
             if id(obj) not in judged:
-                judged[id(obj)] = obj, everything.admits(name, obj)
+                judged[id(obj)] = obj, type(obj) is typing.TypeVar or admission_rules.admits(obj)
             if not judged[id(obj)][1]:
                 continue
             saved_as = namer.of(obj) if callable(obj) else namer.of_singleton(obj)
@@ -114,9 +118,9 @@ def answers(importable):
                 *([name] if is_exported and "." not in qualname else []),
             }:
                 if library_of(spelling.partition(":")[0]):
-                    note(spelling, fresh.admits(spelling, obj))
-        for site in _nested(module_name, module, everything):
-            note(site, True)
+                    note(spelling)
+        for site in _nested(module_name, module):
+            note(site)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import os
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._runtime.cpython.reads import Read, Step, uses_of
@@ -83,22 +83,37 @@ def narrow(value: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...]]:
     return value, steps
 
 
-def only_parts(value: Any, reads: Iterable[tuple[Step, ...]]) -> Any:
-    """A stand-in for some settings that has only what is read, and so none of their secrets."""
+def only_parts(
+    value: Any,
+    reads: Iterable[tuple[Step, ...]],
+    may_replace: Callable[[Any], bool] = lambda holder: True,
+    note: Callable[[Any], None] = lambda holder: None,
+) -> Any:
+    """A stand-in for some settings that has only what is read, and so none of their secrets.
+
+    `note` is given each object that a stand-in replaces.
+    """
     by_step: dict[Step, list[tuple[Step, ...]]] = {}
     for steps in reads:
-        if not narrow(value, steps[:1])[1]:
+        if not (steps and may_replace(value) and narrow(value, steps[:1])[1]):
             return value
         by_step.setdefault(steps[0], []).append(steps[1:])
     kinds = {step.kind for step in by_step}
     if len(kinds) != 1:
         return value
-    inner = {step: _part_of(value, step) for step in by_step}
-    kept = {s.key: only_parts(inner[s], by_step[s]) for s in by_step if inner[s] is not ABSENT}
-    if kinds == {"attribute"}:
-        return types.SimpleNamespace(**{str(name): part for name, part in kept.items()})
-    is_whole = type(value) is dict and all(kept.get(key, ABSENT) is value[key] for key in value)
-    return value if is_whole else kept
+    parts = ((step, _part_of(value, step)) for step in by_step)
+    kept = {
+        step.key: only_parts(part, by_step[step], may_replace, note)
+        for step, part in parts
+        if part is not ABSENT
+    }
+    is_namespace = kinds == {"attribute"}
+    if type(value) is (types.SimpleNamespace if is_namespace else dict):
+        held = vars(value) if is_namespace else value
+        if all(kept.get(key, ABSENT) is part for key, part in held.items()):
+            return value
+    note(value)
+    return types.SimpleNamespace(**{str(k): v for k, v in kept.items()}) if is_namespace else kept
 
 
 def cells_as_read(function: types.FunctionType) -> Iterator[tuple[str, Any]]:

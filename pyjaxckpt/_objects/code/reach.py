@@ -19,7 +19,6 @@ from ..._runtime.cpython.reads import Import, Read, uses_of
 from ..libraries import is_own
 from ..reflect import lookup, private_names, source
 from ..reflect.classes import ClassLayouts, is_namedtuple
-from ..reflect.lookup import ABSENT
 from . import behaviour, own_code, variables
 from .behaviour import Labels, Respelling
 from .own_code import Found, Scope, is_global_function, is_own_class, is_own_module, module_of
@@ -99,13 +98,12 @@ class Reach:
 
     def add(self, value: Any) -> None:
         """Add a class, a function or a method that may be called."""
-        owner_name = lookup.plain_name(value).rpartition(".")[0]
-        owner = lookup.find(owner_name) if ":" in owner_name else ABSENT
+        owner = lookup.owner_of(value)
         if lookup.is_class(value):
             self.add_instance_of(value)
             if is_own_class(value) and self._is_new(value, "defaults"):
                 self._pending.append(lambda: self._define_defaults(value))
-        elif lookup.is_class(owner):
+        elif owner is not None:
             self.add_instance_of(owner)
         elif is_own(lookup.home_of(value)) and self._is_new(value, "value"):
             name = self._name_of(value)
@@ -199,7 +197,7 @@ class Reach:
             and not summarise(vars(cls).get("__init__"), self._label_of, self._layouts).functions
         ):
             self._define(f"{self._name_of(cls)}.<fields>", scope_of(cls), fields)  # for their order
-        for key, default in _field_defaults(cls):
+        for key, default in field_defaults(cls):
             self._define(f"{self._name_of(cls)}.{key}", scope_of(cls), default)
 
     def _body(self, code: types.CodeType, scope: Scope) -> Body:
@@ -328,7 +326,7 @@ def _is_written(private: str, cls: type, texts: list[str]) -> bool:
     return not is_librarys and any(map(word.search, texts))
 
 
-def _field_defaults(cls: type) -> Iterator[tuple[str, Any]]:
+def field_defaults(cls: type) -> Iterator[tuple[str, Any]]:
     if is_namedtuple(cls):
         yield from vars(cls).get("_field_defaults", {}).items()
     of_pydantic = vars(cls).get("__pydantic_fields__", {})

@@ -39,12 +39,14 @@ class Subgraph:
         self.graph = graph
         self.start = start
         self.names: set[str] = set()
+        self.values: set[str] = set()  # the names that are values, and not classes of instances
         self.sites: set[str] = set()
         self.arrays: set[int] = set()
         self.literal_dicts: set[int] = set()  # as half of NNX's nodes are
         self._successors: dict[int, list[int]] = {}
         self.order, self._is_cyclic = ordering.finish_order(self._note([start]), self._visit)
-        self.names.discard("")
+        self.values.discard("")
+        self.names = (self.names | self.values) - {""}
 
     def _note(self, values: list[Any]) -> list[int]:
         """Record the arrays and names among the values, and return the nodes."""
@@ -56,7 +58,7 @@ class Subgraph:
                 elif value.array >= 0:
                     self.arrays.add(value.array)
                 else:
-                    self.names.add(value.name)
+                    self.values.add(value.name)
         return found
 
     def _visit(self, index: int) -> list[int]:

@@ -34,7 +34,7 @@ class Original(msgspec.Struct, frozen=True, gc=False):
 class _AllTrusted:
     """The classes of live objects are the program's own choice."""
 
-    def trusts_class(self, cls: type) -> bool:
+    def may_use(self, cls: type, name: str) -> bool:
         return True
 
     def may_run_code_of(self, cls: type) -> bool:

@@ -2,8 +2,11 @@
 
 import collections
 import dataclasses
+import functools
 import importlib.util
+import itertools
 import sys
+from collections.abc import Mapping
 
 from ..._errors import UntrustedError
 from ..._format import fingerprints
@@ -16,13 +19,18 @@ from ..reflect.private_names import is_private
 from ..trust.policy import Policy, is_data_class
 from .renames import Renames
 
-_MOST_SHOWN = 12
+_MOST_SHOWN = 40
+_MOST_SPELT = 3
+_TOO_BROAD = ("jax", "jaxlib", "numpy")
 
 
-def untrusted(names: list[str]) -> UntrustedError:
+def untrusted(names: list[str], reasons: Mapping[str, str]) -> UntrustedError:
     packages = sorted({_package_of(name) for name in names})
     grants = grants_for(names)
-    lines = [name + _where_defined(name) for name in sorted(names, key=_is_private)]
+    lines = [
+        name + (f" ({one_line(reasons[name], 200)})" if reasons.get(name) else _where_defined(name))
+        for name in sorted(names, key=_is_private)
+    ]
     if len(lines) > _MOST_SHOWN:
         lines[_MOST_SHOWN:] = [f"and {len(lines) - _MOST_SHOWN} more, in this error's `names`"]
     whole = [grant for grant in grants if ":" not in grant]
@@ -41,22 +49,42 @@ def untrusted(names: list[str]) -> UntrustedError:
 
 def grants_for(names: list[str] | tuple[str, ...]) -> list[str]:
     """The shortest `trust` for these names: their packages, where it is sound to offer those."""
-    return sorted(set(map(_grant_for, names)))
+    by_package = collections.defaultdict(list)
+    for name in names:
+        by_package[_package_of(name)].append(name)
+    grants = set()
+    for package, group in by_package.items():
+        module = _module_to_offer(package, group)
+        policy = Policy([module] if module else [])
+        grants.update(module if module and _covers(policy, name) else name for name in group)
+    return sorted(grants)
 
 
-def _grant_for(name: str) -> str:
-    package = _package_of(name)
+def _module_to_offer(package: str, names: list[str]) -> str:
+    if package in sys.stdlib_module_names or package == "pyjaxckpt" or not package.isidentifier():
+        return ""
+    if not library_of(package):
+        return package
+    # These hold much that does harm, so only as much of one is offered as spares a long list.
+    levels = zip(*(_home_of(name).split(".") for name in names))
+    common = (words[0] for words in itertools.takewhile(lambda w: len(set(w)) == 1, levels))
+    module = ".".join(common).removesuffix("._src")
+    return module if len(names) > _MOST_SPELT and module not in _TOO_BROAD else ""
+
+
+def _covers(policy: Policy, name: str) -> bool:
     obj = lookup.find(name)
-    # These hold much that does harm, and their harmless parts are trusted already.
-    is_broad = package in sys.stdlib_module_names or library_of(package) or package == "pyjaxckpt"
-    if is_broad or not package.isidentifier():
-        return name
-    return package if obj is ABSENT or Policy([package]).was_given(name, obj) else name
+    return policy.was_given(name, obj) if callable(obj) else policy.grants(name)
+
+
+def _home_of(name: str) -> str:
+    obj = lookup.find(name)
+    is_unnamed = obj is ABSENT or isinstance(obj, (property, functools.cached_property))
+    return name.partition(":")[0] if is_unnamed else lookup.home_of(obj)
 
 
 def _package_of(name: str) -> str:
-    obj = lookup.find(name)
-    return lookup.package_of(name.partition(":")[0] if obj is ABSENT else lookup.home_of(obj))
+    return lookup.package_of(_home_of(name))
 
 
 def _is_private(name: str) -> bool:

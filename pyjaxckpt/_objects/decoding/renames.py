@@ -16,15 +16,14 @@ Rename: TypeAlias = Mapping[Any, Any] | None
 
 class Renamed(NamedTuple):
     name: str
-    holder: Any = ABSENT  # an object that the caller gave; `name` is then relative to it
+    holder: Any = ABSENT  # an object from `rename` or `formerly`; `name` is then relative to it
 
 
 class Renames:
     def __init__(self, rename: Rename) -> None:
         self._names: dict[str, Any] = {}
         self.fields: dict[str, dict[str, str | None]] = {}
-        # These are trusted for being given.
-        self.objects: list[Any] = [*SUCCESSORS.values(), *HISTORIES]
+        self.objects: list[Any] = []  # these are trusted for being given
         self._given: Mapping[str, Any] = {}
         self.ages = ages.read({})
         self.script = ""
@@ -72,10 +71,14 @@ class Renames:
         name, holder = self.apply(name)
         if holder is ABSENT:
             found = lookup.find(name)
-            # As the audit does, for a class that only `trust` leads to.
-            is_local = found is ABSENT and lookup.is_class(self._given.get(name))
-            return self._given[name] if is_local else found
+            return self.local_class(name) if found is ABSENT else found
         return lookup.follow(holder, name) if name else holder
+
+    def local_class(self, name: str) -> Any:
+        """The class that no name leads to, but that `trust`, a codec or `formerly` has shown."""
+        with_history = {lookup.plain_name(cls): cls for cls in HISTORIES}
+        found = self._given.get(name, with_history.get(name))
+        return found if lookup.is_class(found) else ABSENT
 
     def is_renamed(self, name: str) -> bool:
         return self.apply(name) != Renamed(name)

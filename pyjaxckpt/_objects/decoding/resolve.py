@@ -1,6 +1,7 @@
 """Judge every name, import, and judge again, before any array is read or object built."""
 
 import sys
+import types
 from typing import Any
 
 from ..._format.graph import nodes
@@ -9,6 +10,10 @@ from ..kinds.kind import Loading
 from ..libraries import guard_for, library_of
 from ..reflect import lookup, nested_functions
 from ..reflect.lookup import ABSENT
+from ..reflect.nested_functions import Site
+from ..trust.at_call import LoadTrust
+from ..trust.computing import Judge
+from ..trust.exposure import Exposure
 from ..trust.hook_audit import HookAudit
 from ..trust.policy import Policy
 from .build import Subgraph
@@ -48,13 +53,23 @@ def resolve(
         if target.holder is ABSENT and target.name in failures:
             resolver.result.missing[name] = failures[target.name]
         elif target.holder is not ABSENT or target.name not in refused:
-            refused.update(resolver.look_up(name, target, is_site))
-    spellings = {name: t.name for name, t in targets.items() if t.holder is ABSENT}
-    exposed = HookAudit(subgraph.graph, resolver.result.objects, policy, spellings).exposed(audited)
-    refused.update(spellings[name] for name in exposed)
-    if refused and not stand_ins:
-        raise untrusted(sorted(refused))
+            resolver.look_up(name, target, is_site)
     loading = resolver.result
+    spellings = {name: resolver.spelling(t) for name, t in targets.items() if resolver.is_judged(t)}
+    judge = Judge(policy, filter(lookup.is_class, resolver.found.values()))
+    reasons = resolver.judge_code(judge, subgraph)
+    exposed = HookAudit(subgraph.graph, loading.objects, policy, spellings).exposed(
+        subgraph.start, audited
+    )
+    exposure = Exposure(subgraph.graph, audited, loading.objects, judge)
+    exposure.check_classes_as_values(subgraph.start, subgraph.values)
+    exposure.check_held_values()
+    reasons |= {spellings.get(name, name): why for name, why in exposure.reasons.items()}
+    refused.update(reasons, (spellings[name] for name in exposed))
+    if refused and not stand_ins:
+        raise untrusted(sorted(refused), reasons)
+    loading.withheld = exposure.nodes
+    exposed |= exposure.names
     for name in targets:
         if name in exposed or not (name in loading.objects or name in loading.sites):
             loading.objects.pop(name, None)
@@ -70,55 +85,88 @@ class _Resolver:
     def __init__(self, graph: nodes.Graph, policy: Policy, renames: Renames) -> None:
         self._policy = policy
         self._renames = renames
-        self.result = Loading(graph, policy)
+        self.result = Loading(graph, LoadTrust(policy))
         self.result.find_holder = renames.find_holder
+        self.found: dict[str, Any] = {}  # all that names lead to, whether or not it is admitted
+        self._to_judge: list[tuple[str, str, Any]] = []  # a name, its spelling, an object or site
         for obj in renames.objects:
             policy.add(obj)
 
     def target(self, name: str) -> Renamed:
         target = self._renames.apply(name)
         if target.holder is ABSENT and lookup.find(target.name) is ABSENT:
-            # A local class that the caller trusted, or gave a codec, needs no rename.
-            given = self._policy.given.get(target.name)
-            return Renamed("", given) if lookup.is_class(given) else target
+            local = self._renames.local_class(target.name)  # which needs no rename
+            return target if local is ABSENT else Renamed("", local)
         return target
 
-    def look_up(self, name: str, target: Renamed, is_site: bool) -> list[str]:
-        """Records the outcome. Returns the name to trust, if that is what it lacks."""
+    def is_judged(self, target: Renamed) -> bool:
+        """False for what the caller has given, and for what is in that."""
+        return target.holder is ABSENT or not self._policy.was_given("", target.holder)
+
+    def spelling(self, target: Renamed) -> str:
+        """The name that `trust` would need."""
+        if target.holder is ABSENT:
+            return target.name
+        return ".".join(filter(None, [lookup.plain_name(target.holder), target.name]))
+
+    def look_up(self, name: str, target: Renamed, is_site: bool) -> None:
+        """Record what a name leads to, and whether that is admitted without a look at its code."""
         if target.holder is ABSENT:
             module, _, qualname = target.name.partition(":")
             holder = sys.modules.get(module)
-            spelling = target.name
         else:
             holder = target.holder
             qualname = target.name
-            spelling = f"{lookup.plain_name(holder)}.{qualname}"
-        if not qualname:
-            self.result.objects[name] = holder
-            return []
-        if is_site:
+        spelling = self.spelling(target)
+        given = ABSENT if self.is_judged(target) else target.holder
+        if is_site and qualname:
             site = nested_functions.find(holder, qualname)
             if site is None:
                 self.result.missing[name] = why_missing(spelling, self._renames.script)
             elif self._policy.admits_site(spelling, site.module, site.qualname) or _is_inside(
-                f"{site.module}:{site.qualname}", target.holder
+                f"{site.module}:{site.qualname}", given
             ):
                 self.result.sites[name] = site
             else:
-                return [spelling]
-            return []
-        obj = lookup.follow(holder, qualname)
+                self._to_judge.append((name, spelling, site))
+            return
+        obj = lookup.follow(holder, qualname) if qualname else holder
         if obj is ABSENT:
             self.result.missing[name] = why_missing(spelling, self._renames.script)
-        elif not lookup.is_code_or_singleton(obj):
+        elif obj is not given and not lookup.is_code_or_singleton(obj):
             self.result.missing[name] = f"it is now a {type(obj).__name__}"
-        elif self._policy.admits(spelling, obj) or _is_inside(
-            lookup.plain_name(obj), target.holder
-        ):
-            self.result.objects[name] = obj
         else:
-            return [spelling]
-        return []
+            self.found[name] = obj
+            is_given = obj is given or _is_inside(lookup.plain_name(obj), given)
+            if is_given or self._policy.admits(spelling, obj):
+                self.result.objects[name] = obj
+            else:
+                self._to_judge.append((name, spelling, obj))
+
+    def judge_code(self, judge: Judge, subgraph: Subgraph) -> dict[str, str]:
+        """Admit the code that only computes. Returns the other names, with any reason."""
+        reasons = {}
+        for name, spelling, found in self._to_judge:
+            if isinstance(found, Site):
+                reason = judge.of_site(found, _stored_codes(name, found, subgraph))
+            else:
+                reason = judge.of_named(found)
+            if reason == "":
+                (self.result.sites if isinstance(found, Site) else self.result.objects)[name] = (
+                    found
+                )
+            else:
+                reasons[spelling] = reason or ""
+        return reasons
+
+
+def _stored_codes(name: str, site: Site, subgraph: Subgraph) -> list[types.CodeType]:
+    """Those of a site's functions that the file may mean."""
+    if site.is_alone:
+        return site.candidates
+    stored = map(subgraph.graph.nodes.__getitem__, subgraph.order)
+    wanted = {n.fingerprint for n in stored if type(n) is nodes.Closure and n.site == name}
+    return [code for code in site.candidates if site.fingerprint(code) in wanted]
 
 
 def _is_inside(name: str, holder: Any) -> bool:

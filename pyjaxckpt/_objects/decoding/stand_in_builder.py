@@ -18,6 +18,7 @@ def nodes_to_keep(subgraph: Subgraph, loading: Loading) -> set[int]:
     stored = subgraph.graph.nodes
     missing = loading.missing
     kept = {index for index in subgraph.order if _lacks_code(stored[index], loading)}
+    kept |= loading.withheld
     holders = collections.defaultdict(list)
     pending = list(kept)
     for index in subgraph.order:

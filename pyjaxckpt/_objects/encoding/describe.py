@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 import types
 import typing
@@ -16,7 +17,7 @@ from ..._format import dtypes
 from ..._format.graph import nodes
 from ..._runtime.gc_pause import usual_collection
 from ..._weights.lazy_array import LazyArray
-from ..kinds import codecs, derived_classes, instances, pytrees, stand_ins, state_hooks
+from ..kinds import codecs, derived_classes, instances, pytrees, reductions, stand_ins, state_hooks
 from ..kinds.codecs import recipes
 from ..kinds.codecs.numpy_values import NDARRAY
 from ..kinds.codecs.traced import linear_maps
@@ -27,6 +28,7 @@ from ..kinds.table import KINDS
 from ..libraries import is_own, library_of, token_name
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayout
+from ..reflect.lookup import ABSENT
 
 REGISTER = "Give its class a codec with pyjaxckpt.register."
 
@@ -44,9 +46,15 @@ class Describer:
         cls = type(obj)
         if cls not in self._by_class:
             describe = self._describer_for(cls)
-            has_hooks = state_hooks.hooks_of(cls) or issubclass(cls, tuple(USER_CODECS))
+            has_hooks = state_hooks.hooks_of(cls) or recipes.has_own_recipe(cls)
+            has_hooks = has_hooks or issubclass(cls, tuple(USER_CODECS))
             self._by_class[cls] = usual_collection()(describe) if has_hooks else describe
         return self._by_class[cls](obj)
+
+    def may_leave_out(self, cls: type) -> bool:
+        """Whether a class has its own say in which of an instance's attributes are stored."""
+        hooks = state_hooks.hooks_of(cls)
+        return bool(hooks and hooks.getstate) or recipes.has_own_recipe(cls)
 
     def _describer_for(self, cls: type) -> Describe:
         describe = stand_ins.describer_for(cls, self.saving)
@@ -66,6 +74,8 @@ class Describer:
             return _type_variable
         if issubclass(cls, jax.core.Tracer):
             return _refuse_tracer
+        if cls is type(os.environ):
+            return _refuse_environment
         if _is_program(cls):
             return _refuse_program
         if jax_internals.is_array_class(cls) or cls is LazyArray:
@@ -76,6 +86,8 @@ class Describer:
         layout = self.layouts[cls]
         if linear_maps.CODEC.handles(cls):
             return lambda function: self._linear_map_or_partial(function, layout)
+        if layout.is_plain and recipes.has_own_recipe(cls):
+            return lambda obj: self._name_of(obj, layout) or self._as_reduced(obj, layout)
         if not _may_have_name(layout):
             return lambda obj: self._instance(obj, layout)
         if not layout.is_plain or lookup.package_of(lookup.home_of(cls)) in sys.stdlib_module_names:
@@ -119,6 +131,31 @@ class Describer:
             with contextlib.suppress(UnsupportedError):
                 return codecs.describe_by_recipe(obj, self.saving)
         raise UnsupportedError(_refusal(obj))
+
+    def _as_reduced(self, obj: Any, layout: ClassLayout) -> Description:
+        """Store nothing that the class's `__reduce__` leaves out."""
+        try:
+            kept = reductions.kept_attributes(obj, self.layouts)
+            if kept is None:
+                return self._by_own_recipe(obj)
+        except UnsupportedError:
+            if not self.saving.is_template:  # whose values may be abstract
+                raise
+            kept = layout.attributes_of(obj)
+        if self.saving.is_template:
+            live = layout.attributes_of(obj)
+            self.saving.unsaved[id(obj)] = {n for n in live if kept.get(n, ABSENT) is not live[n]}
+            kept = live
+        return instances.describe(obj, layout, self.saving, kept)
+
+    def _by_own_recipe(self, obj: Any) -> Description:
+        try:
+            return codecs.describe_by_recipe(obj, self.saving)
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"a {type(obj).__qualname__} whose __reduce__ leaves out some of its attributes,"
+                f" and cannot be followed: {error}. {REGISTER}"
+            ) from None
 
     def by_hooks(self, obj: Any) -> nodes.Pytree:
         return pytrees.describe(obj, self.layouts[type(obj)], self.saving)
@@ -203,6 +240,12 @@ def _is_program(cls: type) -> bool:
 def _refuse_program(program: Any) -> Description:
     raise UnsupportedError(
         "a program. Store it beside the tree, with save(..., programs={name: program})."
+    )
+
+
+def _refuse_environment(environment: Any) -> Description:
+    raise UnsupportedError(
+        "os.environ, which may hold secrets. Read the variables that you need into plain values."
     )
 
 

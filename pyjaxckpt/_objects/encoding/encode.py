@@ -1,6 +1,8 @@
 """A tree of live objects to a graph: what is left out of it, and what is said if it fails."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..._arrays.table import ArrayTable
@@ -13,7 +15,7 @@ from ..kinds.stand_ins import Origin
 from ..reflect import lookup
 from . import class_ages, refusals, skips
 from .describe import Describer
-from .encoder import SKIPPED, Encoder, Live
+from .encoder import SKIPPED, Encoder, Live, encode_with
 from .versions import versions_for
 
 _MOST_TRIALS = 5
@@ -29,6 +31,7 @@ class Encoded(NamedTuple):
     as_values: frozenset[str]  # the names that are values, and not only the classes of instances
     origins: Collection[Origin]  # the files that its stand-ins came from
     is_regular: bool = False  # each node is simply its object's description
+    narrowed: Mapping[int, set[int]] = MappingProxyType({})  # as the encoder has it, if regular
     repeats: Graph | None = None  # an earlier graph, from which this one differs only in scalars
 
 
@@ -50,8 +53,7 @@ def attempt(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Attempt:
     describer = Describer()
     cuts = skips.find_cuts(tree, skip, describer.describe) if skip else skips.Cuts()
     root = SKIPPED if {(), (paths.ANY_STEPS,)} & set(skip) else tree
-    encoder = Encoder(root, describer, cuts)
-    graph = encoder.encode()
+    encoder, graph = encode_with(partial(Encoder, root, describer, cuts))
     # A cut reference is gone from every path to its holder. Follow again those that a path
     # which is not skipped leads to, unless their values cannot be saved.
     restored: set[skips.Edge] = set()
@@ -60,8 +62,8 @@ def attempt(tree: Any, skip: Sequence[tuple[str, ...]] = ()) -> Attempt:
         needed = _needed_elsewhere(encoder, graph, skip) - unsavable
         if not needed:
             break
-        trial = Encoder(root, describer, cuts.without(restored | needed))
-        trial_graph = trial.encode()
+        fewer = cuts.without(restored | needed)
+        trial, trial_graph = encode_with(partial(Encoder, root, describer, fewer))
         if trial.refusals:
             culprits = {edge for edge in needed if id(cuts.values[edge]) in trial.around_refusals}
             unsavable |= culprits or needed
@@ -110,6 +112,7 @@ def _result(encoder: Encoder, graph: Graph, live: Live) -> Attempt:
         frozenset(encoder.names_of_values()),
         saving.origins,
         is_regular,
+        encoder.narrowed,
     )
     return Attempt(encoded, list(encoder.refusals))
 

@@ -1,9 +1,9 @@
 """The walk that turns live objects into a graph, one level at a time and without recursion."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,10 @@ from ..kinds.kind import Description
 from ..kinds.stand_ins import StandIn
 from . import refusals
 from .describe import Describer
+from .narrowing import Narrower
 from .skips import Cuts, Edge
+
+E = TypeVar("E", bound="Encoder")
 
 SKIPPED: Any = object()
 
@@ -72,7 +75,10 @@ class _Objection(NamedTuple):
 class Encoder:
     """One attempt to encode a tree."""
 
-    def __init__(self, tree: Any, describer: Describer, cuts: Cuts = _NO_CUTS) -> None:
+    def __init__(
+        self, tree: Any, describer: Describer, cuts: Cuts = _NO_CUTS, whole: Container[int] = ()
+    ) -> None:
+        """`whole` has the ids of objects to store whole, even for a function that reads a part."""
         self.describer = describer
         self._root = tree
         self._described = cuts.described
@@ -86,6 +92,10 @@ class Encoder:
         self._nodes: list[Any] = []
         self._stack: list[Any] = []
         self.seen: dict[int, Ref] = {}  # by the id of each object
+        seen = self.seen
+        holders = set(self._cuts)
+        self.narrower = Narrower(lambda key: key in seen or key in holders or key in whole)
+        self.narrowed: dict[int, set[int]] = {}  # the positions of stand-ins, by a function's node
         self._alive: list[Any] = []  # the arrays, so that none of those ids is used again
         self.named: list[Any] = []  # the objects that are stored as names
         self._to_check: dict[tuple[Any, ...], list[int]] = {}  # by a class and attribute names
@@ -249,7 +259,10 @@ class Encoder:
         return self.describer.describe(obj)
 
     def _start(self, frame: Any, node: nodes.Node) -> None:
-        self._values[frame.index] = values = node.values()
+        values = node.values()
+        if values and (type(node) is nodes.Lambda or type(node) is nodes.Closure):
+            values = self._narrow(frame, node, values)
+        self._values[frame.index] = values
         frame.node = node
         frame.children = list(values)
         frame.done = []
@@ -262,6 +275,13 @@ class Encoder:
         if self._cuts and type(node) is type(self._described.get(id(frame.obj), (0, 0))[1]):
             for position in self._cuts.get(id(frame.obj), ()):
                 frame.children[position] = _Cut((id(frame.obj), position))
+
+    def _narrow(self, frame: Any, node: nodes.Lambda | nodes.Closure, held: list[Any]) -> list[Any]:
+        values = self.narrower.narrowed(node, frame.obj, held)
+        positions = {i for i, value in enumerate(values) if value is not held[i]}
+        if positions:
+            self.narrowed[frame.index] = positions
+        return values
 
     def _plain_keys(self, keys: list[Any]) -> list[Any]:
         """All the keys, if they can be written as they are, and otherwise none."""
@@ -322,6 +342,7 @@ class Encoder:
         if (
             type(node) is not nodes.Object
             or node.setstate
+            or self.describer.may_leave_out(type(obj))  # which its aux data might hold
             or isinstance(obj, StandIn)
             or not self.describer.layouts[type(obj)].is_node
         ):
@@ -337,6 +358,22 @@ class Encoder:
             return self.describer.by_hooks(obj)
         except UnsupportedError:
             return None
+
+
+def encode_with(make: Callable[[Container[int]], E]) -> tuple[E, Graph]:
+    """Encode, and do so again if an object that a function reads in part proves to be in the tree.
+
+    `make` takes an encoder's `whole`.
+    """
+    whole: dict[int, Any] = {}
+    while True:
+        encoder = make(whole)
+        graph = encoder.encode()
+        replaced = encoder.narrower.replaced
+        shared = replaced.keys() & encoder.seen.keys()
+        if not shared:
+            return encoder, graph
+        whole |= {key: replaced[key] for key in shared}
 
 
 def _check_width(children: list[Any]) -> None:

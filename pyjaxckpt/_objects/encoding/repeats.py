@@ -9,6 +9,7 @@ import operator
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 import msgspec
@@ -29,6 +30,7 @@ from . import class_ages
 from .describe import Describer
 from .encode import Encoded, encode
 from .encoder import Live, is_constant
+from .narrowing import Narrower
 from .versions import versions_for
 
 _Read = Callable[[Any, Any], Iterable[Any]]
@@ -66,6 +68,7 @@ class _Plan:
         self._graph = encoded.graph
         self._classes = list(map(type, encoded.live.objects))
         self._names = encoded.names
+        self._narrowed = {id(self._graph.nodes[i]): at for i, at in encoded.narrowed.items()}
         self._codecs = dict(USER_CODECS)
         self._first: dict[Ref, int] = {}  # the place of each node, array and name
         self._again: list[int] = []  # further places of those, each followed by the first
@@ -102,11 +105,13 @@ class _Plan:
     def repeat(self, tree: Any) -> Encoded:
         _require(self._codecs == USER_CODECS)
         describer = Describer()
-        values = self._values_of(tree, describer)
+        narrower = Narrower(lambda key: False)
+        values = self._values_of(tree, describer, narrower)
         self._check_scalars(values)
         objects = _pick(values, self._places)
         arrays = _pick(values, self._array_places)
         self._check_sharing(values, objects, arrays)
+        _require(not narrower.replaced or narrower.replaced.keys().isdisjoint(map(id, objects)))
         for name, place in self._name_places.items():
             _require(
                 type(values[place]) not in SCALARS and describer.describe(values[place]) == name
@@ -136,7 +141,7 @@ class _Plan:
             repeats=self._graph,
         )
 
-    def _values_of(self, tree: Any, describer: Describer) -> list[Any]:
+    def _values_of(self, tree: Any, describer: Describer, narrower: Narrower) -> list[Any]:
         values = [tree]
         readers = _Readers(describer)
         for node, cls, place, end in zip(
@@ -145,7 +150,10 @@ class _Plan:
             obj = values[place]
             if type(obj) is not cls:
                 raise _Changed
-            values += readers[cls](node, obj)
+            held = readers[cls](node, obj)
+            if cls is FunctionType and id(node) in self._narrowed:
+                held = narrower.narrowed(node, obj, list(held), self._narrowed[id(node)])  # type: ignore[arg-type]
+            values += held
             if len(values) != end:
                 raise _Changed
         return values
@@ -208,6 +216,7 @@ class _Readers(dict[type, _Read]):
             or layout.has_base
             or layout.tables_by_instance
             or state_hooks.hooks_of(cls)
+            or describer.may_leave_out(cls)
         ):
             return by_describing
         checked: set[str] = set()

@@ -1,6 +1,7 @@
 """A template as a graph. It is encoded as a save would encode it, but nothing is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,8 @@ from ..kinds.kind import Description, Saving
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayouts
 from .describe import Describer
-from .encoder import Encoder, Live
+from .encoder import Encoder, Live, encode_with
+from .narrowing import Narrower
 
 
 class Template(NamedTuple):
@@ -24,10 +26,10 @@ class Template(NamedTuple):
     named: list[Any]  # the classes and functions that are values in it
 
 
-def encode_template(tree: Any) -> Template:
+def encode_template(tree: Any, *, narrows: bool = False) -> Template:
+    """With `narrows`, a function holds only the parts of objects that it reads, as in a file."""
     saving = Saving(is_template=True)
-    encoder = _TemplateEncoder(tree, Describer(saving))
-    graph = encoder.encode()
+    encoder, graph = encode_with(partial(_TemplateEncoder, tree, Describer(saving), narrows))
     arrays = encoder.table.values
     return Template(graph, encoder.live, arrays, saving.layouts, saving.unsaved, encoder.named)
 
@@ -46,8 +48,12 @@ class _Arrays:
 
 
 class _TemplateEncoder(Encoder):
-    def __init__(self, tree: Any, describer: Describer) -> None:
-        super().__init__(tree, describer)
+    def __init__(
+        self, tree: Any, describer: Describer, narrows: bool, whole: Container[int]
+    ) -> None:
+        super().__init__(tree, describer, whole=whole)
+        if not narrows:
+            self.narrower = Narrower(lambda key: True)
         self.table = _Arrays()  # type: ignore[assignment]
 
     def _describe(self, obj: Any) -> Description:

@@ -25,8 +25,11 @@ _NO_LISTS: dict[str, Any] = {
 }
 
 
-def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
-    attributes = layout.attributes_of(obj)
+def describe(
+    obj: Any, layout: ClassLayout, saving: Saving, kept: dict[str, Any] | None = None
+) -> nodes.Node:
+    """`kept` has the attributes to store, if they have been chosen already."""
+    attributes = layout.attributes_of(obj) if kept is None else kept
     if layout.is_namedtuple:
         _check_attributes(obj, attributes, layout)
         fields = list(zip(layout.defaults, tuple.__iter__(obj), strict=True))
@@ -36,19 +39,21 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Node:
     adapter = adapter_for(layout.cls)
     hooks = state_hooks.hooks_of(layout.cls)
     dropped: set[str] = set()
-    if adapter:
-        dropped.update(attributes)
-        adapter.prepare(obj, attributes)
-        dropped.difference_update(attributes)
-    elif hooks and lookup.own_dict(obj) is not obj:  # or its attributes are its items, all stored
+    if hooks and lookup.own_dict(obj) is not obj:  # or its attributes are its items, all stored
         if saving.is_template:
             stored, saving.unsaved[id(obj)] = state_hooks.template_form(obj, layout, hooks)
         else:
             stored = state_hooks.stored_form(obj, layout, hooks)
         attributes, from_hooks = stored
         members |= from_hooks
-    elif layout.tables_by_instance:
+    elif layout.tables_by_instance and not adapter:
         _check_descriptors(obj, layout)
+    if adapter:
+        dropped.update(attributes)
+        adapter.prepare(obj, attributes)
+        dropped.difference_update(attributes)
+        if "places" in members:
+            members["places"] = [pair for pair in members["places"] if pair[0] not in dropped]
     if "__wrapped__" in attributes and not layout.is_node:
         attributes.pop("__annotations__", None)  # a copy of the function's, which can hold anything
     has_only_its_fields = list(attributes) == layout.field_names

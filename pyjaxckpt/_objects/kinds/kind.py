@@ -9,6 +9,7 @@ from ..._format.graph.nodes import Closure, Graph, Node
 from ..reflect import global_references
 from ..reflect.classes import ClassLayouts
 from ..reflect.nested_functions import Site
+from .budget import Budget
 from .names import Namer
 
 # One level of an object: a node that holds its live children, a name, or None for an array.
@@ -45,8 +46,8 @@ class Saving:
 class ClassTrust(Protocol):
     """What building needs to ask of the trust policy."""
 
-    def trusts_class(self, cls: type) -> bool:
-        """Whether a file may name the class."""
+    def may_use(self, cls: type, name: str) -> bool:
+        """Whether a stored function may run this property or method of the class's instances."""
 
     def may_run_code_of(self, cls: type) -> bool:
         """Whether the class is the program's own, or is in `trust`."""
@@ -62,6 +63,8 @@ class Loading:
         self.objects: dict[str, Any] = {}
         self.sites: dict[str, Site] = {}
         self.missing: dict[str, str] = {}  # each name that leads nowhere, with the reason
+        self.budget = Budget()
+        self.withheld: set[int] = set()  # the nodes that lack trust for where they are
         self.layouts = ClassLayouts()
         self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
         self.default_functions: dict[types.CodeType, list[Any]] | None = None  # made on demand

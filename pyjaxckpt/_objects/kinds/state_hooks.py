@@ -14,15 +14,14 @@ from msgspec import UNSET
 from ..._errors import UnsupportedError
 from ..._format.graph import nodes
 from ..._format.scalars import is_unicode
-from ..libraries import adapter_for, is_own, library_of
+from ..libraries import adapter_for, is_own
 from ..reflect import lookup
 from ..reflect.classes import ClassLayout, ClassLayouts
 from ..reflect.contents import SCALARS, holds_arrays
 from ..reflect.lookup import ABSENT
 from ..reflect.nested import Position, entries, value_at, with_values
+from .codecs.recipes import has_own_recipe, written_hook
 
-# With one of these, a class passes part of its state some other way, which is not followed here.
-_OTHER_PROTOCOLS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
 _GENERATED_BY = ("attr", "dataclasses")
 _SEARCH_DEPTH = 4
 
@@ -41,15 +40,10 @@ class Stored(NamedTuple):
 
 @lookup.cached_by_class
 def hooks_of(cls: type) -> Hooks | None:
-    """The class's own hooks. Those of a known library are passed over: its adapters come first."""
+    """The class's own hooks. None also for a class whose recipe passes its state some other way."""
 
-    def written(name: str) -> Any:
-        owner = next((base for base in cls.__mro__ if name in base.__dict__), object)
-        is_native = owner.__module__ in ("builtins", "collections", "types")
-        return None if is_native or library_of(str(owner.__module__)) else owner.__dict__[name]
-
-    hooks = Hooks(written("__getstate__"), written("__setstate__"))
-    if not any(hooks) or adapter_for(cls) or any(map(written, _OTHER_PROTOCOLS)):
+    hooks = Hooks(written_hook(cls, "__getstate__"), written_hook(cls, "__setstate__"))
+    if not any(hooks) or has_own_recipe(cls) or (adapter_for(cls) and not hooks.getstate):
         return None
     return hooks
 
@@ -61,8 +55,10 @@ def stored_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> Stored:
         return Stored(_as_attributes(state), {})
     places = _places(obj, layout, state)
     frame = with_values(state, dict.fromkeys(places.values()))
-    extras = [value for *_, value in _leaves([frame]) if not _is_empty(value)]
+    extras = [value for *_, value in _leaves([frame]) if not is_empty(value)]
     is_whole = all(name in places or _holds(state, live[name]) for name in live)
+    if is_whole and adapter_for(layout.cls):
+        return Stored(live, {})
     if not is_whole and not extras and _loses_nothing_without_setstate(layout, live, places):
         return Stored(live, {})
     is_generated = lookup.package_of(lookup.home_of(hooks.setstate)) in _GENERATED_BY
@@ -92,7 +88,7 @@ def template_form(obj: Any, layout: ClassLayout, hooks: Hooks) -> tuple[Stored, 
         return Stored(live, {}), set()
     saved = stored.attributes
     omitted = {
-        name for name in live if saved.get(name) is not live[name] and _is_empty(saved.get(name))
+        name for name in live if saved.get(name) is not live[name] and is_empty(saved.get(name))
     }
     omitted |= live.keys() - saved.keys()
     if stored.members:
@@ -193,7 +189,7 @@ def _holds(state: Any, scalar: Any) -> bool:
     )
 
 
-def _is_empty(value: Any) -> bool:
+def is_empty(value: Any) -> bool:
     return value is None or (type(value) in (dict, list, set, tuple) and not value)
 
 
@@ -202,7 +198,7 @@ def _loses_nothing_without_setstate(
 ) -> bool:
     """Whether an installed pytree node leaves out only empty caches, and so need not be trusted."""
     left_out = [value for name, value in live.items() if name not in places]
-    are_empty = all(map(_is_empty, left_out))
+    are_empty = all(map(is_empty, left_out))
     return are_empty and layout.is_node and not is_own(lookup.home_of(layout.cls))
 
 

@@ -1,6 +1,7 @@
 """What is known about each library: one short file apiece, none of which imports it early."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from ..reflect import lookup
@@ -25,6 +26,12 @@ LIBRARIES: dict[str, Library] = {file.LIBRARY.package: file.LIBRARY for file in 
 LIBRARIES |= {"jaxlib": jax.LIBRARY, "ml_dtypes": numpy.ML_DTYPES}
 
 STANDARD_NAMES = python.NAMES
+IN_SOURCE = python.IN_SOURCE.union(*(one.in_source for one in LIBRARIES.values()))
+SAFE_METHODS = python.SAFE_METHODS.union(*(one.safe_methods for one in LIBRARIES.values()))
+UNSAFE_ATTRIBUTES = python.UNSAFE_ATTRIBUTES.union(
+    *(one.unsafe_attributes for one in LIBRARIES.values())
+)
+MUTATORS = python.MUTATORS
 PRIMITIVES = equinox.PRIMITIVES
 MIRRORS = frozenset(name for file in _KNOWN for name in file.LIBRARY.mirrors)
 OPTIMISER_STATES = optax.STATES
@@ -36,6 +43,8 @@ CODECS += [*jaxtyping.CODECS, *pandas.CODECS]
 _ADAPTERS = {name: found for one in LIBRARIES.values() for name, found in one.adapters.items()}
 _ROLES = {name: found for one in LIBRARIES.values() for name, found in one.roles.items()}
 _BOXES = {name: found for one in LIBRARIES.values() for name, found in one.boxes.items()}
+_WITH_EFFECTS = {"path": "pathlib:Path", "logger": "logging:Logger", "pandas": "pandas:DataFrame"}
+_PASSIVE = {name for one in LIBRARIES.values() for name in one.passive}
 _GUARDS = {name: found for one in LIBRARIES.values() for name, found in one.guards.items()}
 
 
@@ -68,9 +77,39 @@ def guard_for(function: Any) -> Guard | None:
     return next((guard for name, guard in _GUARDS.items() if lookup.find(name) is function), None)
 
 
+def guarded_methods() -> set[str]:
+    return {name.rpartition(".")[2] for name in _GUARDS}
+
+
+def effects_of(codec: str, fields: Sequence[Any]) -> str:
+    """The name to trust, if a codec's value has methods that reach files or the program."""
+    is_pure_path = codec == "path" and fields[0] != "native"
+    return "" if is_pure_path else _WITH_EFFECTS.get(codec, "")
+
+
+def takes_names(name: str) -> bool:
+    """Whether a stored name is of, or in, a class that takes attributes by names that it holds."""
+    module, _, qualname = name.partition(":")
+    cls = f"{lookup.package_of(module)}:{qualname.partition('.')[0]}"
+    return _ROLES.get(cls) in ("fetches_names", "attribute_items")
+
+
+def is_active(cls: type) -> bool:
+    """Whether a known library's code in the class may call methods of what an instance holds."""
+    bases = zip(cls.__mro__, lookup.base_names(cls))
+    known = (name for base, name in bases if library_of(str(base.__module__)))
+    return not issubclass(cls, tuple) and not _PASSIVE.issuperset(known)
+
+
 def has_role(cls: type, role: ClassRole, *, inherited: bool = True) -> bool:
-    names = lookup.base_names(cls)
-    return any(_ROLES.get(name) == role for name in (names if inherited else names[:1]))
+    return role in _roles_of(cls)[: None if inherited else 1]
+
+
+@lookup.cached_by_class
+def _roles_of(cls: type) -> tuple[ClassRole | None, ...]:
+    # A full name tells a class from another of its package that has the same bare name.
+    bases = zip(map(lookup.plain_name, cls.__mro__), lookup.base_names(cls))
+    return tuple(_ROLES.get(full) or _ROLES.get(short) for full, short in bases)
 
 
 def boxed_attribute(cls: type) -> str | None:

@@ -172,33 +172,10 @@ PRIMITIVES = {
 
 LIBRARY = Library(
     "equinox",
-    admits=lambda obj: is_token_class(type(obj)),
     public=words("equinox equinox.nn equinox.internal"),
-    classes=words(
-        """equinox.nn equinox._ad equinox._enum equinox._jit equinox._module equinox._vmap_pmap
-        equinox.internal._omega equinox.internal._progress_meter"""
-    ),
-    listed=names(
-        {
-            "equinox": """apply_updates combine filter is_array is_array_like is_inexact_array
-                is_inexact_array_like partition if_array filter_checkpoint filter_custom_jvp
-                filter_custom_vjp filter_eval_shape filter_grad filter_hessian filter_jacfwd
-                filter_jacrev filter_jvp filter_shard filter_value_and_grad filter_vjp filter_vmap
-                tree_equal""",
-            "equinox._ad": """filter_custom_jvp.__init__.<locals>.fn_wrapper
-                filter_custom_jvp.def_jvp.<locals>.fn_jvp_wrapper
-                filter_custom_vjp._defvjp.<locals>.fn_bwd_wrapped
-                filter_custom_vjp._defvjp.<locals>.fn_fwd_wrapped
-                filter_custom_vjp._defvjp.<locals>.fn_wrapped""",
-            "equinox.nn": "inference_mode",
-            "equinox.nn._mlp": "_identity",
-            "equinox.nn._shared": "SharedNode",
-            "equinox.nn._weight_norm": "_norm_except_axis",
-            "equinox._module._flatten": "MISSING",
-            "equinox.internal._closure_to_pytree": "_Closure _FunctionWithEquality",
-            "equinox._custom_types": "sentinel",
-        }
-    ),
+    in_source=names({"equinox": "filter_jit tree_at"}),
+    safe_methods=frozenset(words("def_bwd def_fwd def_jvp substate")),
+    passive=frozenset({"equinox:Module"}),
     adapters={
         "equinox:_JitWrapper": Adapter(_prepare_jit, _finish_jit),
         "equinox:Module": Adapter(_prepare_wrapper, _finish_wrapper),

@@ -1,6 +1,5 @@
 """Flax: the live state of its modules and variables, `nnx.jit`, and linen's lifted classes."""
 
-import dataclasses
 import importlib
 import inspect
 import sys
@@ -40,8 +39,9 @@ def _guard_method_name(module: Any, keywords: dict[str, Any]) -> None:
     name = keywords.get("method")
     if not isinstance(name, str) or name == "__call__":
         return
+    linen = sys.modules["flax.linen"].Module
     definer = next((base for base in type(module).__mro__ if name in vars(base)), None)
-    if name.startswith("__") or definer in sys.modules["flax.linen"].Module.__mro__:
+    if name.startswith("__") or definer in linen.__mro__ or linen not in type(module).__mro__:
         raise UntrustedError(
             f"a loaded apply or init may not take method={name[:80]!r}: a string can name only what"
             " the module's own class adds to linen's. Pass the function itself."
@@ -73,7 +73,7 @@ def _name_of(entry: tuple[Any, bool]) -> str:
 def _finish_nnx(node: Any) -> None:
     attributes = vars(node)
     library = sys.modules["flax.nnx.pytreelib"]
-    if "_pytree__state" not in attributes:
+    if attributes.get("_pytree__state") is None:
         attributes["_pytree__state"] = library.PytreeState()
     expect(attributes["_pytree__state"], library.PytreeState)
     if "_pytree__nodes" in attributes:
@@ -224,70 +224,34 @@ def _make_lifted(base: Any, transform: Any, methods: Any) -> Any:
     return make(lift, base, methods={name: own for name, (_, own) in methods.items()})
 
 
+_BRIDGES = ("flax:ToLinen", "flax:ToNNX", "flax.nnx.bridge.module:Module")
 _MAPPED = ("flax:ScanFn", "flax:VmapFn")
 _WRAPPERS = """CustomVjp SimpleCustomVjp SimpleCustomVjpFn SimpleGradFn SimpleRematFn SimpleScanFn
     SimpleVmapFn"""
-# What NNX's transforms return. `vmap` and `scan` themselves take `transform_metadata` unchecked.
-_TRANSFORMED = {
-    "flax.nnx.graphlib": """UpdateContextManager
-        UpdateContextManager.__call__.<locals>.update_context_manager_wrapper""",
-    "flax.nnx.rnglib": "split_rngs.<locals>.split_rngs_decorator.<locals>.split_rngs_wrapper",
-    "flax.nnx.transforms.autodiff": """CustomVjp SimpleCustomVjp SimpleCustomVjpFn SimpleGradFn
-        SimpleRematFn _grad_general.<locals>.grad_wrapper _grad_general.<locals>.tree_grad_wrapper
-        remat.<locals>.simple_remat_wrapper""",
-    "flax.nnx.transforms.general": """merge_inputs.<locals>.merge_inputs_wrapper
-        split_inputs.<locals>.split_inputs_wrapper""",
-    "flax.nnx.transforms.iteration": """ScanFn SimpleScanFn SimpleVmapFn VmapFn
-        _graph_updates_scan.<locals>.scan_wrapper _simple_scan.<locals>.simple_scan_wrapper
-        vmap.<locals>.simple_vmap_wrapper vmap.<locals>.vmap_wrapper""",
-    "flax.nnx.transforms.transforms": (
-        "resolve_kwargs.<locals>.resolve_kwargs_decorator.<locals>.resolve_kwargs_wrapper"
-    ),
-}
-
-
-def _is_layer_or_filter(obj: Any) -> bool:
-    if not isinstance(obj, type):
-        return False
-    if obj.__module__ == "flax.nnx.filterlib":
-        return (
-            dataclasses.is_dataclass(obj) or hasattr(obj, "__nnx_repr__") or "__call__" in vars(obj)
-        )
-    return obj.__module__.startswith("flax.linen.") and "flax:Module" in base_names(obj)
-
-
 LIBRARY = Library(
     "flax",
     public=words(
         """flax.linen flax.nnx flax.core flax.struct flax.linen.initializers
         flax.training.train_state flax.training.dynamic_scale flax.training.early_stopping flax"""
     ),
-    functions=words(
-        """flax.linen.activation flax.linen.attention flax.linen.dtypes flax.linen.initializers
-        flax.linen.pooling flax.nnx.nn.activations flax.nnx.nn.attention flax.nnx.nn.dtypes
-        flax.nnx.nn.initializers flax.linen.recurrent flax.nnx.nn.recurrent"""
+    in_source=names({"flax.nnx": "List data jit static"}),
+    safe_methods=frozenset(
+        words(
+            """apply apply_gradients attend compute default dropout fork get_value get_variable
+            has_rng has_variable init initialize_carry is_initializing is_mutable_collection
+            make_rng normal param params put_variable set_value unbox unfreeze uniform variable"""
+        )
     ),
-    classes=words(
-        """flax.core.frozen_dict flax.core.meta flax.core.scope flax.linen flax.nnx flax.struct
-        flax.training flax.traverse_util flax.typing"""
+    # Each takes an attribute by a name among its arguments, or calls a method that does.
+    unsafe_attributes=frozenset(
+        words("init_with_output lazy_init perturb set_attributes sow tabulate")
     ),
-    listed=names(
+    passive=names(
         {
-            "flax.linen": "BatchApply DenyList Module.apply Module.init with_partitioning",
-            "flax.nnx": """Carry DiffState StateAxes cond custom_vjp fori_loop grad remat switch
-                value_and_grad while_loop with_partitioning""",
-            "flax.linen.module": "_ModuleInternalState",
-            "flax.linen.spmd": "with_logical_partitioning.<locals>.wrapper",
-            "flax.core.meta": "with_partitioning.<locals>.wrapper",
-            "flax.nnx.variablelib": "with_metadata.<locals>.wrapper",
-            "flax.nnx.graphlib": "GenericPytree NodeAttr LeafAttr VariableDef IndexesPytreeDef",
-            "flax.typing": "HashableMapping MISSING",
+            "flax": """Dict FrozenDict List MappingReprMixin Module ModuleBase Object PyTreeNode
+                Pytree Representable SequenceReprMixin State"""
         }
-    )
-    | names(_TRANSFORMED),
-    admits=_is_layer_or_filter,
-    # These take attributes by a given name, or change other objects.
-    refused=frozenset(words("DelayedAccessor LiftedModule SplitBackups UpdateContext")),
+    ),
     adapters={
         "flax:ModuleBase": Adapter(_prepare_linen, _finish_linen),
         "flax:FrozenDict": Adapter(_prepare_frozen_dict, _finish_frozen_dict),
@@ -306,7 +270,8 @@ LIBRARY = Library(
         "flax:Dict": "attribute_items",
         "flax:_ModuleInternalState": "call_state",
         **dict.fromkeys(("flax:Pytree", "flax:Variable"), "reference"),
-        **dict.fromkeys(_MAPPED, "fetches_names"),
+        **dict.fromkeys((*_MAPPED, "flax:MultiMetric"), "fetches_names"),
+        **dict.fromkeys(_BRIDGES, "passes_names"),
     },
     guards=dict.fromkeys(("flax.linen:Module.apply", "flax.linen:Module.init"), _guard_method_name),
     mirrors=("flax.nnx:State",),

@@ -16,11 +16,14 @@ ClassRole: TypeAlias = Literal[
     "enumeration",  # its subclasses are sets of names, as enums are
     "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
     "fetches_names",  # takes attributes by names that it holds, which its adapter checks
+    "passes_names",  # takes attributes by names among its arguments, which nothing can check
     "reference",  # two paths to one instance are a tie, though it is a pytree
     "call_state",  # a call of its holder changes it, so a program must trace a copy
     "attribute_items",  # `obj[name]` gives any attribute
 ]
 Guard: TypeAlias = Callable[[Any, dict[str, Any]], None]
+# Keywords that code which only computes may not pass, since their values are paths or names.
+UNSAFE_KEYWORDS = frozenset({"compiler_options", "method"})
 
 
 class Adapter(NamedTuple):
@@ -53,29 +56,25 @@ class OptimiserStates(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Library:
-    """All that is known about one library. docs/security.md explains what "harmless" means."""
+    """All that is known about one library, apart from its names in admitted.txt."""
 
     package: str
     # Where public names are looked for, best first. The default policy imports no other module.
     public: tuple[str, ...]
     # Private modules that no public parent imports, each with the public module that does.
     imported_by: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    # Public modules whose exported functions are harmless on any arguments.
-    exports: tuple[str, ...] = ()
-    # Modules, with those beneath them, all of whose functions and closures are harmless.
-    functions: tuple[str, ...] = ()
-    # Modules, with those beneath them, whose pytree nodes, NamedTuples and enums are harmless.
-    classes: tuple[str, ...] = ()
-    # Further harmless objects, by name.
-    listed: frozenset[str] = frozenset()
-    # Further harmless objects, by a test.
-    admits: Callable[[Any], bool] = lambda obj: False
-    # Bare names that none of the above admits, nor the functions nested in them.
-    refused: frozenset[str] = frozenset()
+    # Functions that a file may not name, because an option of theirs can name a file or the like.
+    # Code that only computes may call them, without those options.
+    in_source: frozenset[str] = frozenset()
+    # Methods of its values that such code may call, and attributes that it may not touch.
+    safe_methods: frozenset[str] = frozenset()
+    unsafe_attributes: frozenset[str] = frozenset()
 
     # The tables below are keyed by the name of a base class, as `lookup.base_names` spells it.
     adapters: Mapping[str, Adapter] = dataclasses.field(default_factory=dict)
     roles: Mapping[str, ClassRole] = dataclasses.field(default_factory=dict)
+    # Base classes whose own code calls no method of what an instance holds.
+    passive: frozenset[str] = frozenset()
     # Classes that wrap one array and pass its attributes on, with the attribute that holds it.
     boxes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Stored names of mappings that are keyed by the attribute names of a model, at every depth.

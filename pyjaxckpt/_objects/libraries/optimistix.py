@@ -1,11 +1,8 @@
 """optimistix: its solvers and solutions."""
 
-from .library import Library, names, words
+from .library import Library, words
 
 LIBRARY = Library(
     "optimistix",
     public=words("optimistix optimistix.internal"),
-    exports=("optimistix",),
-    classes=("optimistix",),
-    listed=names({"optimistix._misc": "_default_no_verbose"}),
 )

@@ -1,6 +1,6 @@
 """The standard library's plain values and pure functions."""
 
-from .library import names
+from .library import names, words
 
 NAMES = names(
     {
@@ -20,4 +20,29 @@ NAMES = names(
             pos pow sub truediv xor""",
         "typing": "Any Dict FrozenSet Iterable List Literal Mapping Sequence Set Tuple",
     }
+)
+# What code that only computes may use as well, though a file may not name it.
+IN_SOURCE = names(
+    {
+        "builtins": "callable filter iter next repr",
+        "functools": "wraps",
+        "itertools": """accumulate chain combinations islice pairwise permutations product repeat
+            zip_longest""",
+        "math": "comb degrees factorial fsum gcd isclose lcm lgamma radians trunc",
+        "typing": "cast",
+    }
+)
+# The attributes of plain values that lead to a file, to memory or to the interpreter.
+UNSAFE_ATTRIBUTES = frozenset(
+    words("ag_code ag_frame cr_code cr_frame format format_map gi_code gi_frame mro")
+)
+# The methods that change a list, a set or a dictionary, apart from `update`.
+MUTATORS = frozenset(
+    words("add append clear discard extend insert pop popitem remove reverse setdefault sort")
+)
+SAFE_METHODS = frozenset(
+    words(
+        """_asdict _replace bit_length count endswith index is_integer join lstrip replace rsplit
+        rstrip split startswith strip update upper"""
+    )
 )

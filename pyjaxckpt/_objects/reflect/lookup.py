@@ -101,6 +101,13 @@ def plain_name(obj: Any) -> str:
     return f"{home_of(obj)}:{qualname}"
 
 
+def owner_of(function: Any) -> type | None:
+    """The class that a function says it was written in."""
+    name = plain_name(function).rpartition(".")[0]
+    owner = find(name) if ":" in name else ABSENT
+    return owner if is_class(owner) else None
+
+
 def package_of(module: str) -> str:
     return module.partition(".")[0]
 

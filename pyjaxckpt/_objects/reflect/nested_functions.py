@@ -38,13 +38,18 @@ class Site(NamedTuple):
         """The variables that an inner function assigns to, so that their sharing matters."""
         return bytecode.rebound_variables(self.outer)
 
-    def imports(self, variable: str, module: str) -> bool:
-        """Whether the enclosing code binds the variable by importing exactly this module."""
+    def imported_cells(self) -> list[tuple[str, str]]:
+        """Each variable that the enclosing code binds by an import, with what it imports."""
         package = self.module_globals.get("__package__")
         codes = (self.outer, *bytecode.nested_codes(self.outer))
-        found = (pair for code in codes for pair in bytecode.imported_cells(code, package))
+        return [pair for code in codes for pair in bytecode.imported_cells(code, package)]
+
+    def imports(self, variable: str, module: str) -> bool:
+        """Whether the enclosing code binds the variable by importing exactly this module."""
         wanted = variable, private_names.original(module)
-        return any((name, private_names.original(bound)) == wanted for name, bound in found)
+        return any(
+            (name, private_names.original(bound)) == wanted for name, bound in self.imported_cells()
+        )
 
     def imported(self, module: str) -> types.ModuleType:
         """The module that an import statement gives here."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import warn
+from ..._format import ages
 from ..._format.graph import paths, patterns
 from ..._format.graph.patterns import Selector
 from ..._io.document import Document
@@ -27,7 +28,7 @@ def fill(document: Document, like: Any, fill_options: FillOptions, options: Load
     """Return a copy of the template with the file's leaves. Neither is changed."""
     # The records of the match are freed within the pause, which spares them a collection.
     with deferred_collection():
-        template = encode_template(like)
+        template = encode_template(like, narrows=_has_only_what_is_read(document))
         result, report, differences = _plan(document, template, fill_options, options)
         warnings = [changes_of_code(document, template, options), differences]
         del template
@@ -37,6 +38,12 @@ def fill(document: Document, like: Any, fill_options: FillOptions, options: Load
     for warning in filter(None, warnings):
         warn(warning)
     return filled
+
+
+def _has_only_what_is_read(document: Document) -> bool:
+    """False for the files of releases 1.0 and 1.1, whose functions hold whole objects."""
+    libraries = document.contents.libraries
+    return ages.KEY in libraries or not libraries
 
 
 def _plan(

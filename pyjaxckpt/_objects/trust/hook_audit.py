@@ -1,5 +1,6 @@
 """Find the classes whose hooks a load would run on a function that the file chose."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from ..._arrays import jax_internals
 from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Graph, Ref
-from ..libraries import has_role
+from ..libraries import adapter_for, has_role, is_own
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
+from . import own_hooks
 from .policy import Policy
 
 _PLAIN_CONTAINERS = (nodes.Dict, nodes.List, nodes.Tuple)
@@ -35,14 +37,24 @@ class HookAudit:
             for name, spelling in spellings.items()
             if lookup.is_class(objects.get(name)) and policy.doubts_hooks(spelling, objects[name])
         }
+        # For the program's own classes: the methods that their hooks call.
+        self._calls = {
+            name: own_hooks.methods_called_by(objects[name])
+            for name in spellings
+            if lookup.is_class(objects.get(name))
+            and is_own(lookup.home_of(objects[name]))
+            and not policy.was_given_class(objects[name])
+        }
         self._inert: set[int] = set()
+        self._around_ducks: dict[frozenset[str], set[int]] = {}
         self._found: set[str] = set()
 
-    def exposed(self, order: Sequence[int]) -> set[str]:
+    def exposed(self, start: Any, order: Sequence[int]) -> set[str]:
         """The stored names of such classes, among the nodes that will be built."""
         with_code = [i for i in order if type(self._nodes[i]) not in _PLAIN_CONTAINERS]
         self._found.update(filter(None, map(self._class_whose_code_runs, with_code)))
-        self._find_unchecked_fetchers(order)
+        self._find_unchecked_fetchers(start, order)
+        self._find_ducks(with_code)
         hashed: list[int] = []
         flattened = []
         wrappers = {name for name, obj in self._objects.items() if _is_wrapper_class(obj)}
@@ -62,33 +74,63 @@ class HookAudit:
         self._descend(flattened, is_hashed=False)
         return self._found
 
-    def _find_unchecked_fetchers(self, order: Sequence[int]) -> None:
+    def _find_ducks(self, order: Sequence[int]) -> None:
+        """Note the program's own classes whose hooks would take a stored function for a method."""
+        for index in order if any(self._calls.values()) else ():
+            name = self._nodes[index].own_name
+            if self._calls.get(name) and name not in self._found:
+                self._found.update([name] if self._holds_duck(index, self._calls[name]) else [])
+
+    def _holds_duck(self, start: int, methods: frozenset[str]) -> bool:
+        """Whether something beneath a node has a callable value under one of these names."""
+        if methods not in self._around_ducks:
+            holders = collections.defaultdict(list)
+            for index, node in enumerate(self._nodes):
+                for target in ordering.targets(node.values()):
+                    holders[target].append(index)
+            ducks = [i for i, node in enumerate(self._nodes) if self._is_duck(node, methods)]
+            # A hook may call a function among its own fields, which is what the field is for.
+            outer = [holder for duck in ducks for holder in holders[duck]]
+            self._around_ducks[methods] = ordering.with_all_holders(outer, holders.__getitem__)
+        return start in self._around_ducks[methods]
+
+    def _is_duck(self, node: nodes.Node, methods: frozenset[str]) -> bool:
+        if not isinstance(node, (nodes.Object, nodes.NamedTuple)):
+            return False
+        base = self._graph.node_of(node.base) if getattr(node, "aliased", False) else None  # type: ignore[union-attr]
+        pairs = [*node.named(), *getattr(base, "items", ())]
+        return any(n in methods and type(v) is Ref and self._may_be_called(v) for n, v in pairs)
+
+    def _find_unchecked_fetchers(self, start: Any, order: Sequence[int]) -> None:
         """Note code that takes attributes by name, where the file could give it any name.
 
         An instance is checked when it is built, and so is a tree definition. The class as a value,
         or one of its functions, would escape that.
         """
         fetchers = {name for name in self._spellings if self._fetches_names(name)}
+        self._found.update(fetchers & {start.name} if type(start) is Ref else ())
         for index in order if fetchers else ():
             node = self._nodes[index]
             if node.own_name in fetchers and not isinstance(node, nodes.Object):
                 self._found.add(node.own_name)
-            is_tree = isinstance(node, nodes.Codec) and node.codec == "treedef"
-            unchecked = node.values()[1:] if is_tree else node.values()
+            unchecked = node.values()[1:] if self._is_checked_treedef(node) else node.values()
             self._found.update(v.name for v in unchecked if type(v) is Ref and v.name in fetchers)
+
+    def _is_checked_treedef(self, node: nodes.Node) -> bool:
+        first = node.values()[0] if node.codec_name == "treedef" else None
+        cls = self._objects.get(first.name) if type(first) is Ref else None
+        adapter = adapter_for(cls) if lookup.is_class(cls) else None
+        return bool(adapter and adapter.check_treedef)
 
     def _fetches_names(self, name: str) -> bool:
         obj = self._objects.get(name)
         if not callable(obj):
             return False
-        owner = obj
-        if not lookup.is_class(obj):
-            holder = lookup.plain_name(obj).rpartition(".")[0]
-            owner = lookup.find(holder) if ":" in holder else ABSENT
-        if not lookup.is_class(owner) or not has_role(owner, "fetches_names"):
+        owner = obj if lookup.is_class(obj) else lookup.owner_of(obj)
+        if owner is None or not has_role(owner, "fetches_names"):
             return False
         is_given = self._policy.was_given(self._spellings[name], obj)
-        return not is_given and not self._policy.may_run_code_of(owner)
+        return not is_given and not self._policy.was_given_class(owner)
 
     def _class_whose_code_runs(self, index: int) -> str | None:
         """The name of a class that this node needs more of than its being admitted by default."""

@@ -1,4 +1,4 @@
-"""Which names a file may use. docs/security.md explains the policy."""
+"""Which names a file may use, whatever their code does. docs/security.md explains the policy."""
 
 import contextlib
 import dataclasses
@@ -14,21 +14,22 @@ from typing import Any
 from ..._arrays import jax_internals
 from ..._runtime.cpython.objects import is_written_in_python
 from ..kinds.custom import classes_with_codecs
-from ..libraries import STANDARD_NAMES, Library, has_role, is_own, library_of
-from ..reflect import classes, lookup
+from ..libraries import STANDARD_NAMES, has_role, is_own, library_of
+from ..reflect import classes, lookup, nested_functions
 from ..reflect.lookup import ABSENT, MAIN, is_within
 from ..reflect.scripts import is_running, running_name
-from . import grants
+from . import admitted, grants
 
-_LISTED_METHODS = ("__call__",)
+_REGISTERING = ("register_pytree", "register_dataclass", "register_static")
 
 
 class Policy:
     """The names and objects that one load admits: the defaults, and the caller's `trust`."""
 
-    def __init__(self, trust: Iterable[Any] | str, imported: Iterable[str] | None = None) -> None:
-        """`imported` has the modules that count as imported before the load. By default, all."""
-        self._imported_before = set(sys.modules if imported is None else imported)
+    def __init__(self, trust: Iterable[Any] | str, *, as_in_new_process: bool = False) -> None:
+        """With `as_in_new_process`, it forgets what only making an instance has registered."""
+        self._imported_before = set(sys.modules)
+        self._as_in_new_process = as_in_new_process
         self._modules: list[str] = []
         self._names: set[str] = set()
         self._objects: dict[int, Any] = {}
@@ -72,11 +73,7 @@ class Policy:
         module = name.partition(":")[0]
         if self.was_imported(module) or self.is_granted(name) or name in STANDARD_NAMES:
             return True
-        library = library_of(module)
-        if library is None or MAIN in module.split("."):
-            return False
-        prefixes = (*library.classes, *library.functions)
-        return module in library.public or name in library.listed or _under(module, prefixes)
+        return library_of(module) is not None and MAIN not in module.split(".")
 
     def import_for(self, name: str) -> None:
         """Import what a name that passed `may_look_up` needs."""
@@ -107,7 +104,7 @@ class Policy:
         """Whether the caller trusts what a name turned out to be, and not merely the defaults."""
         if name in self._names or id(obj) in self._objects:
             return True
-        if not any(map(self._in_trusted_module, _homes(obj))):
+        if not any(map(self._in_trusted_module, homes_of(obj))):
             return _is_generated_class(obj) and self._in_trusted_module(name.partition(":")[0])
         # An instance has its class's home, yet may be the private data of any other module.
         module = name.partition(":")[0]
@@ -117,35 +114,41 @@ class Policy:
         is_code = is_code or lookup.decorated_function(obj) is not None
         return is_code or is_near or self._in_trusted_module(module)
 
+    def grants(self, name: str) -> bool:
+        """Whether the caller trusts a name that the file need not hold."""
+        found = lookup.find(name)
+        is_given = found is not ABSENT and id(found) in self._objects
+        return is_given or name in self._names or self._in_trusted_module(name.partition(":")[0])
+
     def admits(self, name: str, obj: Any) -> bool:
-        """The check of what a name turned out to be."""
+        """Whether a name's object is admitted for what it is, with no look at its code."""
         if name in STANDARD_NAMES or type(obj) in (object, typing.TypeVar):
             return True
         if self.was_given(name, obj):
             return True
-        if lookup.is_class(obj):
-            return self.admits_class(obj)
-        library = library_of(lookup.home_of(obj))
-        if library:
-            return _library_admits(library, obj) or self._admits_method(obj)
-        return self._admits_method(obj)
+        if library_of(lookup.home_of(obj)):
+            return admitted.lists(name, obj) or self._admits_method(obj)
+        return self.admits_class(obj) if lookup.is_class(obj) else self._admits_method(obj)
 
     def admits_class(self, cls: type) -> bool:
         home = lookup.home_of(cls)
         if id(cls) in self._objects or self._in_trusted_module(home):
             return True
-        library = library_of(home)
-        if library:
-            if _library_admits(library, cls):
-                return True
-            # Its other nodes are machinery: debuggers, compilers and callbacks.
-            if _is_refused(library, cls) or not _is_record(cls):
-                return False
-        if not self.was_imported(home) or lookup.class_member(cls, "__del__") is not ABSENT:
+        if library_of(home):
+            return admitted.lists("", cls)
+        if not self.may_judge(cls) or lookup.package_of(home) == lookup.package_of(__name__):
             return False
-        if lookup.package_of(home) == lookup.package_of(__name__):
+        if is_own(home) and dataclasses.is_dataclass(cls):
+            return True
+        return is_data_class(cls) and not (self._as_in_new_process and _registers_late(cls))
+
+    def may_judge(self, cls: type) -> bool:
+        """Whether anything short of trust can admit a class that is not a known library's."""
+        if not self.was_imported(lookup.home_of(cls)) or has_role(cls, "passes_names"):
             return False
-        return is_data_class(cls) or (is_own(home) and dataclasses.is_dataclass(cls))
+        caller = next((base for base in cls.__mro__ if "__call__" in vars(base)), cls)
+        is_unlisted = library_of(lookup.home_of(caller)) and not self.trusts_class(caller)
+        return not is_unlisted and lookup.class_member(cls, "__del__") is ABSENT
 
     def doubts_hooks(self, name: str, cls: type) -> bool:
         """Whether an admitted class is a stranger's, with hooks that may call what it holds."""
@@ -155,8 +158,10 @@ class Policy:
 
     def may_run_code_of(self, cls: type) -> bool:
         """Whether the class is the program's own, or is in `trust`. A default is not enough."""
-        home = lookup.home_of(cls)
-        if is_own(home) or id(cls) in self._objects or self._in_trusted_module(home):
+        return is_own(lookup.home_of(cls)) or self.was_given_class(cls)
+
+    def was_given_class(self, cls: type) -> bool:
+        if id(cls) in self._objects or self._in_trusted_module(lookup.home_of(cls)):
             return True
         return any(lookup.find(name) is cls for name in self._names)
 
@@ -173,61 +178,58 @@ class Policy:
                 self._names.add(f"{lookup.plain_name(obj)}.__wrapped__")
 
     def trusts_class(self, cls: type) -> bool:
-        return self.admits_class(cls) or any(lookup.find(name) is cls for name in self._names)
+        return self.admits_class(cls) or self.was_given_class(cls)
 
     def _admits_method(self, function: Any) -> bool:
-        """Whether it is a function that was written inside an admitted class."""
-        owner_name, _, member = lookup.plain_name(function).rpartition(".")
-        owner = lookup.find(owner_name) if ":" in owner_name else ABSENT
-        if not (callable(function) and lookup.is_class(owner) and self.trusts_class(owner)):
+        """Whether it is an admitted class's `__call__`, or in a trusted class of the user's."""
+        owner = lookup.owner_of(function)
+        member = lookup.plain_name(function).rpartition(".")[2]
+        if not (callable(function) and owner is not None and self.trusts_class(owner)):
             return False
         if member not in owner.__dict__ or lookup.home_of(owner) != lookup.home_of(function):
             return False
-        return member in _LISTED_METHODS or is_own(lookup.home_of(owner))
+        home = lookup.home_of(owner)
+        is_given = self.was_given_class(owner)
+        if member == "__call__":
+            return is_given or not library_of(home)
+        return is_given and is_own(home)
 
     def admits_site(self, name: str, module: str, qualname: str) -> bool:
         """The check of a nested function, which turned out to be `qualname` in `module`."""
         real = f"{module}:{qualname}"
         if name in self._names or real in self.given or self._in_trusted_module(module):
             return True
-        library = library_of(module)
-        if library:
-            is_refused = qualname.partition(".")[0] in library.refused or _is_test(module)
-            return real in library.listed or (_under(module, library.functions) and not is_refused)
+        if library_of(module):
+            return real in admitted.recorded()
         if not is_own(module):
             return False
         steps = qualname.split(".")
         outer = (lookup.find(f"{module}:{'.'.join(steps[:end])}") for end in range(1, len(steps)))
         return any(
-            lookup.is_class(cls) and lookup.home_of(cls) == module and self.trusts_class(cls)
+            lookup.is_class(cls) and lookup.home_of(cls) == module and self.was_given_class(cls)
             for cls in outer
         )
 
 
 def is_data_class(cls: type) -> bool:
-    return jax_internals.is_pytree_node(cls) or _is_record(cls)
+    return jax_internals.is_pytree_node(cls) or is_record(cls)
 
 
-def _is_record(cls: type) -> bool:
+def _registers_late(cls: type) -> bool:
+    """Whether a class becomes a pytree node only when its first instance is made."""
+    makers = [lookup.follow(cls, "__new__"), lookup.follow(cls, "__init__")]
+    makers.append(lookup.follow(type(cls), "__call__"))
+    functions = (f for maker in makers for f in nested_functions.functions_behind(maker))
+    return any(name.startswith(_REGISTERING) for f in functions for name in f.__code__.co_names)
+
+
+def is_record(cls: type) -> bool:
     if issubclass(cls, enum.Enum):
         return bool(cls.__members__)  # calling one that has none makes a class
     return classes.is_namedtuple(cls) or has_role(cls, "enumeration")
 
 
-def _is_test(module: str) -> bool:
-    return any("test" in part.split("_") or part == "tests" for part in module.split("."))
-
-
-def _is_refused(library: Library, obj: Any) -> bool:
-    is_named = lookup.text_attribute(obj, "__name__") in library.refused
-    return is_named or any(map(_is_test, _homes(obj)))
-
-
-def _under(module: str, prefixes: Iterable[str]) -> bool:
-    return any(is_within(module, prefix) for prefix in prefixes)
-
-
-def _homes(obj: Any) -> list[str]:
+def homes_of(obj: Any) -> list[str]:
     """The modules that may have defined it. Libraries rewrite `__module__` for their docs."""
     if type(obj) is types.FunctionType and "__wrapped__" not in obj.__dict__:
         return [lookup.home_of(obj), obj.__globals__.get("__name__", "")]
@@ -244,26 +246,3 @@ def _is_generated_class(obj: Any) -> bool:
         v is obj for v in list(home.values())
     )
     return not is_found
-
-
-def _library_admits(library: Library, obj: Any) -> bool:
-    if _is_refused(library, obj):
-        return False
-    if any(lookup.find(name) is obj for name in library.listed) or library.admits(obj):
-        return True
-    if lookup.is_class(obj):
-        # Public modules, too, because some libraries make their classes claim those.
-        is_listed = _under(obj.__module__, library.classes) or obj.__module__ in library.exports
-        has_finaliser = lookup.class_member(obj, "__del__") is not ABSENT
-        return is_listed and is_data_class(obj) and not has_finaliser
-    qualname = lookup.text_attribute(obj, "__qualname__")
-    if not callable(obj):
-        return False
-    is_function = bool(qualname) and "." not in qualname
-    if is_function and any(_under(home, library.functions) for home in _homes(obj)):
-        return True
-    return any(
-        value is obj and lookup.is_public(name) and name not in library.refused
-        for module in library.exports
-        for name, value in list(lookup.own_dict(sys.modules.get(module)).items())
-    )

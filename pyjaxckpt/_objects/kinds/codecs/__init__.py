@@ -100,7 +100,10 @@ def _make(node: nodes.Codec, loading: Loading) -> Any:
     codec = BY_NAME[node.codec]
     values = node.values()
     if node.fields[-1][0] != _SAME_AS:
-        return codec.make(*values)
+        made = codec.make(*values, loading.budget) if codec.has_budget else codec.make(*values)
+        if codec.keeps_trust:
+            made.trust = loading.trust
+        return made
     *values, holder = values
     made = codec.make(*values)
     held = loading.find_holder(holder) if type(holder) is str else None

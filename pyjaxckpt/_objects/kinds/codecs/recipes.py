@@ -1,4 +1,4 @@
-"""Instances of extension types, such as a decision tree, whose data only their class can read.
+"""Instances that only their class can make again, such as a decision tree that is written in C.
 
 The class says with `__reduce_ex__` how an instance is made. That is followed only if it asks for
 nothing but the class itself, so a file can name no other function for a load to call.
@@ -6,6 +6,7 @@ nothing but the class itself, so a file can name no other function for a load to
 
 import copyreg
 import sys
+import types
 from typing import Any
 
 from ...._errors import UnsupportedError
@@ -14,6 +15,7 @@ from ...._runtime.cpython.objects import is_written_in_python
 from ...leaf_codec import LeafCodec, expect
 from ...libraries import library_of
 from ...reflect import lookup
+from ...reflect.classes import ClassLayout
 
 _CALL = "call"
 _NEW = "new"
@@ -31,13 +33,60 @@ def may_have_recipe(cls: type) -> bool:
     )
 
 
-def _split(obj: Any) -> tuple[Any, ...]:
-    cls = type(obj)
+def written_hook(cls: type, name: str) -> Any:
+    """A hook of pickle's that the class has from outside Python and the known libraries."""
+    owner = next((base for base in cls.__mro__ if name in base.__dict__), object)
+    is_native = owner.__module__ in ("builtins", "collections", "types")
+    return None if is_native or library_of(str(owner.__module__)) else owner.__dict__[name]
+
+
+def has_own_recipe(cls: type) -> bool:
+    """Whether a class that is written in Python says how an instance is made again."""
+    return cls in copyreg.dispatch_table or _has_reducing_hooks(cls)
+
+
+@lookup.cached_by_class
+def _has_reducing_hooks(cls: type) -> bool:
+    def has(*names: str) -> bool:
+        return any(type(written_hook(cls, name)) is types.FunctionType for name in names)
+
+    if lookup.package_of(lookup.home_of(cls)) in sys.stdlib_module_names - {lookup.MAIN}:
+        return False
+    has_state = has("__getstate__", "__setstate__")
+    has_arguments = has("__getnewargs__", "__getnewargs_ex__")
+    return has("__reduce__", "__reduce_ex__") or (has_state and has_arguments)
+
+
+def recipe_of(obj: Any) -> tuple[Any, ...]:
+    """A function, its arguments, a state, and any further steps, as pickle would be given them."""
+    reduce = copyreg.dispatch_table.get(type(obj))
     try:
-        recipe: list[Any] = [*obj.__reduce_ex__(_PROTOCOL), None]
-        function, args, state, *rest = recipe
+        recipe = reduce(obj) if reduce else obj.__reduce_ex__(_PROTOCOL)
     except Exception as error:
         raise UnsupportedError(f"it gives no recipe ({error})") from None
+    if type(recipe) is not tuple or len(recipe) < 2:
+        raise UnsupportedError("it gives no recipe")
+    return (*recipe, None)
+
+
+def set_state(obj: Any, state: Any) -> None:
+    if state is None:
+        return
+    if hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)
+        return
+    layout = ClassLayout(type(obj))
+    parts = state if type(state) is tuple else (state,)
+    pairs = [pair for part in parts if part is not None for pair in expect(part, dict).items()]
+    for name, _ in pairs:
+        if layout.objection(expect(name, str)):
+            raise TypeError(f"its attribute {name[:80]!r} {layout.objection(name)}")
+    layout.set(obj, pairs)
+
+
+def _split(obj: Any) -> tuple[Any, ...]:
+    cls = type(obj)
+    function, args, state, *rest = recipe_of(obj)
     if any(item is not None for item in rest):
         raise UnsupportedError("its recipe has further steps")
     if function is cls:
@@ -53,8 +102,8 @@ def _split(obj: Any) -> tuple[Any, ...]:
 
 
 def _make(cls: Any, maker: Any, args: Any, state: Any) -> Any:
-    if not (lookup.is_class(cls) and may_have_recipe(cls)):
-        raise TypeError("its class is not an extension type")
+    if not (lookup.is_class(cls) and (may_have_recipe(cls) or has_own_recipe(cls))):
+        raise TypeError("its class is not an extension type, and has no __reduce__ of its own")
     expect(args, tuple)
     if expect(maker, str) == _CALL:
         obj = cls(*args)
@@ -62,8 +111,7 @@ def _make(cls: Any, maker: Any, args: Any, state: Any) -> Any:
         obj = cls.__new__(cls, *args)
     else:
         obj = _cython_maker(cls, maker)(cls, *args)
-    if state is not None:
-        obj.__setstate__(state)
+    set_state(obj, state)
     return obj
 
 

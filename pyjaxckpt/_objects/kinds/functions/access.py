@@ -12,17 +12,16 @@ import jax
 import numpy as np
 from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
-from ...._arrays import jax_internals
 from ...._errors import UntrustedError
 from ...._format.graph import expressions
-from ...libraries import boxed_attribute, has_role, is_own, library_of
+from ...libraries import boxed_attribute, has_role
 from ...reflect import classes, contents, lookup
 from ...reflect.contents import SHAPED
 from ...reflect.lookup import ABSENT
 from ..kind import ClassTrust
 from . import guards
 
-TrustsClass: TypeAlias = Callable[[type], bool]
+MayUse: TypeAlias = Callable[[type, str], bool]
 
 _ARRAYS = (*SHAPED, jax.core.Tracer)
 _NUMBERS = (int, float, complex, bool)
@@ -107,13 +106,15 @@ def checked(value: Any, holder: Any, name: str) -> Any:
 
 def item(holder: Any, index: Any) -> Any:
     """`holder[index]`. Some containers give any attribute as an item, also through a box."""
-    if isinstance(index, str) and index.startswith("_"):
+    if isinstance(index, str):
         inner = holder
         seen = set()
         while (boxed := boxed_attribute(type(inner))) and id(inner) not in seen:
             seen.add(id(inner))
             inner = classes.ClassLayout(type(inner)).attributes_of(inner).get(boxed)
-        if has_role(type(inner), "attribute_items") and index not in lookup.own_dict(inner):
+        is_member = index.startswith("_") or lookup.class_member(type(inner), index) is not ABSENT
+        is_item = index in lookup.own_dict(inner)
+        if has_role(type(inner), "attribute_items") and is_member and not is_item:
             raise _refuse(inner, index)
     return checked(holder[index], holder, "[...]")
 
@@ -126,13 +127,7 @@ def is_computed(member: Any) -> bool:
     return is_descriptor and not callable(member) and type(member).__module__ != "functools"
 
 
-def is_known_class(cls: type) -> bool:
-    """Whether a class is the program's own or a known library's, for where no policy is at hand."""
-    home = lookup.home_of(cls)
-    return is_own(home) or (library_of(home) is not None and jax_internals.is_pytree_node(cls))
-
-
-def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
+def attribute(obj: Any, name: str, may_use: MayUse) -> Any:
     if name in expressions.ARRAY_ATTRIBUTES and _is_array_like(obj):
         return getattr(obj, name)
     cls = type(obj)
@@ -155,15 +150,16 @@ def attribute(obj: Any, name: str, trusts_class: TrustsClass) -> Any:
         return checked(lookup.own_dict(obj)[name], obj, name)
     is_property = is_computed(member)
     is_dynamic = member is ABSENT and lookup.class_member(cls, "__getattr__") is not ABSENT
-    if (is_property or is_dynamic) and trusts_class(cls):
+    if (is_property or is_dynamic) and may_use(cls, name):
         return _forwarded(obj, name) if is_dynamic else checked(getattr(obj, name), obj, name)
     if member is ABSENT and not is_dynamic:
         raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
     if _is_plain(member):  # a constant, or a default that stayed on the class
         return member
-    if is_property or is_dynamic:
+    is_listed_method = name in expressions.METHODS and type(member) is types.FunctionType
+    if is_property or is_dynamic or is_listed_method:
         raise UntrustedError(
-            f"a stored lambda may not use .{name} of a {cls.__name__}, which that class computes."
+            f"a stored lambda may not use .{name} of a {cls.__name__}, which runs the class's code."
             f" Load with trust=[{lookup.plain_name(cls)!r}].",
             [lookup.plain_name(cls)],
         )
@@ -190,7 +186,7 @@ def method(obj: Any, name: str, trust: ClassTrust) -> Any:
     member = lookup.class_member(cls, name)
     # Sparse arrays, frames and configurations have such methods too.
     is_written = type(member) is types.FunctionType and name not in lookup.own_dict(obj)
-    is_trusted = is_written and not _is_code(obj) and trust.trusts_class(cls)
+    is_trusted = is_written and not _is_code(obj) and trust.may_use(cls, name)
     if is_trusted or has_listed_method(obj, name):
         return guards.method_of(obj, name)
-    return attribute(obj, name, trust.trusts_class)
+    return attribute(obj, name, trust.may_use)

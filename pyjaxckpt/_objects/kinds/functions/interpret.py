@@ -81,7 +81,7 @@ class _Interpreter:
             return self._inner_function(tree, scope)
         first = self._value(args[0], scope)
         if op == "attr":
-            return access.attribute(first, tree.name, self.trust.trusts_class)
+            return access.attribute(first, tree.name, self.trust.may_use)
         if op == "if":
             return self._value(args[1] if first else args[2], scope)
         if op in ("and", "or"):

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import os
 import sys
 import types
 from typing import Any, Literal, NamedTuple
@@ -72,7 +73,7 @@ class Surroundings:
             return Outer(name, ABSENT, "attribute", False)
         try:
             # It is read at each call, so that it follows an object that is saved beside it.
-            found = access.attribute(value, attribute, lambda cls: False)
+            found = access.attribute(value, attribute, lambda cls, name: False)
             return Outer(name, found, "attribute", holder.is_constant and _is_frozen(value))
         except (AttributeError, UntrustedError):
             pass
@@ -95,6 +96,7 @@ class Surroundings:
             raise DoesNotFit(f"reads {name}, which does not exist") from None
         if type(value) is types.BuiltinFunctionType and access.is_machinery(value):
             raise DoesNotFit(f"calls {name}, a method that is written in C")
+        _check_is_not_environment(value)
         return Outer(name, value, "captured", True)
 
     def _variable(self, name: str) -> Any:
@@ -104,7 +106,13 @@ class Surroundings:
             value = self._function.__globals__.get(name, vars(builtins).get(name, ABSENT))
         if value is ABSENT or name.startswith("__") or name in ("super", "locals", "globals"):
             raise DoesNotFit(f"reads {name}, which cannot be captured")
+        _check_is_not_environment(value)
         return value
+
+
+def _check_is_not_environment(value: Any) -> None:
+    if isinstance(value, type(os.environ)):
+        raise DoesNotFit("reads os.environ, which is never stored")
 
 
 def _is_frozen(obj: Any) -> bool:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 
 from ....._arrays.jax_internals import is_jaxpr_class, require_programs
-from ....._errors import MismatchError, UnsupportedError, warn
+from ....._errors import FormatError, MismatchError, UnsupportedError, warn
 from ....._runtime.display import one_line
 from ....leaf_codec import LeafCodec, expect
+from ...budget import Budget
 
 _ONLY_RECORDED = "it is only recorded"
 
@@ -62,23 +63,23 @@ def _record(jaxpr: Any) -> _Recorded:
     body = recording.record(jaxpr)
     count = len(jaxpr.constvars)
     try:
-        replaying.replay(body, count, None)
+        replaying.replay(body, count, None, Budget())
     except Exception as error:
         problem = one_line(f"{type(error).__name__}: {error}", 300)
         raise UnsupportedError(f"a jaxpr that could not be traced again: {problem}.") from error
     return _Recorded(body, count, jax_internals.is_closed(jaxpr), jax.__version__)
 
 
-def _make(body: Any, constants: Any, consts: Any, version: Any) -> Any:
+def _make(body: Any, constants: Any, consts: Any, version: Any, budget: Budget) -> Any:
     from . import replaying
 
     expect(body, tuple), expect(constants, int), expect(consts, tuple, type(None))
     expect(version, str)
     try:
-        jaxpr = replaying.replay(body, constants, consts)
+        jaxpr = replaying.replay(body, constants, consts, budget)
         _RECORDED[jaxpr] = _Recorded(body, constants, consts is not None, version)
         return jaxpr
-    except MemoryError:
+    except (MemoryError, FormatError):
         raise
     except Exception as error:
         problem = (
@@ -97,11 +98,11 @@ def recorded(jaxpr: Any) -> UnusableJaxpr:
 def usable(jaxpr: Any) -> Any:
     """The same jaxpr, rebuilt if it is only a record, as in a copy of a live function."""
     is_record = type(jaxpr) is UnusableJaxpr and jaxpr.why_unusable is _ONLY_RECORDED
-    return _make(*jaxpr.stored_fields) if is_record else jaxpr
+    return _make(*jaxpr.stored_fields, Budget()) if is_record else jaxpr
 
 
 def _handles(cls: type) -> bool:
     return cls is UnusableJaxpr or is_jaxpr_class(cls)
 
 
-CODEC = LeafCodec("jaxpr", _handles, _split, _make, is_rehearsed=False)
+CODEC = LeafCodec("jaxpr", _handles, _split, _make, is_rehearsed=False, has_budget=True)

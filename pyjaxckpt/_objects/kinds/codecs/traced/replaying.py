@@ -11,17 +11,21 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from ....._format import limits
 from ....._weights.lazy_array import LazyArray
 from ....leaf_codec import expect
+from ...budget import Budget
 from . import derivatives, jax_internals, primitives, values
 
 _MOST_UNSTACKED = 1 << 12
+# About what JAX spends on an equation, and on each of its operands, results and parameters.
+_EQUATION_BYTES = 2048
+_VALUE_BYTES = 128
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _CONSTANTS = (jax.Array, np.ndarray, np.generic, int, float, complex)
 
 
-def replay(body: Any, constants: int, consts: Any) -> Any:
+def replay(body: Any, constants: int, consts: Any, budget: Budget) -> Any:
     """A jaxpr whose first inputs are constants, and which is closed over `consts` if given."""
-    _check_is_plain(body)
-    traced = _Replayer().open(body)
+    _check_is_plain(body, budget)
+    traced = _Replayer(budget).open(body)
     if not 0 <= constants <= len(traced.invars):
         raise ValueError("it has more constants than inputs")
     jaxpr = jax_internals.with_constant_inputs(traced, constants)
@@ -31,12 +35,16 @@ def replay(body: Any, constants: int, consts: Any) -> Any:
     return ClosedJaxpr(jaxpr, [_constant(*pair) for pair in zip(consts, types, strict=True)])
 
 
-def _check_is_plain(body: Any) -> None:
+def _check_is_plain(body: Any, budget: Budget) -> None:
     """Merely to compare, test or unpack any other object may call a function that it holds."""
     pending = [expect(body, tuple)]
     seen = set()
     for items in pending:
+        budget.credit(items)
+        budget.spend(len(items) * _VALUE_BYTES)
         for item in items:
+            if type(item) is bytes:
+                budget.credit(item)
             if type(expect(item, tuple, *_ATOMS)) is tuple and id(item) not in seen:
                 seen.add(id(item))
                 pending.append(item)
@@ -53,7 +61,10 @@ def _constant(value: Any, wanted: jax.ShapeDtypeStruct) -> Any:
 
 
 class _Replayer:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._literals: dict[int, Any] = {}  # by the id of each stored one
+        self._jitted: dict[tuple[int, str], Any] = {}  # so that JAX traces a shared body once
         self._closed: dict[int, Any] = {}  # by the id of a body, so that a shared one is made once
         self._depth = 0
 
@@ -81,21 +92,39 @@ class _Replayer:
         return closed.jaxpr
 
     def _function(self, body: Any) -> Callable[..., list[Any]]:
-        evaluate = jaxpr_as_fun(self.closed(body))
-        return lambda *operands: evaluate(*operands)
+        closed = self.closed(body)
+        evaluate = jaxpr_as_fun(closed)
+        sizes = (len(one.invars) + len(one.outvars) for one in closed.eqns)
+        cost = sum(_EQUATION_BYTES + size * _VALUE_BYTES for size in sizes)
+
+        def function(*operands: Any) -> list[Any]:
+            if self._depth:  # and not later, when a loaded derivative is traced
+                self._budget.spend(cost)
+            return evaluate(*operands)  # type: ignore[no-any-return]
+
+        return function
+
+    def _literal(self, stored: Any) -> Any:
+        if id(stored) not in self._literals:
+            self._budget.spend(len(expect(expect(stored, tuple)[-1], bytes)))
+            self._literals[id(stored)] = values.literal_of(stored)
+        return self._literals[id(stored)]
 
     def _run(self, equations: Any, outputs: Any, inputs: Sequence[Any]) -> list[Any]:
         variables = list(inputs)
 
         def read(atom: Any) -> Any:
             if type(atom) is not int:
-                return values.literal_of(atom)
+                return self._literal(atom)
             if not 0 <= atom < len(variables):
                 raise ValueError("it uses a variable that is not defined")
             return variables[atom]
 
+        self._budget.spend(len(equations) * _EQUATION_BYTES)
         for equation in equations:
             name, operands, pairs, count = expect(equation, tuple)
+            used = len(expect(operands, tuple)) + len(expect(pairs, tuple))
+            self._budget.spend((used + abs(expect(count, int))) * _VALUE_BYTES)
             stored = {expect(key, str): value for key, value in expect(pairs, tuple)}
             operands = list(map(read, expect(operands, tuple)))
             # Its number of results is an extent, which costs a file nothing.
@@ -112,18 +141,18 @@ class _Replayer:
             primitive = jax_internals.primitive(name)
             if primitive is None:
                 raise ValueError(f"there is no primitive {name} here")
-            given = {key: values.parameter_of(v, self._parameter) for key, v in stored.items()}
+            given = {key: self._parameter(v) for key, v in stored.items()}
             results = _bind(primitive, operands, given)
             return results if primitive.multiple_results else [results]
         if name not in ("jit", "checkpoint", "scan", "custom_jvp_call", "custom_vjp_call"):
             raise ValueError(f"{name[:60]!r} is not a listed primitive")
-        function = self._function(stored["body"])
         if name == "scan":
-            return _scan(function, operands, stored)
+            return _scan(self._function(stored["body"]), operands, stored)
+        self.closed(stored["body"])
         _check_types(list(map(jax.typeof, operands)), stored["body"][0])
         if name == "jit":
-            function.__name__ = expect(stored["name"], str)
-            return jax.jit(function)(*operands)  # type: ignore[no-any-return]
+            return self._jit(stored["body"], expect(stored["name"], str))(*operands)  # type: ignore[no-any-return]
+        function = self._function(stored["body"])
         if name == "checkpoint":
             return jax.checkpoint(function)(*operands)  # type: ignore[attr-defined, no-any-return]
         if name == "custom_jvp_call":
@@ -132,7 +161,22 @@ class _Replayer:
         rule = stored["rule"] and [self._function(body) for body in expect(stored["rule"], tuple)]
         return derivatives.with_vjp(function, rule)(*operands)  # type: ignore[no-any-return]
 
-    def _parameter(self, body: Any, is_closed: bool) -> Any:
+    def _jit(self, body: Any, name: str) -> Any:
+        if (id(body), name) not in self._jitted:
+            function = self._function(body)
+            function.__name__ = name
+            self._jitted[id(body), name] = jax.jit(function)
+        return self._jitted[id(body), name]
+
+    def _parameter(self, stored: Any) -> Any:
+        pending = [stored]
+        for value in pending:
+            if type(value) is tuple and value[:1] != ("jaxpr",):
+                self._budget.spend(len(value) * _VALUE_BYTES)
+                pending += value
+        return values.parameter_of(stored, self._inner_jaxpr)
+
+    def _inner_jaxpr(self, body: Any, is_closed: bool) -> Any:
         return self.closed(body) if is_closed else self.open(body)
 
 

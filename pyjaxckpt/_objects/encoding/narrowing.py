@@ -1,0 +1,77 @@
+"""Store only the parts of an object that a function reads, so that its other parts stay private."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeAlias
+
+from ..._format.graph import nodes
+from ..._format.graph.nodes import Expression
+from ..._runtime.cpython.reads import Step, uses_of
+from ..code.own_code import is_own_function, only_parts
+from ..libraries import boxed_attribute
+
+_Reads: TypeAlias = dict[str, list[tuple[Step, ...]]]  # by variable
+
+
+class Narrower:
+    """Puts a namespace or a dictionary in the place of each object that is read only in part."""
+
+    def __init__(self, is_needed_whole: Callable[[int], bool]) -> None:
+        """`is_needed_whole` takes an id. An object that the tree also holds must stay shared."""
+        self._is_needed_whole = is_needed_whole
+        self.replaced: dict[int, Any] = {}  # by id
+
+    def narrowed(
+        self,
+        node: nodes.Lambda | nodes.Closure,
+        function: Any,
+        values: Sequence[Any],
+        positions: Container[int] | None = None,
+    ) -> list[Any]:
+        """The values of a function's node, with stand-ins at any of `positions`, or at all."""
+        reads = _reads_of(node, function)
+        names = [name for name, _ in node.named()]
+        return [
+            only_parts(value, reads[name], self._may_replace, self._note)
+            if name in reads and (positions is None or position in positions)
+            else value
+            for position, (name, value) in enumerate(zip(names, values))
+        ]
+
+    def _may_replace(self, holder: Any) -> bool:
+        is_refused_anyway = isinstance(holder, type(os.environ))
+        is_array = boxed_attribute(type(holder)) is not None
+        return not (is_refused_anyway or is_array or self._is_needed_whole(id(holder)))
+
+    def _note(self, holder: Any) -> None:
+        self.replaced[id(holder)] = holder
+
+
+def _reads_of(node: nodes.Lambda | nodes.Closure, function: Any) -> _Reads:
+    reads: _Reads = defaultdict(list)
+    if isinstance(node, nodes.Lambda):
+        _note_reads(node.body, (), reads)
+    elif is_own_function(function):  # a library's next release may read more
+        for read in uses_of(function.__code__).cells:
+            reads[read.name].append(read.steps)
+        for name, _ in node.attributes:
+            reads.pop(name, None)
+    for name, _ in node.shared:
+        reads.pop(name, None)
+    return reads
+
+
+def _note_reads(tree: Expression, steps: tuple[Step, ...], reads: _Reads) -> None:
+    """Note each variable in an expression, from which `steps` are then taken."""
+    if tree.op == "var":
+        reads[tree.name].append(steps)
+    key = tree.args[1].value if len(tree.args) > 1 else None
+    is_item = tree.op == "item" or (tree.op == "method" and tree.name == "get")
+    first: tuple[Step, ...] = ()
+    if is_item and isinstance(key, (str, int)) and not isinstance(key, bool):
+        first = (Step("item", key), *steps)
+    elif tree.op in ("attr", "method"):
+        first = (Step("attribute", tree.name), *(steps if tree.op == "attr" else ()))
+    for position, argument in enumerate(tree.args):
+        _note_reads(argument, first if position == 0 else (), reads)

@@ -1,0 +1,262 @@
+"""What one function uses, from its syntax: values from outside it, and attributes of the rest."""
+
+import ast
+import builtins
+import functools
+import os
+import string
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..._runtime.cpython.reads import Import, Step, uses_of
+from ..code.own_code import Scope, is_own_function, narrow
+from ..code.reach import imported_module
+from ..libraries import MUTATORS, guarded_methods
+from ..libraries.library import UNSAFE_KEYWORDS
+from ..reflect import lookup, source, syntax
+from ..reflect.lookup import ABSENT
+
+_REFUSED_SYNTAX: dict[type, str] = {
+    **dict.fromkeys((ast.AsyncFunctionDef, ast.Await), "is asynchronous"),
+    ast.ClassDef: "defines a class",
+    ast.Global: "assigns to a global",
+    ast.MatchClass: "matches a class pattern",
+}
+_NEW_VALUES = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "setup")
+_TEXT_ATTRIBUTES = ("__name__", "__qualname__")
+
+
+class NotOnlyComputing(Exception):
+    """Completes the sentence "It needs trust, because it ..."."""
+
+
+class FunctionUses(ast.NodeVisitor):
+    """Reads a function, and raises NotOnlyComputing for anything that it cannot account for."""
+
+    def __init__(self, code: types.CodeType, scope: Scope, cells: Mapping[str, Any]) -> None:
+        """`cells` has the free variables whose values are not the file's."""
+        # Each value from outside, with its spelling, and whether it is only called, and safely.
+        self.values: list[tuple[Any, str, bool]] = []
+        self.attributes: set[str] = set()  # those that it takes from any other value
+        self.methods: set[str] = set()  # those of them that it calls
+        self.changes_state = False  # of `self`, or of a value that it calls `update` on
+        definition = source.definition_of(code, scope)
+        if definition is None:
+            raise NotOnlyComputing("has no source to read")
+        self._name = code.co_name
+        self._cells = cells
+        self._outer = dict(cells)
+        for read in uses_of(code).reads:
+            self._outer[read.name] = scope.get(read.name, vars(builtins).get(read.name, ABSENT))
+            if self._outer[read.name] is ABSENT:
+                raise NotOnlyComputing(f"reads {read.name}, which is not defined")
+        self._nodes = list(ast.walk(definition))
+        for name, value in _imported_by(self._nodes, scope):
+            if self._outer.setdefault(name, value) is not value:
+                raise NotOnlyComputing(f"imports something else as {name}")
+        parameters = {node.arg for node in self._nodes if isinstance(node, ast.arg)}
+        names = (node for node in self._nodes if isinstance(node, ast.Name))
+        self._stores = [node for node in names if isinstance(node.ctx, ast.Store)]
+        self._parameters = parameters
+        self._local = parameters | {node.id for node in self._stores}
+        if isinstance(definition, ast.AsyncFunctionDef):
+            self.generic_visit(definition)
+        for statement in syntax.body_of(definition):
+            self.visit(statement)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        if type(node) in _REFUSED_SYNTAX:
+            raise NotOnlyComputing(_REFUSED_SYNTAX[type(node)])
+        for field, value in ast.iter_fields(node):
+            children = value if isinstance(value, list) else [value]
+            for child in () if field in ("annotation", "returns") else children:
+                if isinstance(child, ast.AST):
+                    self.visit(child)
+
+    def _value_of(self, node: ast.AST) -> Any:
+        """What an expression stands for, if that is known without running it. Else ABSENT."""
+        if isinstance(node, ast.Name):
+            # A name that is a global in one scope and a local in another is taken for both.
+            return ABSENT if node.id in self._local else self._outer.get(node.id, ABSENT)
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
+            step = Step("attribute", node.attr)
+        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            step = Step("item", node.slice.value)  # type: ignore[arg-type]
+        else:
+            return ABSENT
+        holder = self._value_of(node.value)
+        if holder is ABSENT or holder is os.environ:
+            return ABSENT
+        if lookup.is_module(holder):
+            return lookup.own_dict(holder).get(step.key, ABSENT)
+        part, taken = narrow(holder, (step,))
+        return part if taken else ABSENT
+
+    def _is_from_outside(self, node: ast.AST, *, is_called_safely: bool = False) -> bool:
+        """Note the value of an expression, if it is known."""
+        value = self._value_of(node)
+        if value is not ABSENT:
+            self.values.append((value, ast.unparse(node), is_called_safely))
+        return value is not ABSENT
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if node.id in self._outer and isinstance(node.ctx, ast.Load):
+            self.values.append((self._outer[node.id], node.id, False))
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> None:
+        if self._cells.keys() & node.names:
+            raise NotOnlyComputing("assigns to a variable of the program")
+
+    def visit_Subscript(self, node: ast.Subscript) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._note_change(node.value)
+        elif self._is_from_outside(node):
+            return
+        self.generic_visit(node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.value, (ast.List, ast.Set, ast.Dict)):
+            self._note_change(node.target)
+        self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._note_change(node.value)
+        elif self._is_from_outside(node):
+            return
+        elif node.attr in _TEXT_ATTRIBUTES:
+            return self._visit_as_text(node.value)
+        if node.attr in guarded_methods() and isinstance(node.ctx, ast.Load):
+            raise NotOnlyComputing(f"passes on .{node.attr}, which can call any method by name")
+        self._note_attribute(node.attr)
+        self.visit(node.value)
+
+    def _note_attribute(self, name: str) -> None:
+        if name.startswith("__"):
+            raise NotOnlyComputing(f"uses .{name}")
+        self.attributes.add(name)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> None:
+        self._visit_as_text(node.value)
+        if node.format_spec:
+            self.visit(node.format_spec)
+
+    def _visit_as_text(self, node: ast.expr) -> None:
+        """Read an expression of which only text is taken, and which may thus be a value's class."""
+        match node:
+            case ast.Attribute(value=value, attr="__class__"):
+                self.visit(value)
+            case ast.Call(args=[value], keywords=[]) if self._value_of(node.func) is type:
+                self.visit(value)
+            case _:
+                self.visit(node)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        arguments: list[ast.AST] = [*node.args, *node.keywords]
+        is_safe = not any(k.arg is None or k.arg in UNSAFE_KEYWORDS for k in node.keywords)
+        if not self._is_form_of_attribute(node):
+            if isinstance(node.func, ast.Attribute) and self._value_of(node.func) is ABSENT:
+                self._visit_method(node.func, is_safe)
+            elif not self._is_from_outside(node.func, is_called_safely=is_safe):
+                self.visit(node.func)
+        for argument in arguments:
+            self.visit(argument)
+
+    def _is_form_of_attribute(self, call: ast.Call) -> bool:
+        """Note `getattr` or its like with a literal name, which is only a plain attribute."""
+        match call.args:
+            case [holder, ast.Constant(value=str(name)), *_]:
+                function = self._value_of(call.func)
+            case _:
+                return False
+        if ast.unparse(call.func) == "object.__setattr__":
+            self._note_change(holder)
+        elif (function is not getattr and function is not hasattr) or name in guarded_methods():
+            return False
+        self._note_attribute(name)
+        return True
+
+    def _visit_method(self, method: ast.Attribute, is_called_safely: bool) -> None:
+        name = method.attr
+        holder = method.value
+        is_inherited = ast.unparse(holder) == "super()"
+        if is_inherited and name == self._name:
+            return  # a method is judged with all that it overrides
+        if isinstance(holder, ast.Constant) and name == "format":
+            fields = string.Formatter().parse(str(holder.value))
+            if not any("." in (field or "") or "{" in (spec or "") for _, field, spec, _ in fields):
+                return
+        if name in guarded_methods() and not is_called_safely:
+            raise NotOnlyComputing(f"calls .{name} with keywords that can name any method")
+        is_index_update = isinstance(holder, ast.Subscript) and name == "add"
+        if name in MUTATORS and not is_index_update:
+            self._note_change(holder)
+        elif name == "update":
+            self.changes_state |= not self._is_new(holder)
+        self._note_attribute(name)
+        self.methods.add(name)
+        if not is_inherited:
+            self.visit(holder)
+
+    def _note_change(self, changed: ast.expr) -> None:
+        """Allow a change to `self`, and to a value that the function has made."""
+        if self._is_new(changed):
+            return
+        root = _root_of(changed)
+        if not (isinstance(root, ast.Name) and root.id == "self" and "self" not in self._outer):
+            raise NotOnlyComputing(f"changes {ast.unparse(changed)}")
+        self.changes_state |= self._name not in _CONSTRUCTORS
+
+    def _is_new(self, node: ast.expr) -> bool:
+        """Whether it is in a variable that only ever holds a literal or a function's result."""
+        root = _root_of(node)
+        if not isinstance(root, ast.Name) or root.id in (*self._parameters, *self._outer):
+            return False
+        stores = [store for store in self._stores if store.id == root.id]
+        return bool(stores) and all(store in self._given_new_values for store in stores)
+
+    @functools.cached_property
+    def _given_new_values(self) -> list[ast.expr]:
+        pairs: list[tuple[ast.expr, ast.expr | None]] = []
+        for node in self._nodes:
+            if isinstance(node, ast.Assign):
+                pairs += [(target, node.value) for target in node.targets]
+            elif isinstance(node, (ast.AnnAssign, ast.AugAssign)):
+                pairs.append((node.target, node.value))
+        for target, value in pairs:
+            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+                pairs += zip(target.elts, value.elts)
+        return [target for target, value in pairs if self._makes_new_value(value)]
+
+    def _makes_new_value(self, node: ast.expr | None) -> bool:
+        if isinstance(node, ast.Call):
+            function = self._value_of(node.func)
+            is_maker = isinstance(node.func, ast.Attribute) and (
+                node.func.attr in ("copy", "variable")
+            )
+            return is_maker or (function is not ABSENT and not is_own_function(function))
+        return isinstance(node, (*_NEW_VALUES, ast.BinOp))
+
+
+def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]]:
+    """What the import statements among some nodes bind, if they would run no module."""
+    for node in nodes:
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            if isinstance(node, ast.ImportFrom):
+                module = imported_module(Import(node.module or "", node.level, ()), scope)
+                value = lookup.own_dict(sys.modules.get(module)).get(alias.name, ABSENT)
+            else:
+                module = alias.name
+                value = sys.modules.get(module if alias.asname else lookup.package_of(module))
+            if module not in sys.modules or value is ABSENT:
+                raise NotOnlyComputing(f"imports {alias.name}")
+            yield alias.asname or alias.name.partition(".")[0], value
+
+
+def _root_of(node: ast.expr) -> ast.expr:
+    while isinstance(node, (ast.Attribute, ast.Subscript)):
+        node = node.value
+    return node
