@@ -12,7 +12,7 @@ CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 # Those of them that depend most on the version of JAX. Jaxprs and programs need jax 0.10.
 JAX_TESTS = api/% arrays/% objects/% weights/% format/test_frozen% saving/test_background.py
 
-.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-torch test-gpu lint docs bench fuzz
+.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-torch test-census test-gpu lint docs bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,9 @@ test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 
 test-torch: $(VENV)/.has-test $(VENV)/.has-torch
 	$(PYTEST) -m torch tests/weights
+
+test-census: $(VENV)/.has-test
+	$(BIN)/python -m pytest -m census tests/objects/trust
 
 test-gpu: $(VENV)/.has-test
 	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m '' $(CORE_TESTS) tests/gpu

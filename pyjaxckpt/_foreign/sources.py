@@ -94,7 +94,7 @@ def check_expansion(decoded: int, stored: int, ratio: int = limits.DECODED_RATIO
 def may_exhaust_memory(problem: str) -> FormatError:
     return FormatError(
         f"{problem}, so it may exhaust memory. If you trust it, make a checkpoint of it with"
-        " `pyjaxckpt convert`, and read that.",
+        " `pyjaxckpt convert --no-limits`, and read that.",
         "limit",
     )
 

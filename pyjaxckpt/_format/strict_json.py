@@ -1,5 +1,6 @@
 """SPEC.md, "JSON": typed decoding that lets nothing ambiguous through."""
 
+import functools
 import json
 import math
 import sys
@@ -43,12 +44,12 @@ def as_utf8(data: bytes, what: str) -> bytes:
         raise FormatError(f"{problem}. Save it as UTF-8.", "json") from None
 
 
-def parse(data: bytes, what: str) -> Any:
-    """Plain JSON values."""
+def parse(data: bytes, what: str, *, may_quote: bool = False) -> Any:
+    """Plain JSON values. A file that the user did not name may be a link to a private one."""
     try:
         value = json.loads(
             data.decode(),
-            object_pairs_hook=_unique,
+            object_pairs_hook=functools.partial(_unique, may_quote=may_quote),
             parse_constant=_refuse,
             parse_float=_finite,
             parse_int=lambda text: int(text) if len(text) < 300 else _integer(text),
@@ -66,13 +67,14 @@ def _not_json(what: str, error: Exception) -> FormatError:
     return FormatError(f"{what} is not strict JSON: {one_line(str(error), 200)}.", "json")
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(pairs: list[tuple[str, Any]], may_quote: bool) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
         seen: set[str] = set()
         for key, _ in pairs:
             if key in seen:
-                raise ValueError(f"the key {key!r} appears twice")
+                which = repr(key) if may_quote else f"of member {len(seen) + 1} of an object"
+                raise ValueError(f"the key {which} appears twice")
             seen.add(key)
     return members
 

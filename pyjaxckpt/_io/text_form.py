@@ -114,7 +114,7 @@ def _in_memory(array: TextArray) -> ArraySource:
 def _decode(data: bytes) -> TextForm:
     data = _as_utf8(data)
     try:
-        plain = strict_json.parse(data, "the text")
+        plain = strict_json.parse(data, "the text", may_quote=True)
     except FormatError as error:
         if error.code != "json":
             raise

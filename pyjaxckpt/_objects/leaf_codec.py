@@ -15,7 +15,7 @@ class LeafCodec(NamedTuple):
     # For a type whose values mostly belong elsewhere, such as functions: which of them are its own.
     accepts: Callable[[Any], bool] | None = None
     prefers_name: bool = False  # a value that is a function of some module is stored by its name
-    keeps_trust: bool = False  # the load sets the value's `trust`, which it asks at each call
+    asks_at_each_call: bool = False  # so the load sets the value's `may_use`
     has_budget: bool = False  # `make` also takes the load's budget of memory
 
 

@@ -81,7 +81,7 @@ def _write_files(
         if has_local:
             assert payload.local is not None
             names.append(local_files.name_for(save_id, peers.index, peers.count))
-            payload.local.write_file(place.child(names[-1]))
+            payload.local.write_file(directories.new_file(place, names[-1]))
         written = _write_parts(place, payload, peers, save_id, names)
         peers.exchange(msgspec.json.encode(written), gather)
     except BaseException as error:
@@ -97,7 +97,8 @@ def _write_parts(
 ) -> list[writer.WrittenBlobs]:
     if payload.increment is None:
         names.append(container.part_name(save_id, peers.index))
-        return [payload.write_part(place.child(names[-1]), peers.index, peers.count)]
+        part = directories.new_file(place, names[-1])
+        return [payload.write_part(part, peers.index, peers.count)]
 
     def number_the_parts(counts: list[bytes]) -> bytes:
         return msgspec.json.encode([0, *itertools.accumulate(map(int, counts))])

@@ -48,8 +48,13 @@ def holds_checkpoint(directory: Place) -> bool:
     return is_unfinished or container.MANIFEST_NAME in names
 
 
+def new_file(directory: Place, name: str) -> Place:
+    """A file of a save, which is as private as the version that the save replaces."""
+    return directory.child(name).as_private_as(directory.child(container.MANIFEST_NAME))
+
+
 def part_place(directory: Place, save_id: str, number: int) -> Place:
-    return directory.child(container.part_name(save_id, number))
+    return new_file(directory, container.part_name(save_id, number))
 
 
 def check(directory: Place, manifest: Manifest, writers: Sequence[int] = ()) -> None:

@@ -182,7 +182,7 @@ class Increment:
                 parts.append(part)
         record = StoredParts(self._level, parts)
         name = directories.digests_name(save_id, self._process)
-        stored_parts.write_digests(step.child(name), record)
+        stored_parts.write_digests(directories.new_file(step, name), record)
         self._written = BaseStep(step, record, self._arrays)
         return [self._report(part, first + offset) for offset, part in enumerate(parts)]
 

@@ -89,7 +89,7 @@ def _open_new(path: str, earlier: os.stat_result | None) -> int:
 
 
 def _copy_permissions(fd: int, earlier: os.stat_result | None) -> None:
-    if earlier is None or not hasattr(os, "fchown"):  # Windows takes them from the folder
+    if earlier is None or sys.platform == "win32":  # which takes them from the folder
         return
     mode = stat.S_IMODE(earlier.st_mode) & 0o777
     with suppress(OSError):  # only root may give a file away

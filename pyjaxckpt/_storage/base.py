@@ -108,6 +108,10 @@ class Place(ABC):
     def child(self, name: str) -> "Place":
         raise NotADirectoryError(f"{self.name} cannot hold a directory: give a path or a URL")
 
+    def as_private_as(self, other: "Place") -> "Place":
+        """The same place. A new file here gets the other's permissions, where files have any."""
+        return self
+
     def modified(self) -> float | None:
         """When the file was last written, in seconds since 1970. None if the store cannot say."""
         return None

@@ -33,7 +33,9 @@ def target_to_write(path: str) -> str:
     target = os.path.realpath(path)
     folder = os.path.realpath(os.path.dirname(path))
     suffixes = {".jaxckpt", os.path.splitext(path)[1]} - {""}
-    is_alike = os.path.dirname(target) == folder or os.path.splitext(target)[1] in suffixes
+    is_alike = (
+        target.startswith(os.path.join(folder, "")) or os.path.splitext(target)[1] in suffixes
+    )
     if is_link(path) and not is_alike:
         problem = (
             f"it is a symbolic link to {target}, which is another kind of file. Remove the link, or"

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal
 
-from .._format.container import MANIFEST_NAME
 from . import atomic, links
 from .base import Buffer, Place, Source, Write, refuse_trailing_slash
 from .streams import BytesSource, StreamPlace
@@ -94,6 +93,7 @@ class LocalPlace(Place):
         # a symbolic link is not the same as dropping the link's name.
         self.name = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._root = root
+        self._private_as = ""
         self._piped: bytes | None = None  # a pipe can be read only once
 
     def _mode(self) -> int:
@@ -138,11 +138,9 @@ class LocalPlace(Place):
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         if self._root is not None:
             self._check_way()
-            # A new part of a checkpoint is as private as the version that it replaces.
-            manifest = os.path.join(os.path.dirname(self.name), MANIFEST_NAME)
             if os.path.isdir(self.name) and not self.is_link():
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
-            return atomic.replace(self.name, size_hint, like=manifest)
+            return atomic.replace(self.name, size_hint, like=self._private_as)
         if self._is_pipe():
             return self._write_through()
         refuse_trailing_slash(self.name)
@@ -159,6 +157,11 @@ class LocalPlace(Place):
 
     def child(self, name: str) -> Place:
         return LocalPlace(os.path.join(self.name, name), self._root or self.name)
+
+    def as_private_as(self, other: Place) -> Place:
+        place = LocalPlace(self.name, self._root)
+        place._private_as = other.name
+        return place
 
     def modified(self) -> float | None:
         return os.stat(self.name).st_mtime

@@ -19,6 +19,7 @@ from pyjaxckpt._io import writer
 
 
 def schedule(step):
+    print(step)  # so that it needs trust
     return 1 / step
 
 
@@ -153,7 +154,7 @@ def test_the_error_says_that_a_package_is_not_editable(tmp_path):
 
 
 def test_the_errors_say_where_a_name_is_defined(modules):
-    modules.write("defining", "def act(x): return x")
+    modules.write("defining", "def act(x): print(x)")
     modules.write("importing", "from defining import act")
     with pytest.raises(ckpt.UntrustedError, match=r"\(defined in defining\)(?s:.*)\['defining'\]"):
         ckpt.loads(craft(name("importing:act")), trust=["importing"])

@@ -88,20 +88,19 @@ def test_the_names_to_trust_are_those_that_load_asks_for(cli, state):
     names = cli("show", state, "--json").json["names"]
     assert set(names) == set(ckpt.info(state).names)
     assert {name for name in names if names[name] == "trust"} == set(refusal.value.names)
-    assert [name for name in names if names[name] == "import"] == [f"{__name__}:Config"]
+    assert [name for name in names if names[name] == "import"] == [
+        f"{__name__}:{own}" for own in ("Config", "Plain", "schedule")
+    ]
     listed = cli("show", state).out.split("Names that need trust=:\n")[1].split("\n\n")[0]
     assert set(listed.split()) == set(refusal.value.names)
 
 
-def test_the_label_does_not_promise_that_an_installed_dataclass_loads(cli):
+def test_a_dataclass_of_the_standard_library_is_forecast_to_need_trust(cli):
     ckpt.save("a", pstats.FunctionProfile("1", 0.0, 0.0, 0.0, 0.0, "file", 1))
     with pytest.raises(ckpt.UntrustedError) as refusal:
         ckpt.load("a")  # although its module is imported
     assert refusal.value.names == ("pstats:FunctionProfile",)
-    assert cli("show", "a", "--json").json["names"] == {"pstats:FunctionProfile": "import"}
-    label, name = cli("show", "a").out.splitlines()[-2:]
-    assert name.strip() == "pstats:FunctionProfile"
-    assert "may load" in label and "plain dataclasses only if they are your own" in label
+    assert cli("show", "a", "--json").json["names"] == {"pstats:FunctionProfile": "trust"}
 
 
 def test_names_are_not_imported(state):

@@ -46,7 +46,7 @@ def orbax_folder(folder, shape, chunks, kind="np.ndarray", names=("w",)):
 )
 def test_a_small_orbax_folder_cannot_ask_for_much_memory(tmp_path, shape, chunks, options):
     error = refusal(orbax_folder(tmp_path / "orbax", shape, chunks, **options))
-    assert error.code == "limit" and "pyjaxckpt convert" in str(error)
+    assert error.code == "limit" and "pyjaxckpt convert --no-limits" in str(error)
 
 
 def test_an_orbax_scalar_is_checked_before_it_is_read(tmp_path):
@@ -54,10 +54,12 @@ def test_an_orbax_scalar_is_checked_before_it_is_read(tmp_path):
     assert "described as a scalar, and is not one" in str(refusal(folder))
 
 
-def test_convert_reads_the_orbax_folder_that_a_load_refuses(convert, tmp_path):
+def test_convert_reads_an_orbax_folder_past_the_limit_only_on_request(convert, tmp_path):
     folder = orbax_folder(tmp_path / "orbax", [3], [2**29])
     assert refusal(folder).code == "limit"
-    convert(folder, "a.jaxckpt")
+    with pytest.raises(ckpt.FormatError, match="--no-limits"):
+        convert(folder, "a.jaxckpt")
+    convert(folder, "a.jaxckpt", "--no-limits")
     assert ckpt.load_arrays("a.jaxckpt")["w"].tolist() == [0, 0, 0]
 
 
@@ -68,11 +70,13 @@ def test_an_orbax_name_cannot_lead_out_of_the_folder(tmp_path):
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA], ids=["bzip2", "lzma"])
-def test_only_convert_reads_a_compression_that_has_no_bound(convert, method):
+def test_a_compression_that_has_no_bound_is_read_only_on_request(convert, method):
     with zipfile.ZipFile("a.npz", "w", method) as archive, archive.open("w.npy", "w") as member:
         np.save(member, np.arange(3))
     assert refusal("a.npz").code == "limit"
-    convert("a.npz", "a.jaxckpt")
+    with pytest.raises(ckpt.FormatError, match="--no-limits"):
+        convert("a.npz", "a.jaxckpt")
+    convert("a.npz", "a.jaxckpt", "--no-limits")
     assert ckpt.load_arrays("a.jaxckpt")["w"].tolist() == [0, 1, 2]
 
 

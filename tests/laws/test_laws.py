@@ -12,6 +12,7 @@ import functools
 import io
 import os
 import random
+import types
 from unittest import mock
 
 import numpy as np
@@ -107,6 +108,14 @@ def saving_again_changes_nothing(case):
 def a_lazy_copy_without_the_code_changes_nothing(case):
     data = ckpt.dumps(ckpt.load(case.file_a, arrays="lazy", stand_ins=True))
     assert_same(ckpt.loads(data, trust=TRUST), case.a)
+
+
+@law
+def a_function_that_reads_one_part_stores_only_that(case):
+    holder = types.SimpleNamespace(tree=case.a, token="dummy" + "token")
+    data = ckpt.dumps(lambda: holder.tree)
+    assert holder.token.encode() not in data
+    assert_same(ckpt.loads(data, trust=[*TRUST, *ckpt.check(lambda: holder.tree).trust])(), case.a)
 
 
 @law

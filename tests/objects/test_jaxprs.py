@@ -1,8 +1,10 @@
 """Jaxprs, linearised functions and `Exported` inside a tree."""
 
 import base64
+import contextlib
 import io
 import json
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -162,10 +164,29 @@ def test_a_parameter_is_never_an_object_of_the_files_choosing():
 
 def test_a_small_file_cannot_ask_for_countless_results():
     items = crafted.tuple_of
-    equation = items("unstack", items(0), items(items("axis", 0)), 2**40)
-    body = items(items(items("float32", items(2**40), False)), items(equation), items(), items())
-    with pytest.warns(ckpt.CheckpointWarning, match="unstacks more than"):
+
+    def load(count):
+        equation = items("unstack", items(0), items(items("axis", 0)), count)
+        inputs = items(items("float32", items(2**40), False))
+        body = items(inputs, items(equation), items(), items())
         ckpt.loads(crafted.craft(crafted.codec("jaxpr", body, 0, None, jax.__version__)))
+
+    with pytest.raises(ckpt.FormatError, match="more memory"):
+        load(2**40)
+    with pytest.warns(ckpt.CheckpointWarning, match="unstacks more than"):
+        load(1)
+
+
+def test_a_constant_that_is_used_many_times_counts_each_time():
+    table = np.arange(2**16, dtype="float32")
+    join = jax.jit(lambda x: jax.lax.concatenate([x] + [table] * 2500, 0))
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(ckpt.UnsupportedError):
+            ckpt.loads(ckpt.dumps(jax.make_jaxpr(join)(table)))
+        assert tracemalloc.get_traced_memory()[1] < 300 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_exported_needs_trust_and_keeps_its_trees_and_gradient():

@@ -147,7 +147,8 @@ class Plain:
         EVENTS.append("call")
 
 class Generic(typing.Generic[typing.TypeVar("T")]):
-    pass
+    def method(self):
+        EVENTS.append("call")
 
 SINGLETON = Plain()
 """

@@ -28,7 +28,7 @@ def untrusted(names: list[str], reasons: Mapping[str, str]) -> UntrustedError:
     packages = sorted({_package_of(name) for name in names})
     grants = grants_for(names)
     lines = [
-        name + (f" ({one_line(reasons[name], 200)})" if reasons.get(name) else _where_defined(name))
+        name + _where_defined(name) + _reason(reasons.get(name, ""))
         for name in sorted(names, key=_is_private)
     ]
     if len(lines) > _MOST_SHOWN:
@@ -52,7 +52,7 @@ def grants_for(names: list[str] | tuple[str, ...]) -> list[str]:
     by_package = collections.defaultdict(list)
     for name in names:
         by_package[_package_of(name)].append(name)
-    grants = set()
+    grants: set[str] = set()
     for package, group in by_package.items():
         module = _module_to_offer(package, group)
         policy = Policy([module] if module else [])
@@ -89,6 +89,10 @@ def _package_of(name: str) -> str:
 
 def _is_private(name: str) -> bool:
     return not lookup.is_public(name.replace(":", "."))
+
+
+def _reason(text: str) -> str:
+    return f" ({one_line(text, 200)})" if text else ""
 
 
 def _where_defined(name: str) -> str:

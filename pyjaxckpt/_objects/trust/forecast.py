@@ -37,7 +37,7 @@ def _verdict(name: str) -> Verdict:
     if name in STANDARD_NAMES:
         return "default"
     if library_of(module):
-        verdict = admitted.recorded().get(name, "trust")
+        verdict: Verdict = admitted.recorded().get(name, "trust")
         return "place" if verdict != "trust" and takes_names(name) else verdict
     is_standard = module.partition(".")[0] in sys.stdlib_module_names - {"__main__"}
     return "trust" if is_standard else "import"

@@ -8,6 +8,7 @@ from typing import Any
 from ..._arrays import jax_internals
 from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Graph, Ref
+from ..._format.graph.paths import BASE
 from ..libraries import adapter_for, has_role, is_own
 from ..reflect import classes, lookup
 from ..reflect.lookup import ABSENT
@@ -97,7 +98,8 @@ class HookAudit:
     def _is_duck(self, node: nodes.Node, methods: frozenset[str]) -> bool:
         if not isinstance(node, (nodes.Object, nodes.NamedTuple)):
             return False
-        base = self._graph.node_of(node.base) if getattr(node, "aliased", False) else None  # type: ignore[union-attr]
+        is_aliased = isinstance(node, nodes.Object) and node.aliased
+        base = self._graph.node_of(dict(node.named()).get(BASE)) if is_aliased else None
         pairs = [*node.named(), *getattr(base, "items", ())]
         return any(n in methods and type(v) is Ref and self._may_be_called(v) for n, v in pairs)
 
@@ -118,7 +120,7 @@ class HookAudit:
 
     def _is_checked_treedef(self, node: nodes.Node) -> bool:
         first = node.values()[0] if node.codec_name == "treedef" else None
-        cls = self._objects.get(first.name) if type(first) is Ref else None
+        cls: Any = self._objects.get(first.name) if type(first) is Ref else None
         adapter = adapter_for(cls) if lookup.is_class(cls) else None
         return bool(adapter and adapter.check_treedef)
 

@@ -170,6 +170,7 @@ def jit_wrapper(wrapped, treedef=LEAF, options=None):
 
 
 def test_an_adapter_calls_no_stored_function():
+    ckpt.trust(Recorder.record)
     EVENTS.clear()
     assert ckpt.loads(craft(jit_wrapper(name("jax.numpy:negative"))))(jnp.ones(())) == -1
     for root in (
@@ -190,6 +191,7 @@ def test_an_nnx_module_with_malformed_bookkeeping_is_refused():
 
 
 def test_a_library_s_hook_meets_no_stored_function():
+    ckpt.trust(Recorder.record)
     EVENTS.clear()
     mapping = instance("flax.typing:HashableMapping", _mapping=DUCK)
     variable = instance("flax.nnx:Param", _raw_value=1, _var_metadata=DUCK)

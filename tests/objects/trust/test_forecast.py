@@ -53,7 +53,7 @@ def load_each_export(folder):
     wrong = [name for name, (said, data) in files.items() if said == "default" and not loads(data)]
     for name, (said, data) in files.items():
         importlib.import_module(name.partition(":")[0])
-        if library_of(name.partition(":")[0]) and loads(data) == (said == "trust"):
+        if library_of(name.partition(":")[0]) and loads(data) == (said in ("trust", "place")):
             wrong.append(name)
     assert not wrong, wrong
 

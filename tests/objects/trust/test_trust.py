@@ -291,7 +291,7 @@ def test_a_library_module_of_the_file_s_choosing_is_not_imported(modules, tmp_pa
 def test_no_main_module_is_imported_whatever_is_trusted(modules):
     modules.load("tool", "")
     modules.write("tool.__main__", "def f(): pass")
-    modules.write("tool.__main__.inner", "def f(): pass")
+    modules.write("tool.__main__.inner", "def f(): print()")
     for text in ("tool.__main__:f", "tool.__main__.inner:f"):
         with pytest.raises(ckpt.MismatchError, match="does not exist"):
             ckpt.loads(craft(name(text)), trust=["tool", "tool.__main__", text])
@@ -300,7 +300,7 @@ def test_no_main_module_is_imported_whatever_is_trusted(modules):
 
 def test_packages_are_matched_at_dots(modules):
     for module in ("pack", "pack.one", "pack.one.deep", "pack.one_more", "pack_more"):
-        modules.write(module, "def f(): pass")
+        modules.write(module, "def f(): print()")
     for text in ("pack.one_more:f", "pack_more:f"):
         assert refused(name(text), trust=["pack.one"]) == {text}
     assert ckpt.loads(craft(name("pack.one.deep:f")), trust=["pack.one"]).__name__ == "f"
@@ -320,9 +320,9 @@ def test_there_is_no_trust_all(modules, trust):
     ("qualname", "own", "installed"),
     [
         *((q, True, True) for q in ("Pair", "Colour", "Node", "Node.__call__")),
-        *((q, True, False) for q in ("Config", "Config.method", "Node.method")),
+        *((q, True, False) for q in ("Config.method", "Node.method", "Plain", "free")),
         ("Node.method.<locals>.nested", True, False),
-        *((q, False, False) for q in ("Finalised", "Plain", "free", "Pair._make")),
+        *((q, False, False) for q in ("Config", "Finalised", "Pair._make")),
     ],
 )
 def test_what_an_imported_module_has_admitted(modules, qualname, own, installed):
@@ -480,7 +480,7 @@ def test_select_and_replace_need_only_what_is_left(modules):
 
 
 def test_the_error_s_names_are_enough_for_one_retry(modules):
-    modules.write("other", "def f(): pass")
+    modules.write("other", "def f(): print()")
     modules.write("friend", "from other import f\ndef g(): pass")
     routes = [root for route, (root, _) in ROUTES.items() if route != "cell"]
     data = craft(tuple_of(*routes, name("friend:f"), name("friend:g"), name("numpy:load")))

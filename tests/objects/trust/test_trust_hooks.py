@@ -69,7 +69,7 @@ EXPOSED = {
 def modules(tmp_path):
     with MarkedModules(tmp_path) as made:
         made.load("theirs", NODES, installed=True)
-        made.load("mine", MINE)
+        ckpt.trust(made.load("mine", MINE).Recorder.record)
         yield made
 
 

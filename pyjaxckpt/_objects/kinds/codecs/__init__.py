@@ -101,8 +101,8 @@ def _make(node: nodes.Codec, loading: Loading) -> Any:
     values = node.values()
     if node.fields[-1][0] != _SAME_AS:
         made = codec.make(*values, loading.budget) if codec.has_budget else codec.make(*values)
-        if codec.keeps_trust:
-            made.trust = loading.trust
+        if codec.asks_at_each_call:
+            made.may_use = loading.trust.may_use
         return made
     *values, holder = values
     made = codec.make(*values)

@@ -8,7 +8,6 @@ from ...leaf_codec import LeafCodec, exactly, expect, expect_callable, expect_ea
 from ...libraries import is_own
 from ...reflect import lookup
 from ..functions import access, guards
-from ..kind import ClassTrust
 
 
 class AttributeGetter:
@@ -17,20 +16,20 @@ class AttributeGetter:
     The real one would hand any method, frame or module to whoever wrote the file.
     """
 
-    __slots__ = ("names", "trust")
+    __slots__ = ("may_use", "names")
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.names = names
-        self.trust: ClassTrust | None = None
+        self.may_use: access.MayUse | None = None
 
     def __call__(self, obj: Any, /) -> Any:
         values = tuple(self._get(obj, name) for name in self.names)
         return values if len(values) > 1 else values[0]
 
     def _get(self, obj: Any, dotted: str) -> Any:
-        assert self.trust is not None  # the load has given it
+        assert self.may_use is not None  # the load has given it
         for name in dotted.split("."):
-            obj = access.attribute(obj, name, self.trust.may_use)
+            obj = access.attribute(obj, name, self.may_use)
         return obj
 
     def __repr__(self) -> str:
@@ -52,23 +51,24 @@ def _make_attrgetter(names: Any) -> AttributeGetter:
 class MethodGetter:
     """Gives a stored lambda one method of whichever object stands in its place at each call."""
 
-    __slots__ = ("function", "name", "trust")
+    __slots__ = ("function", "may_use", "name")
 
     def __init__(self, name: str, function: Any) -> None:
         self.name = name
-        self.function = function
-        self.trust: ClassTrust | None = None  # None for one that no file has made
+        self.function = guards.guarded(function)
+        self.may_use: access.MayUse | None = None  # None for one that no file has made
 
     def __call__(self, obj: Any, /) -> Any:
         member = lookup.follow(type(obj), self.name)
+        function = guards.bare(self.function)
         # The file has named the function, so that the load has checked it, but not an override.
-        owner = lookup.owner_of(self.function)
+        owner = lookup.owner_of(function)
         is_override = owner in type(obj).__mro__ and is_own(lookup.home_of(member))
-        is_allowed = is_override and (not self.trust or self.trust.may_use(type(obj), self.name))
-        if member is self.function or is_allowed:
+        is_allowed = is_override and (not self.may_use or self.may_use(type(obj), self.name))
+        if member is function or is_allowed:
             return guards.method_of(obj, self.name)
         raise UntrustedError(
-            f"a stored lambda calls {lookup.plain_name(self.function)}, and may not call"
+            f"a stored lambda calls {lookup.plain_name(function)}, and may not call"
             f" .{self.name} of a {type(obj).__name__} in its place. Define the function with def."
         )
 
@@ -85,13 +85,13 @@ CODECS = (
         exactly(operator.attrgetter, AttributeGetter),
         _split_attrgetter,
         _make_attrgetter,
-        keeps_trust=True,
+        asks_at_each_call=True,
     ),
     LeafCodec(
         "method_getter",
         exactly(MethodGetter),
-        operator.attrgetter("name", "function"),
+        lambda getter: (getter.name, guards.bare(getter.function)),
         _make_method_getter,
-        keeps_trust=True,
+        asks_at_each_call=True,
     ),
 )

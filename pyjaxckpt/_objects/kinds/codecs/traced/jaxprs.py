@@ -98,7 +98,10 @@ def recorded(jaxpr: Any) -> UnusableJaxpr:
 def usable(jaxpr: Any) -> Any:
     """The same jaxpr, rebuilt if it is only a record, as in a copy of a live function."""
     is_record = type(jaxpr) is UnusableJaxpr and jaxpr.why_unusable is _ONLY_RECORDED
-    return _make(*jaxpr.stored_fields, Budget()) if is_record else jaxpr
+    if not is_record:
+        return jaxpr
+    body, constants, consts, version = jaxpr.stored_fields
+    return _make(body, constants, consts, version, Budget())
 
 
 def _handles(cls: type) -> bool:

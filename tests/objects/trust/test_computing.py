@@ -1,0 +1,251 @@
+"""The program's own code needs no trust if it only computes, and needs it for anything else."""
+
+import dataclasses
+import operator
+import pathlib
+import textwrap
+import types
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+from support.crafted import EVENTS, MarkedModules, attr, codec, craft, expression, name, var
+from support.trips import trip
+
+import pyjaxckpt as ckpt
+
+PRELUDE = """
+import dataclasses, functools, math, os, pathlib
+import equinox as eqx, flax.linen as nn, jax, jax.numpy as jnp, numpy as np
+
+SCALE = 2.0
+TABLE = {"tanh": jnp.tanh}
+SEEN = []
+
+def double(x):
+    return SCALE * x
+
+def mark(x):
+    EVENTS.append("call")
+    return x
+"""
+COMPUTING = {
+    "arithmetic": "def f(x): return x * jax.nn.sigmoid(x) + math.pi",
+    "a helper": "def f(x): return double(x)",
+    "a table": "def f(x): return TABLE['tanh'](x)",
+    "methods of arrays": "def f(x): return x.reshape(-1).at[0].add(1.0).sum(axis=0)",
+    "a loop and a list": """
+        def f(x):
+            out = []
+            for i in range(3):
+                out.append(x * i)
+            return sum(out)""",
+    "an error": """
+        def f(x):
+            if x.ndim > 3:
+                raise ValueError(f"{x.shape} of {type(x).__name__}")
+            return x""",
+    "under jit": "@functools.partial(jax.jit, static_argnums=())\ndef f(x): return double(x)",
+    "a closure": """
+        def make(k):
+            def f(x):
+                y = x * k
+                return y
+            return f
+        f = make(3)""",
+    "recursion": "def f(x, n=2): return f(x, n - 1) * 2 if n else x",
+    "a plain class": """
+        class Scaler:
+            def __init__(self, k): self.k = k
+            def scaled(self, x): return self.k * x
+            def __call__(self, x): return self.scaled(x)
+        f = Scaler(3.0)""",
+    "a method of a dataclass": """
+        @dataclasses.dataclass
+        class Config:
+            k: float
+            def scaled(self, x): return self.k * x
+            def save(self): mark(self)
+        f = Config(3.0).scaled""",
+}
+# Each with words from the reason that the error gives.
+NOT_COMPUTING = {
+    "a helper with effects": ("def f(x): return mark(x)", "EVENTS"),
+    "a global that changes": ("def f(x): SEEN.append(x)", "changes SEEN"),
+    "an assignment to a global": ("def f(x):\n    global SCALE\n    SCALE = x", "a global"),
+    "a change to an argument": ("def f(x): x.rate = 1", "changes x"),
+    "a file": ("def f(x): return open(x)", "uses open"),
+    "a path": ("def f(x): return pathlib.Path(x)", "pathlib.Path"),
+    "a library's files": ("def f(x): return np.load(x)", "np.load"),
+    "the environment": ("def f(x): return os.environ[x]", "os.environ"),
+    "printing": ("def f(x): print(x)", "uses print"),
+    "a callback": ("def f(x): jax.debug.callback(double, x)", "jax.debug.callback"),
+    "a computed attribute": ("def f(x, n): return getattr(x, n)", "uses getattr"),
+    "a special attribute": ("def f(x): return x.__class__", ".__class__"),
+    "a format": ("def f(x, y): return x.format(y)", ".format"),
+    "an unknown method": ("def f(x): return x.unlink()", ".unlink"),
+    "a module as a value": ("def f(x): return jnp", "uses jnp"),
+    "an import": ("def f(x):\n    import this_is_not_imported", "imports"),
+    "a default with effects": ("def f(x, g=mark): return g(x)", "EVENTS"),
+    "a table with effects": ("T = {'a': mark}\ndef f(x): return T[x](x)", "EVENTS"),
+    "a decorator with effects": (
+        """
+        def logged(g):
+            @functools.wraps(g)
+            def inner(x): return g(mark(x))
+            return inner
+        @logged
+        def f(x): return x""",
+        "EVENTS",
+    ),
+    "a method by name": ("def f(m, k): return m.apply({}, **k)", ".apply"),
+    "a method of a dataclass": (
+        """
+        @dataclasses.dataclass
+        class Config:
+            def save(self): mark(self)
+        f = Config().save""",
+        "EVENTS",
+    ),
+    "a plain class with one such method": (
+        """
+        class Log:
+            def __call__(self, x): return x
+            def write(self, x): mark(x)
+        f = Log()""",
+        "EVENTS",
+    ),
+    "a constructor": (
+        """
+        @dataclasses.dataclass
+        class Run:
+            def __post_init__(self): mark(self)
+        f = Run""",
+        "holds the class itself",
+    ),
+    "a method that the code may take from an argument": (
+        """
+        @dataclasses.dataclass
+        class Run:
+            def finish(self): mark(self)
+        def g(run): return run.finish()
+        f = [g, Run()]""",
+        "EVENTS",
+    ),
+}
+
+
+@pytest.fixture
+def written(tmp_path):
+    with MarkedModules(tmp_path) as modules:
+        yield lambda text, **options: modules.load(
+            "mine", PRELUDE + textwrap.dedent(text), **options
+        )
+
+
+@pytest.mark.parametrize("case", COMPUTING)
+def test_code_that_only_computes_needs_no_trust(written, case):
+    f = written(COMPUTING[case]).f
+    x = jnp.arange(3.0)
+    assert trip(f)(x).tolist() == f(x).tolist()
+
+
+@pytest.mark.parametrize("case", NOT_COMPUTING)
+def test_other_code_needs_trust_and_the_error_says_why(written, case):
+    text, reason = NOT_COMPUTING[case]
+    data = ckpt.dumps(written(text).f)
+    with pytest.raises(ckpt.UntrustedError) as caught:
+        ckpt.loads(data)
+    assert reason in str(caught.value) and "trust=['mine']" in str(caught.value)
+    for trust in (["mine"], caught.value.names):
+        ckpt.loads(data, trust=trust)
+    assert EVENTS == []
+
+
+def test_an_installed_package_s_function_is_not_judged(written):
+    with pytest.raises(ckpt.UntrustedError, match="mine:double"):
+        trip(written("", installed=True).double)
+
+
+def test_the_text_that_is_judged_is_the_text_that_runs(written):
+    module = written("def f(x): return mark(x)")
+    data = ckpt.dumps(module.f)
+    file = pathlib.Path(module.__file__)
+    file.write_text(file.read_text().replace("return mark(x)", "return abs(x) "))
+    with pytest.raises(ckpt.UntrustedError, match="mine:f"):
+        ckpt.loads(data)
+
+
+def test_an_old_name_is_judged_as_the_new_one(written):
+    module = written("")
+    ckpt.formerly("old:mark", "old:gone")(module.mark)
+    ckpt.formerly("old:double")(module.double)
+    assert ckpt.loads(craft(name("old:double"))) is module.double
+    with pytest.raises(ckpt.UntrustedError, match="mine:mark"):
+        ckpt.loads(craft(name("old:mark")))
+
+
+@dataclasses.dataclass
+class Settings:
+    value: object
+
+
+class Holder(eqx.Module):
+    value: object
+
+
+def metrics():
+    return nnx.MultiMetric(loss=nnx.metrics.Average())
+
+
+def layers():
+    return nnx.Dict({"a": nnx.Linear(1, 1, rngs=nnx.Rngs(0))})
+
+
+@pytest.mark.parametrize(
+    ("make", "needed"), [(lambda: pathlib.Path("a"), "pathlib:Path"), (layers, "flax.nnx:Dict")]
+)
+def test_a_value_with_effects_is_free_until_code_can_reach_it(make, needed):
+    value = make()
+    for free in ([value], {"a": value}, Settings(value), Holder(value)):
+        trip(free)
+    for held in (jax.tree_util.Partial(jnp.sum, [value]), eqx.nn.Lambda(value), lambda: value):
+        with pytest.raises(ckpt.UntrustedError) as caught:
+            trip(held)
+        assert caught.value.names == (needed,)
+        trip(held, trust=needed)
+
+
+def test_an_itemgetter_may_take_a_layer_but_no_method():
+    getter, held = trip([operator.itemgetter("a"), layers()])
+    assert type(getter(held)) is nnx.Linear
+    with pytest.raises(ckpt.UntrustedError, match="flax.nnx:Dict"):
+        trip([operator.itemgetter("set_attributes"), layers()])
+
+
+def test_metrics_are_checked_as_an_instance_and_need_trust_in_a_definition():
+    assert type(trip(metrics())) is nnx.MultiMetric
+    with pytest.raises(ckpt.UntrustedError, match="MultiMetric"):
+        trip(nnx.split(metrics()))
+
+
+def test_an_own_hook_calls_no_stored_function(written):
+    module = written("""
+        @dataclasses.dataclass
+        class Table:
+            rows: object
+            def __hash__(self): return hash(tuple(self.rows.items()))""")
+    assert len(trip({module.Table({"a": 1})})) == 1
+    with pytest.raises(ckpt.UntrustedError, match="mine:Table"):
+        trip({module.Table(types.SimpleNamespace(items=tuple))})
+
+
+@pytest.mark.parametrize("part", ["function", "may_use"])
+def test_a_getter_gives_away_neither_an_unchecked_method_nor_the_policy(part):
+    getter = codec("method_getter", "apply", name("flax.linen:Module.apply"))
+    take = ckpt.loads(craft(expression(attr(var("getter"), part), getter=getter)))
+    with pytest.raises(ckpt.UntrustedError):
+        take(None)(nn.Dense(1), {}, method="__setattr__")
