@@ -35,6 +35,10 @@ class Arguments(typing.NamedTuple):
     token: str
 
 
+class Settings(dict):
+    __getattr__ = dict.get
+
+
 def as_lambda(args):
     return lambda step: args.rate * step
 
@@ -58,6 +62,15 @@ def readers():
     config = {"optimiser": {"rate": 2.0, "token": SECRET}, "token": SECRET}
     yield lambda step: config["optimiser"]["rate"] * step
     yield lambda step: config.get("optimiser").get("rate", 1.0) * step
+    key = "rate"
+    settings = Settings(rate=2.0, token=SECRET)
+    yield lambda step: config["optimiser"][key] * step
+    yield lambda step: settings.rate * step
+    yield lambda step: settings["rate"] * step
+    argv = [SECRET, 2.0, SECRET]
+    yield lambda step: (argv[1] + argv[-2]) * step / 2
+    flags = argparse.Namespace(rate=2.0, token=SECRET)
+    yield lambda step: flags.rate * step if step else flags.absent
     nested = types.SimpleNamespace(inner=config)
     yield lambda step: nested.inner["optimiser"]["rate"] * step
 
@@ -91,7 +104,7 @@ def test_a_repeated_save_sees_the_new_value_of_what_is_read(tmp_path):
 def test_the_environment_is_never_stored(monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     environment = os.environ
-    for tree in (environment, lambda: environment["TOKEN"]):
+    for tree in (environment, lambda: environment["TOKEN"], types.MappingProxyType(environment)):
         with pytest.raises(ckpt.UnsupportedError, match="environ"):
             ckpt.dumps(tree)
     data = ckpt.dumps(lambda: os.environ.get("TOKEN"))

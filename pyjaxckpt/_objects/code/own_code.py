@@ -1,5 +1,6 @@
 """Tell the program's own code from the libraries', and follow what that code reads."""
 
+import argparse
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -95,16 +96,19 @@ def only_parts(
     """
     by_step: dict[Step, list[tuple[Step, ...]]] = {}
     for steps in reads:
-        if not (steps and may_replace(value) and narrow(value, steps[:1])[1]):
+        if not (steps and may_replace(value)):
             return value
         by_step.setdefault(steps[0], []).append(steps[1:])
     kinds = {step.kind for step in by_step}
     if len(kinds) != 1:
         return value
-    parts = ((step, _part_of(value, step)) for step in by_step)
+    try:
+        parts = {step: _setting_of(value, step) for step in by_step}
+    except Exception:  # as in `narrow`
+        return value
     kept = {
         step.key: only_parts(part, by_step[step], may_replace, note)
-        for step, part in parts
+        for step, part in parts.items()
         if part is not ABSENT
     }
     is_namespace = kinds == {"attribute"}
@@ -114,6 +118,22 @@ def only_parts(
             return value
     note(value)
     return types.SimpleNamespace(**{str(k): v for k, v in kept.items()}) if is_namespace else kept
+
+
+def _setting_of(value: Any, step: Step) -> Any:
+    """Like `_part_of`, but it also picks from holders whose other parts may be private."""
+    cls = type(value)
+    if step.kind == "item" and isinstance(value, (list, tuple)) and type(step.key) is int:
+        has_text = any(type(item) in (str, bytes, dict) for item in value)
+        if has_text and cls.__getitem__ in (list.__getitem__, tuple.__getitem__):
+            return value[step.key]
+    is_member = step.kind == "attribute" and lookup.class_member(cls, str(step.key)) is not ABSENT
+    if isinstance(value, dict) and step.key in value and not is_member:
+        return value[step.key] if step.kind == "item" else getattr(value, str(step.key))
+    is_settings = cls in (argparse.Namespace, types.SimpleNamespace) or is_own_class(cls)
+    if is_settings and step.kind == "attribute" and not (is_member or hasattr(cls, "__getattr__")):
+        return lookup.own_dict(value).get(step.key, ABSENT)
+    return _part_of(value, step)
 
 
 def cells_as_read(function: types.FunctionType) -> Iterator[tuple[str, Any]]:

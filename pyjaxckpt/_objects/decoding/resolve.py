@@ -61,8 +61,8 @@ def resolve(
     exposed = HookAudit(subgraph.graph, loading.objects, policy, spellings).exposed(
         subgraph.start, audited
     )
-    exposure = Exposure(subgraph.graph, audited, loading.objects, judge)
-    exposure.check_classes_as_values(subgraph.start, subgraph.values)
+    exposure = Exposure(subgraph.graph, audited, subgraph.values, loading.objects, judge)
+    exposure.check_classes_as_values(subgraph.start)
     exposure.check_held_values()
     reasons |= {spellings.get(name, name): why for name, why in exposure.reasons.items()}
     refused.update(reasons, (spellings[name] for name in exposed))
@@ -143,6 +143,22 @@ class _Resolver:
             else:
                 self._to_judge.append((name, spelling, obj))
 
+    def _is_always_bound(self, name: str, subgraph: Subgraph) -> bool:
+        """Whether the file holds a function only as a method of new instances of its class."""
+        owner = lookup.owner_of(self.found[name])
+        graph = subgraph.graph
+
+        def binds(node: nodes.Node) -> bool:
+            receiver = graph.node_of(node.values()[-1]) if node.codec_name == "method" else None
+            cls = self.found.get(receiver.cls) if isinstance(receiver, nodes.Object) else None
+            is_instance = lookup.is_class(cls) and owner in cls.__mro__  # type: ignore[union-attr]
+            return is_instance or node.codec_name == "method_getter"
+
+        ref = nodes.Ref(name=name)
+        stored = map(graph.nodes.__getitem__, subgraph.order if owner else ())
+        holders = [node for node in stored if ref in node.values()]
+        return bool(holders) and all(map(binds, holders))
+
     def judge_code(self, judge: Judge, subgraph: Subgraph) -> dict[str, str]:
         """Admit the code that only computes. Returns the other names, with any reason."""
         reasons = {}
@@ -150,7 +166,7 @@ class _Resolver:
             if isinstance(found, Site):
                 reason = judge.of_site(found, _stored_codes(name, found, subgraph))
             else:
-                reason = judge.of_named(found)
+                reason = judge.of_named(found, is_bound=self._is_always_bound(name, subgraph))
             if reason == "":
                 (self.result.sites if isinstance(found, Site) else self.result.objects)[name] = (
                     found

@@ -51,7 +51,8 @@ class Narrower:
 def _reads_of(node: nodes.Lambda | nodes.Closure, function: Any) -> _Reads:
     reads: _Reads = defaultdict(list)
     if isinstance(node, nodes.Lambda):
-        _note_reads(node.body, (), reads)
+        fixed = {name: v for name, v in node.captures if name not in dict(node.shared)}
+        _note_reads(node.body, (), reads, fixed)
     elif is_own_function(function):  # a library's next release may read more
         for read in uses_of(function.__code__).cells:
             reads[read.name].append(read.steps)
@@ -62,16 +63,35 @@ def _reads_of(node: nodes.Lambda | nodes.Closure, function: Any) -> _Reads:
     return reads
 
 
-def _note_reads(tree: Expression, steps: tuple[Step, ...], reads: _Reads) -> None:
-    """Note each variable in an expression, from which `steps` are then taken."""
+def _note_reads(
+    tree: Expression, steps: tuple[Step, ...], reads: _Reads, fixed: dict[str, Any]
+) -> None:
+    """Note each variable in an expression, from which `steps` are then taken.
+
+    `fixed` has the variables whose values cannot change.
+    """
     if tree.op == "var":
         reads[tree.name].append(steps)
-    key = tree.args[1].value if len(tree.args) > 1 else None
-    is_item = tree.op == "item" or (tree.op == "method" and tree.name == "get")
-    first: tuple[Step, ...] = ()
-    if is_item and isinstance(key, (str, int)) and not isinstance(key, bool):
-        first = (Step("item", key), *steps)
-    elif tree.op in ("attr", "method"):
-        first = (Step("attribute", tree.name), *(steps if tree.op == "attr" else ()))
+    if tree.op in ("lambda", "for", "for_each"):
+        fixed = {name: v for name, v in fixed.items() if name not in (tree.name, *tree.names)}
+    values = [_fixed_value(argument, fixed) for argument in tree.args]
+    taken: dict[int, tuple[Step, ...]] = {}  # by the position of an argument
+    match tree.op, tree.name, values:
+        case ("item", _, [_, key]) | ("method", "get", [_, key, *_]) if type(key) in (str, int):
+            taken[0] = (Step("item", key), *steps)
+        case "call", _, [function, _, str(name), *_] if function is getattr:
+            taken[1] = (Step("attribute", name), *steps)
+        case "attr", name, _:
+            taken[0] = (Step("attribute", name), *steps)
+        case "method", name, _:
+            taken[0] = (Step("attribute", name),)
     for position, argument in enumerate(tree.args):
-        _note_reads(argument, first if position == 0 else (), reads)
+        _note_reads(argument, taken.get(position, ()), reads, fixed)
+
+
+def _fixed_value(tree: Expression, fixed: dict[str, Any]) -> Any:
+    """The value of a constant or of a fixed variable. None for any other expression."""
+    if tree.op == "neg":
+        number = _fixed_value(tree.args[0], fixed)
+        return -number if type(number) is int else None
+    return fixed.get(tree.name) if tree.op == "var" else tree.value

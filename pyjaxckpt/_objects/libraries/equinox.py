@@ -173,7 +173,7 @@ PRIMITIVES = {
 LIBRARY = Library(
     "equinox",
     public=words("equinox equinox.nn equinox.internal"),
-    in_source=names({"equinox": "filter_jit tree_at"}),
+    in_source=names({"equinox": "error_if filter_jit tree_at"}),
     safe_methods=frozenset(words("def_bwd def_fwd def_jvp substate")),
     passive=frozenset({"equinox:Module"}),
     adapters={

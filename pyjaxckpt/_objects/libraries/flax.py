@@ -234,10 +234,13 @@ LIBRARY = Library(
         """flax.linen flax.nnx flax.core flax.struct flax.linen.initializers
         flax.training.train_state flax.training.dynamic_scale flax.training.early_stopping flax"""
     ),
-    in_source=names({"flax.nnx": "List data jit static"}),
+    in_source=names(
+        {"flax.nnx": "List data jit static", "flax.traverse_util": "flatten_dict unflatten_dict"}
+    ),
     safe_methods=frozenset(
         words(
-            """apply apply_gradients attend compute default dropout fork get_value get_variable
+            """apply apply_fn apply_gradients
+            attend compute default dropout fork get_value get_variable
             has_rng has_variable init initialize_carry is_initializing is_mutable_collection
             make_rng normal param params put_variable set_value unbox unfreeze uniform variable"""
         )

@@ -20,7 +20,7 @@ LIBRARY = Library(
         *("jax.ad_checkpoint", *EXAMPLES),
     ),
     imported_by={"jax._src.flatten_util": "jax.flatten_util"},
-    in_source=names({"jax": "jit named_call named_scope"}),
+    in_source=names({"jax": "device_put jit named_call named_scope", "jax.numpy": "finfo iinfo"}),
     safe_methods=frozenset(
         words("block_until_ready defjvp defjvps defvjp flatten_up_to todense unflatten")
     ),

@@ -32,6 +32,12 @@ def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and type(lookup.class_member(cls, "_fields")) is tuple
 
 
+def is_frozen(cls: type) -> bool:
+    """Whether the attributes of a class's instances cannot be assigned to."""
+    parameters = lookup.class_member(cls, "__dataclass_params__")
+    return getattr(parameters, "frozen", False) or issubclass(cls, (tuple, enum.Enum))
+
+
 class ClassLayout:
     """Where the instances of one class keep their data. Made once in a save or a load."""
 

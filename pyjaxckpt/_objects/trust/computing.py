@@ -29,6 +29,7 @@ from ..libraries import (
     is_own,
     library_of,
 )
+from ..libraries.library import words
 from ..reflect import contents, lookup, nested_functions, source
 from ..reflect.classes import ClassLayouts, base_value, is_namedtuple
 from ..reflect.lookup import ABSENT
@@ -38,7 +39,7 @@ from .function_uses import FunctionUses, NotOnlyComputing
 from .policy import Policy, is_data_class
 
 _LISTED_METHODS = SAFE_METHODS | MUTATORS | expressions.METHODS
-_CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__check_init__", "__attrs_post_init__")
+_CONSTRUCTORS = words("__new__ __init__ __post_init__ __check_init__ __attrs_post_init__")
 # A load never runs these, and no stored value can.
 _NEVER_RUN = ("__getstate__", "__reduce__", "__reduce_ex__", "__init_subclass__", "__annotate")
 _PLAIN_BASES = ("abc", "builtins", "collections", "collections.abc", "typing")
@@ -60,10 +61,14 @@ class Judge:
         self.classes = list(classes)
         self.layouts = ClassLayouts()
         self.attributes: set[str] = set()  # all that the code which has passed may take
+        self.made: dict[type, None] = {}  # the classes whose instances that code makes or holds
         self._of_members: dict[tuple[type, str], str] = {}
 
-    def of_named(self, obj: Any) -> str | None:
-        """Judge a class or a function. None if it is not one that the program wrote."""
+    def of_named(self, obj: Any, *, is_bound: bool = False) -> str | None:
+        """Judge a class or a function. None if it is not one that the program wrote.
+
+        `is_bound` says that its `self` can only be an instance of its class.
+        """
         home = lookup.home_of(obj)
         if lookup.is_class(obj):
             is_judged = is_own(home) and self.policy.may_judge(obj)
@@ -73,7 +78,7 @@ class Judge:
         is_function = inner or (callable(obj) and not lookup.plain_name(obj).endswith(":"))
         if not (is_function and is_own(home) and self.policy.was_imported(home)):
             return None
-        return self._ask(_Inquiry.add_function, obj)
+        return self._ask(_Inquiry.add_function, obj, is_bound)
 
     def of_site(self, site: Site, codes: Iterable[types.CodeType]) -> str | None:
         if not (is_own(site.module) and self.policy.was_imported(site.module)):
@@ -82,6 +87,9 @@ class Judge:
 
     def of_constructor(self, cls: type) -> str:
         return self._ask(_Inquiry.add_constructor, cls)
+
+    def of_default(self, cls: type, name: str) -> str:
+        return self._ask(_Inquiry.add_defaults, cls, name)
 
     def of_member(self, cls: type, name: str) -> str:
         if (cls, name) not in self._of_members:
@@ -96,6 +104,7 @@ class Judge:
         except NotOnlyComputing as reason:
             return f"{inquiry.current} {reason}"
         self.attributes |= inquiry.attributes
+        self.made |= inquiry.made
         return ""
 
 
@@ -110,6 +119,7 @@ class _Inquiry:
         self._pending: collections.deque[tuple[str, Callable[[], None]]] = collections.deque()
         self._methods: dict[str, str] = {}  # those that are called, each with its first caller
         self._takers: dict[str, str] = {}  # the same for every attribute
+        self.made: dict[type, None] = {}
         self._replaces = False  # whether it calls `dataclasses.replace`, and so any constructor
         self._shared = ""  # a mutable value of the program's that the code holds
         self._changer = ""  # a function that could change that value
@@ -161,12 +171,17 @@ class _Inquiry:
                     return True
         return False
 
-    def add_function(self, function: Any) -> None:
-        """Add a function. A method comes with its class, and with the methods that it overrides."""
+    def add_function(self, function: Any, is_bound: bool) -> None:
+        """Add a function. A method comes with all that `super()` could lead to from it."""
         owner = lookup.owner_of(function)
+        spelling = lookup.plain_name(function)
         if owner is not None:
-            self.add_member(owner, lookup.plain_name(function).rpartition(".")[2])
-        self._add_value(function, lookup.plain_name(function))
+            member = spelling.rpartition(".")[2]
+            for cls in (owner, *(cls for cls in self._classes if owner in cls.__mro__)):
+                self.add_member(cls, member)
+            if not member.startswith("__"):
+                self._takers.setdefault(member, self.current)
+        self._add_value(function, spelling, is_bound)
 
     def add_site(self, site: Site, codes: Iterable[types.CodeType]) -> None:
         imported = site.imported_cells()
@@ -179,9 +194,13 @@ class _Inquiry:
             }
             self._add_code(code, site.module_globals, modules)
 
-    def _add_code(self, code: types.CodeType, scope: Scope, cells: Mapping[str, Any]) -> None:
+    def _add_code(
+        self, code: types.CodeType, scope: Scope, cells: Mapping[str, Any], is_bound: bool = False
+    ) -> None:
         self.current = nested_functions.qualname_of(code).replace(".<locals>", "")
         uses = FunctionUses(code, scope, cells)
+        if uses.changes_self and not is_bound:
+            raise NotOnlyComputing("changes self, which could be any object")
         self._takers = dict.fromkeys(sorted(uses.attributes), self.current) | self._takers
         self._methods = dict.fromkeys(uses.methods, self.current) | self._methods
         if uses.changes_state:
@@ -193,11 +212,11 @@ class _Inquiry:
                 self._add_value(value, spelling)
         self._pending.append((self.current, lambda: None))  # so that its attributes are judged
 
-    def _add_value(self, value: Any, spelling: str) -> None:
+    def _add_value(self, value: Any, spelling: str, is_bound: bool = False) -> None:
         if type(value) not in contents.SCALARS:
-            self._later(value, "value", lambda: self._judge_value(value, spelling))
+            self._later(value, is_bound, lambda: self._judge_value(value, spelling, is_bound))
 
-    def _judge_value(self, value: Any, spelling: str) -> None:
+    def _judge_value(self, value: Any, spelling: str, is_bound: bool) -> None:
         cls = type(value)
         if issubclass(cls, contents.SHAPED) and not getattr(value.dtype, "hasobject", False):
             return
@@ -210,7 +229,7 @@ class _Inquiry:
         if self._is_admitted(value, spelling):
             return
         if cls is types.FunctionType:
-            return self._add_python_function(value, spelling)
+            return self._add_python_function(value, spelling, is_bound)
         codec = codecs.for_value(value)
         if codec is None:
             return self._add_instance(value, spelling)
@@ -234,16 +253,21 @@ class _Inquiry:
             return admitted.lists(f":{spelling}", value) and not _takes_names(value)
         return lookup.package_of(home) in sys.stdlib_module_names and bool(standard_name(value))
 
-    def _add_python_function(self, function: types.FunctionType, spelling: str) -> None:
+    def _add_python_function(
+        self, function: types.FunctionType, spelling: str, is_bound: bool
+    ) -> None:
         code = function.__code__
         home = module_of(function.__globals__)
         wrapped = vars(function).get("__wrapped__")
-        if wrapped and (library_of(home) or _is_type_checker(function)):
-            return self._add_value(wrapped, spelling)
         cells = dict(nested_functions.cells_of(function))
+        if wrapped and (library_of(home) or _is_type_checker(function)):
+            # A decorator may have been given further functions, such as a policy.
+            for argument in filter(is_own_function, nested_functions.functions_behind(function)):
+                self._add_value(argument, spelling, is_bound)
+            return self._add_value(wrapped, spelling, is_bound)
         if _is_readable(home):
             cells.pop("__class__", None)  # which `super()` needs
-            self._add_code(code, function.__globals__, cells)
+            self._add_code(code, function.__globals__, cells, is_bound)
         elif self._policy.admits_site("", home, nested_functions.qualname_of(code)):
             self._add_value(tuple(cells.values()), spelling)
         else:
@@ -292,6 +316,7 @@ class _Inquiry:
         self._classes[cls] = None
         if standard_name(cls) or self._policy.was_given_class(cls):
             return
+        self.made[cls] = None
         if not self._policy.admits_class(cls):
             if not (is_own(home) and self._policy.may_judge(cls)):
                 raise NotOnlyComputing(f"uses {spelling}")
@@ -316,17 +341,25 @@ class _Inquiry:
         if self._policy.was_given_class(cls):
             return
         self._classes[cls] = None
+        self.add_defaults(cls)
         for base in filter(lambda base: _is_readable(lookup.home_of(base)), cls.__mro__):
-            for name, default in field_defaults(base):
-                for part in default if type(default) is list else [default]:
-                    self._add_value(part, f"the default of {name}")
             for field in vars(base).get("__attrs_attrs__", ()):
                 self._add_value(field.validator, f"the validator of {field.name}")
                 self._add_value(field.converter, f"the converter of {field.name}")
         for name in _CONSTRUCTORS:
             self.add_member(cls, name)
+        if "_missing_" in members_of(cls):  # which calling an enum runs
+            self.add_member(cls, "_missing_")
         if "__call__" in members_of(type(cls)):
             self.add_member(type(cls), "__call__")
+
+    def add_defaults(self, cls: type, only: str = "") -> None:
+        """Add the defaults of a class's fields, or of only one."""
+        for base in filter(lambda base: _is_readable(lookup.home_of(base)), cls.__mro__):
+            for name, default in field_defaults(base):
+                parts = default if type(default) is list else [default]
+                for part in parts if only in ("", name) else ():
+                    self._add_value(part, f"the default of {name}")
 
     def add_member(self, cls: type, name: str) -> None:
         self._classes[cls] = None
@@ -343,7 +376,7 @@ class _Inquiry:
             if _is_readable(lookup.home_of(base)):
                 for part in _code_in(member, is_default=name in self._layouts[cls].defaults):
                     if not _is_generated(part, name):
-                        self._add_value(part, spelling)
+                        self._add_value(part, spelling, type(member) is not staticmethod)
             elif _is_unlisted_method(member, name) and name not in self._layouts[cls].defaults:
                 raise NotOnlyComputing(f"may use {spelling}")
             elif not name.startswith("__"):
@@ -368,6 +401,13 @@ def members_of(cls: type) -> list[str]:
     members = (pair for base in bases for pair in list(vars(base).items()))
     is_code = (name for name, member in members if callable(member) or _is_descriptor(member))
     return list(dict.fromkeys(is_code))
+
+
+@lookup.cached_by_class
+def written_members_of(cls: type) -> list[str]:
+    """Those members that no library has generated, and that can run on a finished instance."""
+    names = (name for name in members_of(cls) if name not in _CONSTRUCTORS)
+    return [name for name in names if not _is_generated(lookup.follow(cls, name), name)]
 
 
 def _is_readable(module: str) -> bool:

@@ -4,7 +4,7 @@ Admitted code calls methods by fixed names on whatever it is given, as in `value
 value that such code can reach must have no method of such a name that does more than compute.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._format.graph import nodes, ordering
@@ -13,7 +13,7 @@ from ..._format.graph.paths import BASE, SUBCLASS
 from ..libraries import NNX, effects_of, guard_for, has_role, is_active, library_of
 from ..reflect import lookup
 from ..reflect.lookup import ABSENT
-from .computing import Judge, is_used_by_libraries, members_of, name_of
+from .computing import Judge, is_used_by_libraries, members_of, name_of, written_members_of
 
 _HELD = "it is held by a function or by a library's object"
 
@@ -22,8 +22,15 @@ class Exposure:
     """Has, for the nodes that will be built, each name that needs trust because of its place."""
 
     def __init__(
-        self, graph: Graph, order: Sequence[int], objects: Mapping[str, Any], judge: Judge
+        self,
+        graph: Graph,
+        order: Sequence[int],
+        values: Collection[str],
+        objects: Mapping[str, Any],
+        judge: Judge,
     ) -> None:
+        """`values` has the names that are values, and not only the classes of instances."""
+        self._values = values
         self.reasons: dict[str, str] = {}  # by the name to trust
         self.nodes: set[int] = set()  # those that must not be built without that trust
         self.names: set[str] = set()  # and the same for stored names
@@ -31,6 +38,7 @@ class Exposure:
         self._order = order
         self._objects = objects
         self._judge = judge
+        self._made: dict[type, None] = {}  # the classes that the file holds, and so can call
         self._policy = judge.policy
         self._classes = {
             name: cls
@@ -61,19 +69,21 @@ class Exposure:
             self.nodes.update([index] if index >= 0 else [])
             self.names.update([stored_name] if stored_name else [])
 
-    def check_classes_as_values(self, start: Any, values: Iterable[str]) -> None:
+    def check_classes_as_values(self, start: Any) -> None:
         """A class that is a value can be called, so its constructor must only compute."""
-        held = {name: self._classes[name] for name in values if name in self._classes}
+        held = {name: self._classes[name] for name in self._values if name in self._classes}
         judged = (name for name, cls in held.items() if not library_of(lookup.home_of(cls)))
         reasons = {name: self._judge.of_constructor(held[name]) for name in judged}
         for name, cls in held.items():
             if has_role(cls, "attribute_items"):
                 reasons[name] = "its items are its attributes, methods included"
-        if not any(reasons.values()):
+        if not reasons:
             return
         reached = self._reach(ordering.targets([start]), self._offered)
         offered = [start, *(value for index in reached for value in self._offered(index))]
         for name in sorted({value.name for value in offered if type(value) is Ref}):
+            if name in reasons and not reasons[name]:
+                self._made[held[name]] = None
             if reasons.get(name):
                 reason = f"the file holds the class itself, and {reasons[name]}"
                 self._refuse(name, reason, stored_name=name)
@@ -94,18 +104,57 @@ class Exposure:
     def check_held_values(self) -> None:
         """Find the values with effects that a stored function or a library's object can reach."""
         self._check_item_getters()
-        self._check_methods_by_name()
+        known = None
+        # Each member that passes may take more attributes, and make more instances.
+        while known != (len(self._judge.attributes), len(self._judge.made)):
+            known = len(self._judge.attributes), len(self._judge.made)
+            self._check_methods_by_name()
+            self._check_made_instances()
+            self._check_stored_values()
+
+    def _classes_that_code_makes(self) -> list[type]:
+        return [c for c in self._made | self._judge.made if not library_of(lookup.home_of(c))]
+
+    def _check_made_instances(self) -> None:
+        """An instance that stored code makes is within the reach of all stored code."""
+        for cls in self._classes_that_code_makes():
+            for member, reason in self._unsafe_members(cls).items():
+                self._refuse_all_code(member or lookup.plain_name(cls), reason)
+
+    def _refuse_all_code(self, name: str, reason: str) -> None:
+        self._refuse(name, reason)
+        if name in self.reasons:
+            self.nodes.update(filter(self._is_callable, self._order))
+            self.names.update(self._values)
+
+    def _check_stored_values(self) -> None:
         stored = self._graph.nodes
         effects = {i: self._effects_of(stored[i]) for i in self._code}
         unsafe = {name: self._unsafe_members(cls) for name, cls in self._classes.items()}
-        if not any(effects.values()) and not any(unsafe.values()):
+        defaults = self._unsafe_defaults()
+        if not (any(effects.values()) or any(unsafe.values()) or defaults):
             return
         for index in self._reach_from(self._is_active):
             name = stored[index].own_name
             if effects.get(index):
                 self._refuse(effects[index], f"{_HELD}, which could call its methods", index)
+            if index in defaults:
+                self._refuse(name, f"{_HELD}, and {defaults[index]}", stored_name=name)
             for member, reason in unsafe.get(name, {}).items():
                 self._refuse(member or name, reason, stored_name=name)
+
+    def _unsafe_defaults(self) -> dict[int, str]:
+        """By node, why the default of a field that the file leaves out does more than compute."""
+        own = {n: c for n, c in self._classes.items() if not library_of(lookup.home_of(c))}
+        fields = {name: self._judge.layouts[cls].defaults for name, cls in own.items()}
+        reasons: dict[int, str] = {}
+        for index in self._order if any(fields.values()) else ():
+            node = self._graph.nodes[index]
+            if fields.get(node.own_name) and isinstance(node, (nodes.Object, nodes.NamedTuple)):
+                for field in fields[node.cls].keys() - dict(node.named()).keys():
+                    reason = self._judge.of_default(own[node.cls], field)
+                    reasons |= {index: reason} if reason else {}
+        return reasons
 
     def _effects_of(self, node: nodes.Node) -> str:
         name = effects_of(node.codec_name, node.values())
@@ -116,7 +165,8 @@ class Exposure:
         if has_role(cls, "attribute_items"):
             return {"": f"{_HELD}, which could take any of its methods as an item"}
         names = [name for name in members_of(cls) if not name.startswith("__")]
-        taken = (n for n in names if n in self._taken or is_used_by_libraries(cls, n))
+        used = self._taken | self._judge.attributes
+        taken = (n for n in names if n in used or is_used_by_libraries(cls, n))
         reasons = {name: self._judge.of_member(cls, name) for name in taken}
         return {
             name_of(cls, name): f"its object is held by code that may use it, and {reason}"
@@ -142,8 +192,8 @@ class Exposure:
             return
         owners = tuple(filter(None, map(lookup.owner_of, guarded.values())))
         reasons = {
-            (name, member): self._judge.of_member(cls, member)
-            for name, cls in self._classes.items()
+            (cls, member): self._judge.of_member(cls, member)
+            for cls in (*self._classes.values(), *self._classes_that_code_makes())
             if issubclass(cls, owners)
             for member in members_of(cls)
             if not member.startswith("__") and member != "setup"
@@ -161,10 +211,10 @@ class Exposure:
 
         callers = list(filter(can_pass_keywords, self._order))
         if any(map(holds_one, self._reach(callers, self._within_reach))):
-            for (name, member), reason in reasons.items():
+            for (cls, member), reason in reasons.items():
                 if reason:
                     why = f"a stored function may pass its name to apply, and {reason}"
-                    self._refuse(name_of(self._classes[name], member), why, stored_name=name)
+                    self._refuse_all_code(name_of(cls, member), why)
 
     def _class_of(self, index: int) -> type | None:
         cls = self._objects.get(self._graph.nodes[index].own_name)
@@ -187,10 +237,17 @@ class Exposure:
         if not isinstance(node, nodes.Object) or self._is_active(index):
             return node.values()
         cls = self._class_of(index)
-        if cls and (library_of(lookup.home_of(cls)) or has_role(cls, "attribute_items")):
+        if cls and (library_of(lookup.home_of(cls)) or self._may_hand_out_values(cls)):
             return node.values()
         names = {BASE, *node.names_of_children(), *self._taken, *self._judge.attributes}
         return [value for name, value in zip(node.value_names(), node.values()) if name in names]
+
+    def _may_hand_out_values(self, cls: type) -> bool:
+        """Whether code can run one of the class's methods, which could return any attribute."""
+        used = self._taken | self._judge.attributes
+        members = written_members_of(cls)
+        is_run = (n.startswith("__") or n in used or is_used_by_libraries(cls, n) for n in members)
+        return has_role(cls, "attribute_items") or any(is_run)
 
     def _reach_from(self, is_root: Callable[[int], bool]) -> list[int]:
         """The nodes that some roots hold, at any depth. A root is among them only if it is held."""

@@ -10,12 +10,14 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..._runtime.cpython.reads import Import, Step, uses_of
-from ..code.own_code import Scope, is_own_function, narrow
+from ..code.own_code import Scope, is_own_class, is_own_function, narrow
 from ..code.reach import imported_module
-from ..libraries import MUTATORS, guarded_methods
+from ..libraries import MUTATORS, guarded_methods, is_own
 from ..libraries.library import UNSAFE_KEYWORDS
-from ..reflect import lookup, source, syntax
+from ..reflect import classes, lookup, source, syntax
 from ..reflect.lookup import ABSENT
 
 _REFUSED_SYNTAX: dict[type, str] = {
@@ -25,6 +27,10 @@ _REFUSED_SYNTAX: dict[type, str] = {
     ast.MatchClass: "matches a class pattern",
 }
 _NEW_VALUES = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
+_READERS = (
+    *(ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.For, ast.FormattedValue, ast.Starred),
+    *(ast.Subscript, ast.UnaryOp, ast.comprehension),
+)
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "setup")
 _TEXT_ATTRIBUTES = ("__name__", "__qualname__")
 
@@ -42,7 +48,8 @@ class FunctionUses(ast.NodeVisitor):
         self.values: list[tuple[Any, str, bool]] = []
         self.attributes: set[str] = set()  # those that it takes from any other value
         self.methods: set[str] = set()  # those of them that it calls
-        self.changes_state = False  # of `self`, or of a value that it calls `update` on
+        self.changes_self = False
+        self.changes_state = False  # of `self` after its constructor, or by calling `update`
         definition = source.definition_of(code, scope)
         if definition is None:
             raise NotOnlyComputing("has no source to read")
@@ -54,6 +61,7 @@ class FunctionUses(ast.NodeVisitor):
             if self._outer[read.name] is ABSENT:
                 raise NotOnlyComputing(f"reads {read.name}, which is not defined")
         self._nodes = list(ast.walk(definition))
+        self._parents = {child: n for n in self._nodes for child in ast.iter_child_nodes(n)}
         for name, value in _imported_by(self._nodes, scope):
             if self._outer.setdefault(name, value) is not value:
                 raise NotOnlyComputing(f"imports something else as {name}")
@@ -99,12 +107,29 @@ class FunctionUses(ast.NodeVisitor):
         """Note the value of an expression, if it is known."""
         value = self._value_of(node)
         if value is not ABSENT:
-            self.values.append((value, ast.unparse(node), is_called_safely))
+            self._note_value(node, value, is_called_safely)
         return value is not ABSENT
+
+    def _note_value(self, node: ast.AST, value: Any, is_called_safely: bool = False) -> None:
+        if _is_mutable(value) and self._is_passed_on(node, value):
+            raise NotOnlyComputing(f"passes on {ast.unparse(node)}, which could then be changed")
+        self.values.append((value, ast.unparse(node), is_called_safely))
+
+    def _is_passed_on(self, node: ast.AST, value: Any) -> bool:
+        """Whether other code can get the value of an expression, or a mutable part of it."""
+        parent = self._parents[node]
+        user = self._parents[parent] if isinstance(parent, ast.keyword) else parent
+        if isinstance(user, ast.Call) and node is not user.func:
+            callee = self._value_of(user.func)
+            is_library = callee is not ABSENT and not is_own(lookup.home_of(callee))
+            return not is_library or callee in (max, min)
+        parts = value.values() if isinstance(value, dict) else value
+        has_mutable_parts = isinstance(value, (dict, list)) and any(map(_is_mutable, parts))
+        return has_mutable_parts or not isinstance(parent, _READERS)
 
     def visit_Name(self, node: ast.Name) -> None:
         if node.id in self._outer and isinstance(node.ctx, ast.Load):
-            self.values.append((self._outer[node.id], node.id, False))
+            self._note_value(node, self._outer[node.id])
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> None:
         if self._cells.keys() & node.names:
@@ -139,13 +164,17 @@ class FunctionUses(ast.NodeVisitor):
             raise NotOnlyComputing(f"uses .{name}")
         self.attributes.add(name)
 
+    def visit_Compare(self, node: ast.Compare) -> None:
+        for operand in (node.left, *node.comparators):
+            self._visit_as_text(operand)
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> None:
         self._visit_as_text(node.value)
         if node.format_spec:
             self.visit(node.format_spec)
 
     def _visit_as_text(self, node: ast.expr) -> None:
-        """Read an expression of which only text is taken, and which may thus be a value's class."""
+        """Read an expression that is only compared or made text, and so may be a value's class."""
         match node:
             case ast.Attribute(value=value, attr="__class__"):
                 self.visit(value)
@@ -157,6 +186,10 @@ class FunctionUses(ast.NodeVisitor):
     def visit_Call(self, node: ast.Call) -> None:
         arguments: list[ast.AST] = [*node.args, *node.keywords]
         is_safe = not any(k.arg is None or k.arg in UNSAFE_KEYWORDS for k in node.keywords)
+        if isinstance(node.func, ast.Attribute) and node.func.attr in guarded_methods():
+            is_safe = is_safe or self._note_method_keyword(node.keywords)
+        if self._value_of(node.func) is isinstance and len(node.args) == 2:
+            arguments = [node.args[0], *self._not_classes(node.args[1])]
         if not self._is_form_of_attribute(node):
             if isinstance(node.func, ast.Attribute) and self._value_of(node.func) is ABSENT:
                 self._visit_method(node.func, is_safe)
@@ -164,6 +197,18 @@ class FunctionUses(ast.NodeVisitor):
                 self.visit(node.func)
         for argument in arguments:
             self.visit(argument)
+
+    def _note_method_keyword(self, keywords: list[ast.keyword]) -> bool:
+        """Note the literal name in `method=`, if that is the only keyword that could do harm."""
+        match [k for k in keywords if k.arg is None or k.arg in UNSAFE_KEYWORDS]:
+            case [ast.keyword(arg="method", value=ast.Constant(value=str(name)))]:
+                self._note_attribute(name)
+                return name not in guarded_methods()
+        return False
+
+    def _not_classes(self, node: ast.expr) -> list[ast.expr]:
+        parts = node.elts if isinstance(node, ast.Tuple) else [node]
+        return [part for part in parts if not lookup.is_class(self._value_of(part))]
 
     def _is_form_of_attribute(self, call: ast.Call) -> bool:
         """Note `getattr` or its like with a literal name, which is only a plain attribute."""
@@ -208,6 +253,7 @@ class FunctionUses(ast.NodeVisitor):
         root = _root_of(changed)
         if not (isinstance(root, ast.Name) and root.id == "self" and "self" not in self._outer):
             raise NotOnlyComputing(f"changes {ast.unparse(changed)}")
+        self.changes_self = True
         self.changes_state |= self._name not in _CONSTRUCTORS
 
     def _is_new(self, node: ast.expr) -> bool:
@@ -254,6 +300,12 @@ def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]
             if module not in sys.modules or value is ABSENT:
                 raise NotOnlyComputing(f"imports {alias.name}")
             yield alias.asname or alias.name.partition(".")[0], value
+
+
+def _is_mutable(value: Any) -> bool:
+    if isinstance(value, (list, dict, set, np.ndarray)):
+        return True
+    return is_own_class(type(value)) and not (callable(value) or classes.is_frozen(type(value)))
 
 
 def _root_of(node: ast.expr) -> ast.expr:

@@ -7,18 +7,27 @@ import textwrap
 import types
 
 import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
 from flax import nnx
-from support.crafted import EVENTS, MarkedModules, attr, codec, craft, expression, name, var
+from support.crafted import (
+    EVENTS,
+    MarkedModules,
+    attr,
+    codec,
+    craft,
+    expression,
+    instance,
+    name,
+    var,
+)
 from support.trips import trip
 
 import pyjaxckpt as ckpt
 
 PRELUDE = """
-import dataclasses, functools, math, os, pathlib
+import dataclasses, enum, functools, math, os, pathlib, optax
 import equinox as eqx, flax.linen as nn, jax, jax.numpy as jnp, numpy as np
 
 SCALE = 2.0
@@ -57,6 +66,16 @@ COMPUTING = {
             return f
         f = make(3)""",
     "recursion": "def f(x, n=2): return f(x, n - 1) * 2 if n else x",
+    "limits of a dtype": "def f(x): return x + jnp.finfo(x.dtype).eps",
+    "a test of a class": "def f(x): return x + (isinstance(x, np.ndarray) or type(x) is int)",
+    "a global list": "SIZES = [1, 2]\ndef f(x): return x * sum(SIZES) + SIZES[0] + len(SIZES)",
+    "a method that changes its object": """
+        class Counter:
+            def __init__(self): self.calls = 0
+            def step(self, x):
+                self.calls += 1
+                return x
+        f = Counter().step""",
     "a plain class": """
         class Scaler:
             def __init__(self, k): self.k = k
@@ -71,6 +90,13 @@ COMPUTING = {
             def save(self): mark(self)
         f = Config(3.0).scaled""",
 }
+TRACKER = """
+        @dataclasses.dataclass
+        class Run:
+            path: str
+            def init(self, params): mark(self.path)
+            def save(self): mark(self.path)
+        """
 # Each with words from the reason that the error gives.
 NOT_COMPUTING = {
     "a helper with effects": ("def f(x): return mark(x)", "EVENTS"),
@@ -118,6 +144,68 @@ NOT_COMPUTING = {
         f = Log()""",
         "EVENTS",
     ),
+    "a global that is handed on": ("def f(): return SEEN", "passes on SEEN"),
+    "a method with any object for self": (
+        """
+        class Wrapper:
+            def __init__(self, fun): self.fun = fun
+        init = Wrapper.__init__
+        f = lambda x: init(jax.nn.relu, x)""",
+        "changes self",
+    ),
+    "an argument of a decorator": (
+        "@functools.partial(jax.checkpoint, policy=lambda *_: mark(0))\ndef f(x): return x",
+        "EVENTS",
+    ),
+    "the next method of a mixin": (
+        """
+        class Scaled:
+            def forward(self, x): return super().forward(2 * x)
+        class Logged:
+            def forward(self, x): return mark(x)
+        @dataclasses.dataclass
+        class Net(Scaled, Logged): pass
+        f = Net().forward""",
+        "EVENTS",
+    ),
+    "a call of an enum": (
+        """
+        class f(enum.Enum):
+            A = 1
+            @classmethod
+            def _missing_(cls, value): mark(value)""",
+        "_missing_",
+    ),
+    "an instance that the file makes": (TRACKER + "f = lambda x: optax.chain(Run(x))", "Run.init"),
+    "an instance that a helper makes": (
+        TRACKER
+        + """
+        del Run.init
+        def make(x): return Run(x)
+        def take(run): return run.save
+        f = [make, take]""",
+        "Run.save",
+    ),
+    "an instance that its holder hands out": (
+        TRACKER
+        + """
+        @dataclasses.dataclass
+        class Stack:
+            things: list
+            def __getitem__(self, i): return self.things[i]
+        stack = Stack([Run("a")])
+        f = lambda i: optax.chain(stack[i])""",
+        "Run.init",
+    ),
+    "a module that a helper makes": (
+        """
+        class Model(nn.Module):
+            def export(self, path): mark(path)
+        def make(): return Model()
+        apply = nn.Module.apply
+        f = lambda x: apply(make(), {}, x, method="export")""",
+        "Model.export",
+    ),
     "a constructor": (
         """
         @dataclasses.dataclass
@@ -163,6 +251,14 @@ def test_other_code_needs_trust_and_the_error_says_why(written, case):
     for trust in (["mine"], caught.value.names):
         ckpt.loads(data, trust=trust)
     assert EVENTS == []
+
+
+def test_a_default_that_the_file_leaves_to_the_class_is_judged(written):
+    written("@dataclasses.dataclass\nclass Config:\n    callbacks: tuple = (mark,)")
+    with pytest.warns(ckpt.CheckpointWarning, match="got their defaults"):
+        assert ckpt.loads(craft(instance("mine:Config"))).callbacks
+    with pytest.raises(ckpt.UntrustedError, match="mine:Config"):
+        ckpt.loads(craft(expression(var("config"), config=instance("mine:Config"))))
 
 
 def test_an_installed_package_s_function_is_not_judged(written):
@@ -243,9 +339,8 @@ def test_an_own_hook_calls_no_stored_function(written):
         trip({module.Table(types.SimpleNamespace(items=tuple))})
 
 
-@pytest.mark.parametrize("part", ["function", "may_use"])
-def test_a_getter_gives_away_neither_an_unchecked_method_nor_the_policy(part):
+def test_a_getter_does_not_give_away_the_policy():
     getter = codec("method_getter", "apply", name("flax.linen:Module.apply"))
-    take = ckpt.loads(craft(expression(attr(var("getter"), part), getter=getter)))
+    take = ckpt.loads(craft(expression(attr(var("getter"), "may_use"), getter=getter)))
     with pytest.raises(ckpt.UntrustedError):
-        take(None)(nn.Dense(1), {}, method="__setattr__")
+        take(None)

@@ -51,16 +51,16 @@ def _make_attrgetter(names: Any) -> AttributeGetter:
 class MethodGetter:
     """Gives a stored lambda one method of whichever object stands in its place at each call."""
 
-    __slots__ = ("function", "may_use", "name")
+    __slots__ = ("__func__", "may_use", "name")
 
     def __init__(self, name: str, function: Any) -> None:
         self.name = name
-        self.function = guards.guarded(function)
+        self.__func__ = function  # under a name that no stored code can take
         self.may_use: access.MayUse | None = None  # None for one that no file has made
 
     def __call__(self, obj: Any, /) -> Any:
         member = lookup.follow(type(obj), self.name)
-        function = guards.bare(self.function)
+        function = self.__func__
         # The file has named the function, so that the load has checked it, but not an override.
         owner = lookup.owner_of(function)
         is_override = owner in type(obj).__mro__ and is_own(lookup.home_of(member))
@@ -90,7 +90,7 @@ CODECS = (
     LeafCodec(
         "method_getter",
         exactly(MethodGetter),
-        lambda getter: (getter.name, guards.bare(getter.function)),
+        operator.attrgetter("name", "__func__"),
         _make_method_getter,
         asks_at_each_call=True,
     ),

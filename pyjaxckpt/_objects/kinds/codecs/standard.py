@@ -4,7 +4,9 @@ import collections
 import datetime as dt
 import decimal
 import fractions
+import gc
 import logging
+import os
 import pathlib
 import random
 import re
@@ -89,6 +91,13 @@ def _make_logger(name: Any) -> logging.Logger:
     return logging.getLogger(name)
 
 
+def _split_proxy(proxy: Any) -> tuple[Any]:
+    (mapping,) = gc.get_referents(proxy)  # the only way to see what it shows
+    if mapping is os.environ:
+        raise UnsupportedError("a view of os.environ, which may hold secrets.")
+    return (dict(proxy),)
+
+
 def _integers(make: Any) -> Any:
     return lambda *fields: make(*map(expect_small_int, fields))
 
@@ -111,7 +120,7 @@ CODECS = (
     LeafCodec(
         "mapping_proxy",
         exactly(types.MappingProxyType),
-        lambda proxy: (dict(proxy),),
+        _split_proxy,
         lambda mapping: types.MappingProxyType(expect(mapping, dict)),
     ),
     LeafCodec(

@@ -11,7 +11,7 @@ from ...._errors import UntrustedError
 from ...._format.graph import expressions
 from ...libraries import has_role
 from ...reflect import contents, lookup, nested_functions
-from ...reflect.classes import ClassLayouts
+from ...reflect.classes import ClassLayouts, is_frozen
 from ...reflect.lookup import ABSENT
 from . import access
 
@@ -117,9 +117,4 @@ def _check_is_not_environment(value: Any) -> None:
 
 def _is_frozen(obj: Any) -> bool:
     """Whether an object's attributes cannot be assigned to."""
-    parameters = lookup.class_member(type(obj), "__dataclass_params__")
-    return (
-        getattr(parameters, "frozen", False)
-        or isinstance(obj, tuple)
-        or has_role(type(obj), "plain_hooks")
-    )
+    return is_frozen(type(obj)) or has_role(type(obj), "plain_hooks")
