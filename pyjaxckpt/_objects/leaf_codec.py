@@ -1,6 +1,6 @@
 """The way in and the way out of one built-in codec, and the checks that codecs share."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 
@@ -16,6 +16,8 @@ class LeafCodec(NamedTuple):
     accepts: Callable[[Any], bool] | None = None
     prefers_name: bool = False  # a value that is a function of some module is stored by its name
     asks_at_each_call: bool = False  # so the load sets the value's `may_use`
+    # Chooses among codecs that have the same fields and the same code, by the fields' values.
+    variant: Callable[[Sequence[Any]], str] | None = None
     has_budget: bool = False  # `make` also takes the load's budget of memory
 
 

@@ -87,7 +87,7 @@ def rehearse(encoded: Encoded, trust: list[Any], rename: Rename, *, builds: bool
     given = Renames(rename)
     lacking = {
         name: cls
-        for name, cls in encoded.unfindable.items()
+        for name, cls in encoded.needing_rename.items()
         if name not in policy.given and not lookup.is_class(given.find(name))
     }
     renames = Renames({**lacking, **(rename or {})})

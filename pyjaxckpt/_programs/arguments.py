@@ -1,5 +1,6 @@
 """A program's arguments as a flat list of named arrays, and the check of those of a call."""
 
+import cmath
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import jax_internals
-from .._arrays.dtype_kinds import is_key
+from .._arrays.dtype_kinds import is_inexact, is_key
 from .._errors import MismatchError, UnsupportedError
 from .._format import dtypes
 from .._format.graph import paths
@@ -90,6 +91,50 @@ def checked_data(
             f"the program '{program}' cannot take these {what}:{bullets(problems, 20)}", "argument"
         )
     return values
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a number that has no dtype of its own yet."""
+    if isinstance(value, jax.Array):
+        return (
+            not isinstance(value, jax.core.Tracer)
+            and not value.ndim
+            and jax.typeof(value).weak_type
+        )
+    return type(value) in NUMBERS
+
+
+def with_fitted_numbers(program: str, slots: Sequence[Slot], parameter: str, argument: Any) -> Any:
+    """An argument whose numbers have the dtypes of their slots, if they are of that kind."""
+    by_name = {slot.name: slot for slot in slots}
+    leaves = []
+    for name, leaf in named_leaves(argument, paths.name_step(parameter)):
+        slot = by_name.get(name) if is_number(leaf) else None
+        leaves.append(_fitted(program, slot, leaf) if slot else leaf)
+    return jax.tree.unflatten(jax.tree.structure(argument), leaves)
+
+
+def _fitted(program: str, slot: Slot, value: Any) -> Any:
+    number = value.item() if isinstance(value, jax.Array) else value
+    dtype = dtypes.numpy_dtype(slot.dtype)
+    if jnp.result_type(type(number)(0), dtype) != dtype:
+        return value  # which the check of its type will refuse
+    try:
+        with np.errstate(over="ignore"):
+            fitted = np.array(number).astype(dtype)
+        fits = (
+            bool(np.isfinite(fitted)) == cmath.isfinite(number)
+            if is_inexact(dtype)
+            else fitted.item() == number
+        )
+    except OverflowError:
+        fits = False
+    if not fits:
+        problem = f"{slot.name} is {number!r:.40}, which {slot.dtype} cannot hold."
+        raise MismatchError(
+            f"the program '{program}' cannot take this argument: {problem}", "argument"
+        )
+    return fitted
 
 
 def _strengthened(value: Any, slot: Slot) -> Any:

@@ -23,10 +23,11 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
     if programs is None:
         return note_dropped_programs(tree, encoded)
     # Most saves have no program, and should not wait for these imports.
+    from . import settings
     from .exporting import export
     from .live_tree import LiveTree
     from .rebinding import rebind
-    from .running import Program
+    from .running import Program, origin_of
     from .specs import ProgramSpec
 
     if not isinstance(programs, Mapping):
@@ -40,19 +41,22 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
                 " pyjaxckpt.program(fn, *example_args), or what load_program returned."
             )
     live = LiveTree(encoded)
-    records = tuple(
-        rebind(name, given, live) if isinstance(given, Program) else export(name, given, live)
-        for name, given in programs.items()
-    )
     libraries = dict(encoded.libraries)
-    for record, given in zip(records, programs.values()):
+    records = []
+    for name, given in programs.items():
         if isinstance(given, Program):
+            record = rebind(name, given, live)
             text = given._result_ages
+            reads_scalars = settings.key_for(given.name) in origin_of(given).libraries
         else:
+            record, reads_scalars = export(name, given, live)
             text = record_of_names(record.result.names)
+        records.append(record)
         if text is not None:
-            libraries[ages.key_for(record.name)] = text
-    graph = structs.replace(encoded.graph, programs=records)
+            libraries[ages.key_for(name)] = text
+        if reads_scalars:
+            libraries[settings.key_for(name)] = "read"
+    graph = structs.replace(encoded.graph, programs=tuple(records))
     return encoded._replace(graph=graph, libraries=libraries)
 
 

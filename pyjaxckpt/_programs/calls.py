@@ -4,30 +4,47 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError
+from .checks import Checks
+from .linear_maps import linear_map
 from .modules import Modules
 
 
-def as_function(name: str, modules: Modules) -> Callable[..., list[Any]]:
+def as_function(name: str, modules: Modules, checks: Checks | None) -> Callable[..., list[Any]]:
     forward = _batchable(modules.forward)
     if modules.gradient is None:
         problem = f"the program '{name}' has no gradient. Save it with program(..., gradient=True)."
         return _without_derivative(forward, problem)
     problem = f"the program '{name}' holds only its first derivative."
     pullback = _without_derivative(_batchable(modules.gradient), problem)
-    call = jax.custom_vjp(forward)
+    call = jax.custom_jvp(lambda *data: forward(*data))
 
-    def backward(data: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        pairs = zip(cotangents, modules.forward.out_avals)
-        given = [cotangent for cotangent, output in pairs if is_inexact(output.dtype)]
-        found = iter(pullback(*data, *given))
-        return tuple(_placed_like(x, next(found)) if is_inexact(x.dtype) else None for x in data)
+    def backward(data: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        found = pullback(*data, *cotangents)
+        if checks:
+            checks(found.pop())
+        return list(map(_placed_like, _inexact_among(data, data), found))
 
-    call.defvjp(lambda *data: (call(*data), data), backward)
+    def rule(data: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        outputs = call(*data)
+        like = _inexact_among(outputs, outputs)
+        changes = iter(linear_map(name, backward, data, _inexact_among(tangents, data), like))
+        return outputs, [
+            next(changes) if is_inexact(y.dtype) else np.zeros(y.shape, jax.dtypes.float0)
+            for y in outputs
+        ]
+
+    call.defjvp(rule)
     return call
+
+
+def _inexact_among(values: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
+    """The values that stand for the inexact ones among some arrays."""
+    return [value for value, array in zip(values, arrays) if is_inexact(array.dtype)]
 
 
 def _batchable(module: jax.export.Exported) -> Callable[..., list[Any]]:

@@ -1,20 +1,23 @@
 """Trace a function of the tree, and export it with `jax.export`."""
 
 import base64
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
+from msgspec import structs
 
-from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError, warn
 from .._format.graph import nodes, paths
 from .._format.graph.slots import Slot
 from .._objects.kinds.codecs.traced.jax_internals import without_locations
-from .._runtime.display import bullets, one_line
-from . import arguments, custom_calls, jax_internals, results
+from .._objects.reflect.contents import SCALARS
+from .._runtime.display import one_line
+from . import arguments, custom_calls, frozen_weights, jax_internals, pullbacks, results, settings
+from .checks import NO_FAILURE
 from .live_tree import LiveTree
 from .specs import ProgramSpec
 
@@ -22,7 +25,7 @@ from .specs import ProgramSpec
 class _Traced(NamedTuple):
     """A function of flat data: the weights that it uses, and then its inputs."""
 
-    call: Callable[..., list[Any]]
+    closed: Any  # its jaxpr
     types: list[jax.ShapeDtypeStruct]
     weights: list[int]
     inputs: list[Slot]
@@ -30,21 +33,34 @@ class _Traced(NamedTuple):
     result: nodes.Result
 
 
-def export(name: str, spec: ProgramSpec, live: LiveTree) -> nodes.Program:
-    """The record of one program, or an UnsupportedError that says what stands in the way."""
+def export(name: str, spec: ProgramSpec, live: LiveTree) -> tuple[nodes.Program, bool]:
+    """The record of one program, and whether it reads the scalars beside the model."""
     try:
-        traced = _trace(name, spec, live)
+        traced = _trace(spec, live)
+    except UnsupportedError as error:
+        raise _refusal(name, error, "") from error
     except Exception as error:
         raise _refusal(name, error, _tracing_advice(spec, live)) from error
-    modules = [_export(name, traced.call, traced.types, spec.platforms)]
+    call = jaxpr_as_fun(traced.closed)
+    parts: list[tuple[Any, Sequence[Any], str]] = [(call, traced.types, "")]
     if spec.gradient:
         advice = "That is in its gradient: gradient=False leaves it out."
-        modules.append(_export(name, *_pullback(traced), spec.platforms, advice))
+        parts.append((*pullbacks.pullback_of(call, traced.types), advice))
+    messages: list[str] = []
+    modules = [_export(name, *part, spec.platforms, messages) for part in parts]
+    if messages:  # only making a module shows that it has checks, and so needs one more output
+        messages = []
+        reporting = ((_with_no_failure(fn), types, advice) for fn, types, advice in parts)
+        marked = [_export(name, *part, spec.platforms, messages) for part in reporting]
+        try:
+            modules = list(map(jax_internals.with_failure_output, marked))
+        except UnsupportedError as error:
+            raise _refusal(name, error, "") from None
     unlisted = custom_calls.unlisted(modules)
     if unlisted:
         warn(f"the program '{name}' calls code outside JAX. Loading it needs trust={unlisted!r}.")
     module, *gradient = (base64.b64encode(m.serialize()).decode() for m in modules)
-    return nodes.Program(
+    record = nodes.Program(
         name=name,
         jax=jax.__version__,
         platforms=list(spec.platforms),
@@ -55,10 +71,16 @@ def export(name: str, spec: ProgramSpec, live: LiveTree) -> nodes.Program:
         result=traced.result,
         module=module,
         gradient="".join(gradient),
+        checks=messages,
     )
+    return record, _reads_outer_scalars(spec, live, traced)
 
 
-def _trace(name: str, spec: ProgramSpec, live: LiveTree) -> _Traced:
+def _with_no_failure(fn: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    return lambda *data: [*fn(*data), NO_FAILURE]
+
+
+def _trace(spec: ProgramSpec, live: LiveTree) -> _Traced:
     weight_types = live.array_types()
     input_types, treedef = jax.tree.flatten(spec.types)
     count = len(weight_types)
@@ -71,13 +93,14 @@ def _trace(name: str, spec: ProgramSpec, live: LiveTree) -> _Traced:
         args = jax.tree.unflatten(treedef, values[count:])
         result, outputs = results.split_result(spec.fn(tree, *args))
         outputs = {path: jnp.asarray(output) for path, output in outputs.items()}
-        found[:] = [arguments.slot_of(*output) for output in outputs.items()], result
+        found[:] = [_output_slot(*output) for output in outputs.items()], result
         return list(map(arguments.as_data, outputs.values()))
 
     data_types = list(map(arguments.data_type, types))
     closed = jax.make_jaxpr(on_data)(*data_types)
+    closed = frozen_weights.thawed(closed, data_types, list(weight_types), live)
     closed, used = jax_internals.without_dead_code(closed, [i >= count for i in range(len(types))])
-    _warn_of_copies(name, closed, live)
+    frozen_weights.refuse_any(spec.fn, closed, live)
     inputs = [
         arguments.slot_of(*leaf)
         for parameter, argument in zip(spec.parameters, spec.types)
@@ -85,52 +108,57 @@ def _trace(name: str, spec: ProgramSpec, live: LiveTree) -> _Traced:
     ]
     weights = [index for index, is_used in zip(weight_types, used) if is_used]
     used_types = [data for data, is_used in zip(data_types, used) if is_used]
-    return _Traced(jaxpr_as_fun(closed), used_types, weights, inputs, *found)
+    return _Traced(closed, used_types, weights, inputs, *found)
 
 
-def _warn_of_copies(name: str, closed: Any, live: LiveTree) -> None:
-    constants = set(map(id, jax_internals.constants_of(closed)))
-    copied = [
-        paths.shown(live.paths[ref.array])
-        for ref, array in live.objects.items()
-        if ref.array >= 0 and id(array) in constants
-    ]
-    if copied:
-        warn(
-            f"the program '{name}' holds its own copies of these arrays, which new weights will not"
-            f" replace. Have it read them from its first argument:{bullets(sorted(copied))}"
-        )
+def _output_slot(name: str, array: jax.Array) -> Slot:
+    return structs.replace(arguments.slot_of(name, array), weak=jax.typeof(array).weak_type)
 
 
-def _pullback(traced: _Traced) -> tuple[Callable[..., Any], list[jax.ShapeDtypeStruct]]:
-    """From the data and the cotangents of the inexact outputs, those of the inexact data."""
-    count = len(traced.types)
-    varied = [position for position, data in enumerate(traced.types) if is_inexact(data.dtype)]
-
-    def pullback(*values: Any) -> Any:
-        def of_varied(*changed: Any) -> list[Any]:
-            by_position = dict(enumerate(values[:count])) | dict(zip(varied, changed))
-            return _inexact_among(traced.call(*by_position.values()))
-
-        return list(jax.vjp(of_varied, *(values[i] for i in varied))[1](list(values[count:])))
-
-    outputs = _inexact_among(jax.eval_shape(traced.call, *traced.types))
-    return pullback, [*traced.types, *(jax.ShapeDtypeStruct(o.shape, o.dtype) for o in outputs)]
+def _reads_outer_scalars(spec: ProgramSpec, live: LiveTree, traced: _Traced) -> bool:
+    """Whether the function depends on the scalars beside the model, such as a step."""
+    if not settings.has_outer_scalars(live.graph):
+        return False
+    try:
+        blind = _trace(dataclasses.replace(spec, fn=_without_outer_scalars(spec.fn)), live)
+    except Exception:  # as it does for any use of what stands in their place
+        return True
+    return str(blind.closed) != str(traced.closed) or blind.result != traced.result
 
 
-def _inexact_among(arrays: Sequence[Any]) -> list[Any]:
-    return [array for array in arrays if is_inexact(array.dtype)]
+def _without_outer_scalars(fn: Callable[..., Any]) -> Callable[..., Any]:
+    def hidden(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: hidden(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(hidden, value))
+        return _Unread() if type(value) in SCALARS and value is not None else value
+
+    return lambda tree, *args: fn(hidden(tree), *args)
+
+
+class _Unread:
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("it is read")
+
+    def __bool__(self) -> bool:
+        raise TypeError("it is read")
 
 
 def _export(
-    name: str, fn: Any, types: Sequence[Any], platforms: Sequence[str], advice: str = ""
+    name: str,
+    fn: Any,
+    types: Sequence[Any],
+    advice: str,
+    platforms: Sequence[str],
+    messages: list[str],
 ) -> jax.export.Exported:
     def program(*data: Any) -> Any:
         return fn(*data)
 
     jitted = jax.jit(program)
     try:
-        return without_locations(jax_internals.export(jitted, types, platforms))
+        return without_locations(jax_internals.export(jitted, types, platforms, messages))
     except Exception as error:
         if isinstance(error, UnsupportedError) or "host_callbacks" in str(error):
             problem = UnsupportedError(
@@ -148,7 +176,7 @@ def _export(
 
 def _exports(jitted: Any, types: Sequence[Any], platform: str) -> bool:
     try:
-        jax_internals.export(jitted, types, [platform])
+        jax_internals.export(jitted, types, [platform], [])
     except Exception:
         return False
     return True

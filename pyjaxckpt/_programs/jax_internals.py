@@ -1,7 +1,9 @@
 """The private parts of JAX that exporting and inspecting a program need."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -9,7 +11,10 @@ import jax.numpy as jnp
 
 from .._arrays.dtype_kinds import is_inexact
 from .._errors import UnsupportedError
-from .._objects.kinds.codecs.traced.jax_internals import mlir_module_of
+from .._objects.kinds.codecs.traced.jax_internals import edited, mlir_module_of
+from .._objects.reflect import nested_functions
+from . import check_marks
+from .checks import Checks
 
 _EQUINOX_CHECKS = "equinox._errors"
 
@@ -40,17 +45,30 @@ def constants_of(closed: Any) -> list[Any]:
     seen = set()
     for jaxpr in pending:
         found += getattr(jaxpr, "consts", ())
-        for value in (v for equation in jaxpr.eqns for v in equation.params.values()):
-            for inner in value if isinstance(value, tuple) else (value,):
-                if hasattr(inner, "eqns") and id(inner) not in seen:
-                    seen.add(id(inner))
-                    pending.append(inner)
+        for inner in (inner for equation in jaxpr.eqns for inner in jaxprs_in(equation)):
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                pending.append(inner)
     return found
 
 
-def export(jitted: Any, types: Sequence[Any], platforms: Sequence[str]) -> jax.export.Exported:
-    """`jax.export`, with NaNs for Equinox's failed checks and with no sharding constraints.
+def jaxprs_in(equation: Any) -> list[Any]:
+    values = (v for p in equation.params.values() for v in (p if isinstance(p, tuple) else (p,)))
+    return [value for value in values if hasattr(value, "eqns")]
 
+
+def as_weak(array: Any) -> Any:
+    from jax._src.lax.lax import _convert_element_type
+
+    return _convert_element_type(array, array.dtype, weak_type=True)
+
+
+def export(
+    jitted: Any, types: Sequence[Any], platforms: Sequence[str], messages: list[str]
+) -> jax.export.Exported:
+    """`jax.export`, with marks for failed checks and with no sharding constraints.
+
+    The checks' messages are added to `messages`.
     The rules apply to this one lowering. No trace is changed, so neither the live model nor
     another thread can notice.
     """
@@ -64,7 +82,7 @@ def export(jitted: Any, types: Sequence[Any], platforms: Sequence[str]) -> jax.e
         platforms=platforms,
         disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("ALL")],  # a load checks them
         _override_lowering_rules=(
-            *((p, _lower_callback) for p in callbacks),
+            *((p, functools.partial(_lower_callback, messages)) for p in callbacks),
             (sharding_constraint_p, _lower_constraint),
         ),
     )(*types)
@@ -82,12 +100,21 @@ def _lower_constraint(context: Any, operand: Any, **parameters: Any) -> list[Any
     return [operand]
 
 
-def _lower_callback(context: Any, *operands: Any, callback: Any = None, **parameters: Any) -> Any:
+def _lower_callback(
+    messages: list[str], context: Any, *operands: Any, callback: Any = None, **parameters: Any
+) -> Any:
     from jax._src.interpreters import mlir
 
     function = getattr(callback, "callback_func", callback)
-    if getattr(function, "__module__", None) != _EQUINOX_CHECKS:
+    cells = dict(nested_functions.cells_of(function)) if isinstance(function, FunctionType) else {}
+    inner = next((value for value in cells.values() if type(value) is Checks), None)
+    if inner:  # a loaded program is being called
+        _mark(context, operands[0], len(messages))
+        messages += inner.messages
+    elif getattr(function, "__module__", None) != _EQUINOX_CHECKS:
         raise UnsupportedError(f"it calls back into {getattr(function, '__name__', 'Python')}")
+    elif "msgs" in cells and len(operands) == 1:  # a second callback follows it, for TPUs
+        _mark(context, operands[0], 1 + _place_among(messages, list(map(str, cells["msgs"]))))
 
     def poisoned(*_: Any) -> list[Any]:
         return [_poison(output.shape, output.dtype) for output in context.avals_out]
@@ -95,8 +122,35 @@ def _lower_callback(context: Any, *operands: Any, callback: Any = None, **parame
     return mlir.lower_fun(poisoned, multiple_results=True)(context, *operands)
 
 
+def _place_among(messages: list[str], wanted: list[str]) -> int:
+    """Where some messages stand in a row. They are added if they do not."""
+    places = (i for i in range(len(messages)) if messages[i : i + len(wanted)] == wanted)
+    place = next(places, len(messages))
+    messages[place : place + len(wanted)] = wanted
+    return place
+
+
+def _mark(context: Any, index: Any, offset: int) -> None:
+    from jax._src.interpreters import mlir
+
+    numbering = context.replace(avals_out=[jax.core.ShapedArray((), jnp.int32)])
+    lower = mlir.lower_fun(lambda i: [i.astype(jnp.int32) + offset], multiple_results=True)
+    mlir.hlo.CustomCallOp(
+        [],
+        list(lower(numbering, index)),
+        check_marks.MARK,
+        has_side_effect=mlir.ir.BoolAttr.get(True),
+    )
+
+
+def with_failure_output(exported: Any) -> Any:
+    """An Exported whose last output is the number of its first failed check."""
+    pure = dataclasses.replace(exported, unordered_effects=())  # as its callbacks are gone
+    return edited(pure, check_marks.with_failure_output)
+
+
 def _poison(shape: Any, dtype: Any) -> Any:
-    """What Equinox itself gives with EQX_ON_ERROR=nan."""
+    """As with EQX_ON_ERROR=nan, for another runtime whose caller overlooks the failure."""
     if is_inexact(dtype):
         return jnp.full(shape, jnp.nan, dtype)
     if jnp.issubdtype(dtype, jnp.integer):

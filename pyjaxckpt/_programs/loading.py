@@ -19,7 +19,8 @@ from .._objects.trust import grants
 from .._objects.trust.policy import Policy
 from .._runtime.display import one_line
 from . import calls, jax_internals, modules, results
-from .running import Program
+from .checks import Checks
+from .running import Origin, Program
 
 
 def choose_program(document: Document, name: str | None) -> nodes.Program:
@@ -61,7 +62,17 @@ def load(
     ]
     arrays = dict(zip(distinct, restore(targets, options)))
     weights = {slot.name: arrays[key] for slot, key in zip(slots, keys)}
-    return Program(record, slots, weights, calls.as_function(record.name, parsed), assembler)
+    checks = Checks(record.name, record.checks) if record.checks else None
+    call = calls.as_function(record.name, parsed, checks)
+    return Program(
+        record,
+        slots,
+        weights,
+        call,
+        assembler,
+        checks,
+        Origin(document.graph, document.contents.libraries),
+    )
 
 
 def _check_machine(

@@ -85,7 +85,7 @@ def weight_slots(
         for (name, index), abstract in zip(program.weights, module.in_avals)
     ]
     found = [*module.in_avals[len(weights) :], *module.out_avals]
-    recorded = [*program.inputs, *program.outputs]
+    recorded = [*program.inputs, *output_slots(program)]
     fits = (
         len(module.in_avals) == len(program.weights) + len(program.inputs)
         and len(found) == len(recorded)
@@ -96,6 +96,11 @@ def weight_slots(
         raise FormatError(f"the program '{program.name}' does not match its module.", "program")
     check_weights(program.name, weights, [headers[index] for _, index in program.weights])
     return weights
+
+
+def output_slots(program: nodes.Program) -> list[Slot]:
+    """Those of a program's module, which may give more than the program does."""
+    return [*program.outputs, *([Slot("failed check", "int32", ())] if program.checks else [])]
 
 
 def _agree(abstract: jax.core.ShapedArray, slot: Slot) -> bool:

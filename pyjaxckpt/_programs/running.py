@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -10,7 +10,16 @@ from .._errors import MismatchError
 from .._format.graph import nodes, paths
 from .._format.graph.slots import Slot, signature_text
 from . import arguments
+from .checks import Checks
+from .jax_internals import as_weak
 from .results import Assembler
+
+
+class Origin(NamedTuple):
+    """The file that a program was loaded from."""
+
+    graph: nodes.Graph
+    libraries: Mapping[str, str]
 
 
 class Program:
@@ -41,6 +50,8 @@ class Program:
         weights: dict[str, jax.Array],
         call: Callable[..., list[Any]],
         assembler: Assembler,
+        checks: Checks | None,
+        origin: Origin,
     ) -> None:
         self.weights = weights
         self.name = record.name
@@ -48,10 +59,16 @@ class Program:
         self.has_gradient = bool(record.gradient)
         self._record = record
         self._slots = slots
+        self._checks = checks
+        self._origin = origin
         self._on_named = functools.partial(_run_named, record, slots, call)
         # The checks run while JAX traces, so a call with familiar types pays nothing for them.
         self._result_ages = assembler.ages
-        self._compiled = _compiled(functools.partial(_run, record, self._on_named), assembler)
+        self._compiled = _compiled(
+            functools.partial(_run, record, self._on_named), assembler, checks
+        )
+        if any(not slot.shape for slot in record.inputs):
+            self._compiled = functools.partial(_with_fitted_numbers, record, self._compiled)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:  # as in `apply`, since one more Python call would show on a small model
@@ -97,20 +114,43 @@ def record_and_slots(program: Program) -> tuple[nodes.Program, Sequence[Slot]]:
     return program._record, program._slots
 
 
+def origin_of(program: Program) -> Origin:
+    return program._origin
+
+
 def run_on_arrays(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Inputs by name to outputs by name, with keys as their integers."""
     outputs = jax.jit(program._on_named)(program.weights, dict(inputs))
+    if program._checks:
+        program._checks(outputs.pop())
     names = (slot.name for slot in program._record.outputs)
     return dict(zip(names, map(arguments.as_data, outputs)))
 
 
-def _compiled(run: Callable[..., list[Any]], assembler: Assembler) -> Callable[..., Any]:
-    inner = run if assembler.is_all_arrays else jax.jit(run)
+def _compiled(
+    run: Callable[..., list[Any]], assembler: Assembler, checks: Checks | None
+) -> Callable[..., Any]:
+    is_jitted_whole = assembler.is_all_arrays and not checks
+    inner = run if is_jitted_whole else jax.jit(run)
 
     def program(*args: Any, **kwargs: Any) -> Any:
-        return assembler.assemble(inner(*args, **kwargs))
+        outputs = inner(*args, **kwargs)
+        if checks:
+            checks(outputs.pop())
+        return assembler.assemble(outputs)
 
-    return jax.jit(program) if assembler.is_all_arrays else program
+    return jax.jit(program) if is_jitted_whole else program
+
+
+def _with_fitted_numbers(
+    record: nodes.Program, call: Callable[..., Any], weights: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Check Python's numbers while they are still known, since `jit` would wrap them round."""
+    if not any(map(arguments.is_number, jax.tree.leaves((args, kwargs)))):
+        return call(weights, *args, **kwargs)
+    fit = functools.partial(arguments.with_fitted_numbers, record.name, record.inputs)
+    fitted = [*map(fit, record.parameters, args), *args[len(record.parameters) :]]
+    return call(weights, *fitted, **{name: fit(name, value) for name, value in kwargs.items()})
 
 
 def _run(
@@ -155,4 +195,6 @@ def _run_named(
     except ValueError as error:  # a constraint between symbolic extents, such as `2*n`
         problem = f"the program '{record.name}' cannot take these arguments: {error}"
         raise MismatchError(problem, "argument") from error
-    return [arguments.from_data(value, slot.prng) for value, slot in zip(outputs, record.outputs)]
+    typed = (arguments.from_data(x, slot.prng) for x, slot in zip(outputs, record.outputs))
+    results = [as_weak(x) if slot.weak else x for x, slot in zip(typed, record.outputs)]
+    return [*results, *outputs[len(results) :]]

@@ -50,7 +50,8 @@ def write_folder(
         "program": record.name,
         "platform": platform,
         "arguments": [{**entry, "file": files.get(n)} for n, entry in enumerate(entries)],
-        "results": list(map(_entry, record.outputs, exported.out_avals)),
+        "results": list(map(_entry, modules.output_slots(record), exported.out_avals)),
+        **({"checks": record.checks} if record.checks else {}),
     }
     (folder / LISTING_NAME).write_text(json.dumps(listing, indent=1) + "\n", encoding="utf-8")
     return listing
@@ -80,7 +81,7 @@ def _specialise(module: jax.export.Exported, types: Sequence[Any], platform: str
         return module.call(*data)
 
     jitted = jax.jit(program, keep_unused=True)  # so that the listing is the module's own order
-    return without_locations(jax_internals.export(jitted, types, [platform]))
+    return without_locations(jax_internals.export(jitted, types, [platform], []))
 
 
 def _write_weights(

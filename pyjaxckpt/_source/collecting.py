@@ -28,7 +28,9 @@ def with_source(encoded: Encoded, is_asked_for: bool, inherited: list[Source]) -
             "the tree has stand-ins from a file with another source. Load that file with"
             " load_with_source."
         )
-    unfindable = {name: cls for name, cls in encoded.unfindable.items() if name not in code.named}
+    unfindable = {
+        name: cls for name, cls in encoded.needing_rename.items() if name not in code.named
+    }
     if unfindable and is_asked_for:
         raise refusals.made_by_libraries(unfindable)
     stored = public.in_encoded(encoded)

@@ -18,6 +18,7 @@ class CodecRecord(NamedTuple):
     is_derived_class: bool = False  # it is a class, made from the class in its first field
     is_boxed_array: bool = False  # its first field can fill a plain array in a template
     keeps_dtypes: bool = False  # its arrays are parts of one value, and not weights
+    needs_trust: bool = False  # in the class that is its first field, even if that is the user's
 
 
 def _traits(on_cycle: Any, in_template: Any, hooks: Any, *features: str) -> Traits:
@@ -40,10 +41,13 @@ _CALL = _traits("allowed", "kept", "opaque")  # compares by identity
 JAXPRS = "jaxprs"
 EXPORTED = "exported"
 EXTENDED = "extended_codecs"
+BEHAVIOUR = "extended_behaviour"
 _EXTENDED_VALUE = _traits("forbidden", "whole", "none", EXTENDED)
 _EXTENDED_STATIC = _traits("forbidden", "kept", "none", EXTENDED)
 _EXTENDED_CALL = _traits("allowed", "kept", "opaque", EXTENDED)
 _EXTENDED_HASHING = _traits("allowed", "kept", "hashes", EXTENDED)
+_BEHAVIOUR_CALL = _traits("allowed", "kept", "opaque", BEHAVIOUR)
+_BEHAVIOUR_STATIC = _traits("forbidden", "kept", "none", BEHAVIOUR)
 
 _TABLE = (
     CodecRecord("slice", "start stop step", _VALUE),
@@ -152,6 +156,39 @@ _TABLE = (
         "exported",
         "class data in_tree out_tree",
         _traits("forbidden", "kept", "runs_class", EXPORTED),
+    ),
+    CodecRecord(
+        "reduction",
+        "class maker args keywords state items pairs",
+        _traits("forbidden", "whole", "runs_class", BEHAVIOUR),
+        keeps_dtypes=True,
+        needs_trust=True,
+    ),
+    CodecRecord(
+        "iterator",
+        "type source position",
+        _traits("forbidden", "whole", "none", BEHAVIOUR),
+        keeps_dtypes=True,
+    ),
+    CodecRecord("member", "holder name", _BEHAVIOUR_CALL, is_callable=True),
+    CodecRecord("module", "name", _BEHAVIOUR_STATIC, is_callable=True),
+    CodecRecord(
+        "partial_subclass", "class func args keywords attributes", _BEHAVIOUR_CALL, is_callable=True
+    ),
+    CodecRecord("array_annotation", "dtype array_type shape", _BEHAVIOUR_STATIC),
+    CodecRecord(
+        "made_subclass",
+        "base name members",
+        _traits("forbidden", "kept", "runs_class", BEHAVIOUR),
+        is_callable=True,
+        is_derived_class=True,
+        needs_trust=True,
+    ),
+    CodecRecord(
+        "jaxpr_with_contexts",
+        "body constants consts jax",
+        _traits("forbidden", "whole", "none", JAXPRS, BEHAVIOUR),
+        keeps_dtypes=True,
     ),
 )
 RECORDS = {record.name: record for record in _TABLE}

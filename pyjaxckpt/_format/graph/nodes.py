@@ -547,6 +547,12 @@ class Program(Record, kw_only=True, frozen=True):
     result: Result
     module: Base64
     gradient: Base64 = ""
+    checks: list[str] = []  # the messages. With any, each module also gives which one has failed.
+
+    @property
+    def features(self) -> list[str]:
+        is_extended = self.checks or any(slot.weak for slot in (*self.inputs, *self.outputs))
+        return [PROGRAMS, leaf_codecs.BEHAVIOUR] if is_extended else [PROGRAMS]
 
     @property
     def result_graph(self) -> "Graph":

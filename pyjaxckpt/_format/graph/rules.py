@@ -21,7 +21,7 @@ NAME = re.compile(rf"{_WORD}(\.{_WORD})*:{_WORD}(\.{_WORD})*(#[1-9][0-9]*)?")
 def features_used(graph: Graph, names: Sequence[str]) -> list[str]:
     used = set().union(*{node.traits.features for node in graph.nodes})
     for program in graph.programs:
-        used.update([nodes.PROGRAMS], features_used(program.result_graph, program.result.names))
+        used.update(program.features, features_used(program.result_graph, program.result.names))
     if graph.source:
         used.add(source.FEATURE)
     return sorted(used | {"objects"} if names else used)

@@ -13,6 +13,7 @@ class Slot(Record, frozen=True):
     dtype: DType
     shape: tuple[Count | Text, ...]  # a text is a symbolic extent, such as "batch"
     prng: Text = ""  # for random keys, which are typed as the integers behind them
+    weak: bool = False  # of an output, as JAX means it
 
     def check(self) -> None:
         if len(self.shape) > limits.RANK:

@@ -1,5 +1,6 @@
 """Build live objects from a checked graph, without recursion and without constructors."""
 
+import functools
 from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
@@ -71,6 +72,20 @@ class Subgraph:
             self._successors[index] = self._note(node.values())
         return self._successors[index]
 
+    @functools.cached_property
+    def static_nodes(self) -> set[int]:
+        """The nodes that are in a dictionary's key, or in what JAX takes for static data."""
+        starts = []
+        for index in self.order:
+            node = self.graph.nodes[index]
+            if self._successors[index]:
+                values = node.values()
+                static = (
+                    range(len(values)) if node.codec_name == "treedef" else node.static_positions()
+                )
+                starts += ordering.targets([*node.hashed_values(), *(values[i] for i in static)])
+        return set(ordering.finish_order(starts, self._successors.__getitem__)[0])
+
     def groups(self) -> list[Any]:
         """Indices of nodes, and lists of those on a cycle. Each needs only the earlier ones."""
         if not self._is_cyclic:
@@ -96,6 +111,7 @@ class Builder:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
         self._order = subgraph.order
         self._literal_dicts = subgraph.literal_dicts
+        self._loading.is_static = lambda: self._current in subgraph.static_nodes
         try:
             for group in subgraph.groups():
                 if type(group) is int and not _runs_hooks(self._graph.nodes[group]):
@@ -115,6 +131,8 @@ class Builder:
             what = node.own_name or node.codec_name or node.kind
             problem = one_line(f"cannot rebuild {where}, a {what}: {kind}{_text_of(error)}", 2000)
             raise MismatchError(f"{problem}\n{advice}", "rebuild") from error
+        finally:
+            self._loading.is_static = lambda: False  # which lets go of all that was built
         return self._value(subgraph.start)
 
     def _value(self, value: Any) -> Any:

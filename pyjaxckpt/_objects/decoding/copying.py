@@ -6,7 +6,7 @@ to the new objects.
 
 import functools
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,6 +19,7 @@ from ..kinds.custom import USER_CODECS
 from ..kinds.functions import interpret
 from ..kinds.kind import Given, Kind, Loading
 from ..kinds.table import KINDS
+from ..libraries import stored_class
 from .build import Builder
 
 _Changes = Mapping[str, set[str]]  # for each group of a function's values, the names that change
@@ -39,6 +40,12 @@ class _AllTrusted:
 
     def may_run_code_of(self, cls: type) -> bool:
         return True
+
+    def may_hold(self, function: Any) -> bool:
+        return True
+
+    def scope(self) -> Hashable:
+        return None
 
 
 class Copier(Builder):
@@ -75,7 +82,7 @@ class Copier(Builder):
         if node.own_name:  # each time, since two classes share a name when a cell is run again
             classes = type(obj).__mro__
             is_custom = type(node) is nodes.Custom
-            cls = next(c for c in classes if c in USER_CODECS) if is_custom else classes[0]
+            cls = next(c for c in classes if c in USER_CODECS) if is_custom else stored_class(obj)
             self._live.objects[node.own_name] = cls
         return KINDS[type(node)]
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from ..._arrays import views
 from ..._arrays.restore import restore
 from ..._arrays.targets import TargetChooser
 from ..._errors import MismatchError, UntrustedError, warn
@@ -109,7 +110,9 @@ def read_arrays(document: Document, plan: LoadPlan, options: LoadOptions) -> dic
     chooser = TargetChooser(document.contents.shardings, given)
     order = sorted(wanted)
     targets = [chooser.target(document.arrays[n], may_cast=n in cast) for n in order]
-    return dict(zip(order, restore(targets, given))) | lazy_arrays
+    arrays = dict(zip(order, restore(targets, given)))
+    views.rejoin(arrays, lambda n: document.headers[n].path, document.contents.libraries)
+    return arrays | lazy_arrays
 
 
 def _needs_values(node: nodes.Node) -> bool:

@@ -2,13 +2,16 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from ..._format import ages
+from ..._format import ages, plain_classes
+from ..._format.plain_classes import PlainClass
 from ..history import HISTORIES, SUCCESSORS
+from ..libraries import library_of
 from ..reflect import global_references, lookup, scripts
 from ..reflect.lookup import ABSENT, MAIN
+from ..reflect.plain_classes import class_for
 from ..trust.policy import Policy
 
 Rename: TypeAlias = Mapping[Any, Any] | None
@@ -26,6 +29,8 @@ class Renames:
         self.objects: list[Any] = []  # these are trusted for being given
         self._given: Mapping[str, Any] = {}
         self.ages = ages.read({})
+        self._described: Mapping[str, PlainClass] = {}
+        self._trust: Callable[[type], None] = lambda cls: None
         self.script = ""
         self._prefers_main = False
         for old, new in (rename or {}).items():
@@ -50,6 +55,8 @@ class Renames:
         bound.script = script if scripts.is_importable(script) else ""
         bound._prefers_main = policy.mentions_main
         bound._given = policy.given
+        bound._described = plain_classes.read(libraries)
+        bound._trust = policy.add_made
         return bound
 
     def spellings(self, name: str) -> list[str]:
@@ -75,10 +82,17 @@ class Renames:
         return lookup.follow(holder, name) if name else holder
 
     def local_class(self, name: str) -> Any:
-        """The class that no name leads to, but that `trust`, a codec or `formerly` has shown."""
+        """The class that no name leads to, but that the caller has shown or the file describes."""
         with_history = {lookup.plain_name(cls): cls for cls in HISTORIES}
         found = self._given.get(name, with_history.get(name))
-        return found if lookup.is_class(found) else ABSENT
+        if lookup.is_class(found):
+            return found
+        # A library's adapter is chosen by a class's name, so no file may make one up.
+        is_described = name in self._described and not library_of(name.partition(":")[0])
+        made = class_for(name, self._described[name]) if is_described else None
+        if made:
+            self._trust(made)
+        return made or ABSENT
 
     def is_renamed(self, name: str) -> bool:
         return self.apply(name) != Renamed(name)

@@ -25,7 +25,7 @@ from ..kinds.custom import USER_CODECS
 from ..kinds.functions import guards
 from ..kinds.kind import Describe, Description, Saving
 from ..kinds.table import KINDS
-from ..libraries import is_own, library_of, token_name
+from ..libraries import is_own, library_of, proxy_for, token_name
 from ..reflect import contents, lookup
 from ..reflect.classes import ClassLayout
 from ..reflect.lookup import ABSENT
@@ -80,6 +80,9 @@ class Describer:
             return _refuse_program
         if jax_internals.is_array_class(cls) or cls is LazyArray:
             return lambda array: None
+        proxy = proxy_for(cls)
+        if proxy:
+            return lambda obj: self.describe(proxy(obj))
         token = token_name(cls)
         if token:
             return lambda obj: token
@@ -127,7 +130,10 @@ class Describer:
             return instances.describe(obj, layout, self.saving)
         if layout.is_node:
             return self.by_hooks(obj)
-        if recipes.may_have_recipe(layout.cls):
+        codec = codecs.for_value(obj)
+        if codec:
+            return codecs.describe(codec, obj, self.saving)
+        if recipes.may_have_recipe(layout.cls) or recipes.has_own_recipe(layout.cls):
             with contextlib.suppress(UnsupportedError):
                 return codecs.describe_by_recipe(obj, self.saving)
         raise UnsupportedError(_refusal(obj))
@@ -153,8 +159,8 @@ class Describer:
             return codecs.describe_by_recipe(obj, self.saving)
         except UnsupportedError as error:
             raise UnsupportedError(
-                f"a {type(obj).__qualname__} whose __reduce__ leaves out some of its attributes,"
-                f" and cannot be followed: {error}. {REGISTER}"
+                f"a {type(obj).__qualname__} that only its __reduce__ can make again, and"
+                f" that cannot be followed: {error}. {REGISTER}"
             ) from None
 
     def by_hooks(self, obj: Any) -> nodes.Pytree:
@@ -181,7 +187,8 @@ class Describer:
         """The name of what a decorator made of a function, or of a function written in C."""
         has_name = lookup.text_attribute(obj, "__name__") or layout.cls is np.ufunc
         if not layout.is_plain:
-            return self.namer.of(obj) if has_name else None
+            name = self.namer.of(obj) if has_name else None
+            return name or (self.namer.of_ufunc(obj) if layout.cls is np.ufunc else None)
         inner = lookup.decorated_function(obj)
         name = self.namer.of(obj) if has_name and (inner or _is_known(layout.cls)) else None
         name = name or (inner and lookup.plain_name(inner))

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 from ..._arrays.table import ArrayTable
 from ..._errors import CheckpointError, UnsupportedError, warn
+from ..._format import plain_classes
 from ..._format.graph import editing, paths
 from ..._format.graph.nodes import Graph
 from ..._runtime.display import bullets
 from ..history import SUCCESSORS
 from ..kinds.stand_ins import Origin
 from ..reflect import lookup
-from . import class_ages, refusals, skips
+from . import refusals, skips
 from .describe import Describer
 from .encoder import SKIPPED, Encoder, Live, encode_with
-from .versions import versions_for
+from .records import libraries_of
 
 _MOST_TRIALS = 5
 
@@ -33,6 +34,12 @@ class Encoded(NamedTuple):
     is_regular: bool = False  # each node is simply its object's description
     narrowed: Mapping[int, set[int]] = MappingProxyType({})  # as the encoder has it, if regular
     repeats: Graph | None = None  # an earlier graph, from which this one differs only in scalars
+
+    @property
+    def needing_rename(self) -> dict[str, type]:
+        """The classes that no name leads to, and that a load cannot make again."""
+        described = plain_classes.read(self.libraries)
+        return {name: cls for name, cls in self.unfindable.items() if name not in described}
 
 
 class Attempt(NamedTuple):
@@ -99,8 +106,7 @@ def _result(encoder: Encoder, graph: Graph, live: Live) -> Attempt:
     saving = encoder.describer.saving
     names = sorted(encoder.names_in(graph))
     unfindable = {n: saving.namer.unfindable[n] for n in names if n in saving.namer.unfindable}
-    libraries = versions_for(names, saving.libraries_of_stand_ins)
-    libraries |= class_ages.record(names, graph, live.objects, saving)
+    libraries = libraries_of(graph, names, live.objects, encoder.table.values, saving)
     is_regular = encoder.is_regular and live is encoder.live
     encoded = Encoded(
         graph,
@@ -137,7 +143,7 @@ def refuse_superseded(names: list[str]) -> None:
 
 def warn_of_names(encoded: Encoded) -> None:
     """Warn of the names that a plain load will not find."""
-    unfindable = encoded.unfindable
+    unfindable = encoded.needing_rename
     if unfindable:
         lines = (_why_unfindable(name, cls) for name, cls in unfindable.items())
         warn(

@@ -19,6 +19,7 @@ from ..._runtime.gc_pause import deferred_collection
 from ..kinds import instances
 from ..kinds.kind import Description
 from ..kinds.stand_ins import StandIn
+from ..libraries import proxy_for
 from . import refusals
 from .describe import Describer
 from .narrowing import Narrower
@@ -292,6 +293,8 @@ class Encoder:
         return keys
 
     def _vet(self, obj: Any, node: Any, children: list[Any]) -> None:
+        if proxy_for(type(obj)):
+            return
         layout = self.describer.layouts[type(obj)]
         shape = (type(obj), *map(itemgetter(0), node.fields + node.attributes))
         if shape not in self._to_check:

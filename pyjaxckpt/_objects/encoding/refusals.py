@@ -1,5 +1,6 @@
 """What `save` says about the objects that it cannot store, and which remedies it offers."""
 
+import ast
 import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from ..._errors import FormatError, UnsupportedError
 from ..._format.graph import nodes, paths
 from ..kinds.equality import STATELESS
 from ..libraries import is_own
-from ..reflect import contents, lookup
+from ..reflect import contents, lookup, nested_functions, source
 from ..reflect.classes import ClassLayouts
 from .describe import REGISTER
 from .live_paths import live_steps
@@ -113,6 +114,8 @@ def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts)
         return True
     if not isinstance(node, nodes.Object) or node.setstate or "__wrapped__" in dir(type(frame.obj)):
         return False
+    if _is_needed(type(frame.obj), node.value_names()[len(frame.done)]):
+        return False
     if (
         node.children
         or node.fields
@@ -127,6 +130,19 @@ def _can_do_without(frame: Frame, step: str, failed: Any, layouts: ClassLayouts)
         and contents.holds_arrays(frame.obj, layouts)
         and not any(hasattr(type(frame.obj), m) for m in _STATE_METHODS)
     )
+
+
+def _is_needed(cls: type, attribute: str) -> bool:
+    """Whether comparing or calling an instance would meet a None in this attribute."""
+    for name in ("__hash__", "__eq__", "__call__"):
+        for function in nested_functions.functions_behind(lookup.follow(cls, name)):
+            written = source.definition_of(function.__code__, function.__globals__)
+            everything = list(ast.walk(written or ast.Pass()))
+            tests = (node.test for node in everything if isinstance(node, (ast.If, ast.IfExp)))
+            is_tested = name == "__call__" and any(f".{attribute}" in ast.unparse(t) for t in tests)
+            if written and attribute in function.__code__.co_names and not is_tested:
+                return True
+    return False
 
 
 def _is_data(obj: Any, layouts: ClassLayouts) -> bool:

@@ -26,12 +26,11 @@ from ..kinds import identity, state_hooks
 from ..kinds.custom import USER_CODECS
 from ..libraries import adapter_for
 from ..reflect.contents import SCALARS
-from . import class_ages
 from .describe import Describer
 from .encode import Encoded, encode
 from .encoder import Live, is_constant
 from .narrowing import Narrower
-from .versions import versions_for
+from .records import libraries_of
 
 _Read = Callable[[Any, Any], Iterable[Any]]
 _NAME = operator.itemgetter(0)
@@ -123,9 +122,8 @@ class _Plan:
         unfindable = {
             n: saving.namer.unfindable[n] for n in self._names if n in saving.namer.unfindable
         }
-        libraries = versions_for(self._names, saving.libraries_of_stand_ins)
         graph = self._with_scalars(values)
-        libraries |= class_ages.record(self._names, graph, objects, saving)
+        libraries = libraries_of(graph, self._names, objects, arrays, saving)
         table = _table_of(arrays, describer)
         ends = self._ends
         live = Live(tree, objects, lambda i: values[ends[i - 1] if i else 1 : ends[i]])

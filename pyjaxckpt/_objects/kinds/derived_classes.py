@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import UNSET
 
 from ..._format.graph import nodes
+from ..leaf_codec import LeafCodec
 from ..reflect import lookup
 from . import codecs
 from .kind import Description, Loading, Saving
@@ -15,16 +16,25 @@ from .kind import Description, Loading, Saving
 
 def describe_class(cls: type, saving: Saving) -> Description:
     """A class as a value: its own name, else its derivation, else the best name that there is."""
-    codec = None if saving.namer.of(cls) else codecs.for_value(cls)
+    codec = _derivation_of(cls, saving)
     return codecs.describe(codec, cls, saving) if codec else saving.namer.of_class(cls)
+
+
+def _derivation_of(cls: type, saving: Saving) -> LeafCodec | None:
+    if saving.namer.of(cls):
+        return None
+    codec = codecs.for_value(cls)
+    # That one makes a new class at each load, so any name for the old one is better.
+    is_last_resort = codec and codec.name == "made_subclass"
+    return None if is_last_resort and saving.namer.of_held_class(cls) else codec
 
 
 def members_for(cls: type, saving: Saving) -> tuple[str, dict[str, Any]]:
     """The `class` of an instance's node, and its `subclass` if the class is derived."""
     if cls not in saving.class_members:
         origin = cls
-        while not saving.is_template and not saving.namer.of(origin):
-            codec = codecs.for_value(origin)
+        while not saving.is_template:
+            codec = _derivation_of(origin, saving)
             if codec is None:
                 break
             origin = codec.split(origin)[0]

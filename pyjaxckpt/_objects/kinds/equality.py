@@ -3,7 +3,7 @@
 import struct
 import threading
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import jax
@@ -111,6 +111,15 @@ def _parts(obj: Any, layouts: ClassLayouts, codec_for: Callable[[Any], LeafCodec
     if adapter:
         adapter.prepare(obj, attributes)
     return attributes | ({0: base_value(obj, layout.native)} if layout.has_base else {})
+
+
+def digest_of(array: Any) -> Hashable:
+    """Equal for two arrays that have the same bits. One that cannot be read equals only itself."""
+    try:
+        is_key = not isinstance(array.dtype, np.dtype)
+        return tuple(_array_parts(jax.random.key_data(array) if is_key else array))
+    except UnsupportedError:
+        return id(array)
 
 
 def _array_parts(array: Any) -> Parts:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import inspect
-from collections.abc import Hashable
 from typing import Any
 
 from msgspec import UNSET
@@ -13,9 +12,16 @@ from ..._format.graph import nodes, paths
 from ..._format.scalars import is_unicode
 from ..libraries import adapter_for
 from ..reflect import children, lookup
-from ..reflect.classes import DEFAULT_FACTORY, HIDES_MEMBER, MUTABLE_BASES, ClassLayout, base_value
+from ..reflect.classes import (
+    DEFAULT_FACTORY,
+    FROZEN_DICTS,
+    HIDES_MEMBER,
+    MUTABLE_BASES,
+    ClassLayout,
+    base_value,
+)
 from ..reflect.lookup import ABSENT
-from . import codecs, derived_classes, equality, identity, state_hooks, upgrades
+from . import cached_hashes, codecs, derived_classes, equality, identity, state_hooks, upgrades
 from .fields import compare_fields
 from .kind import Kind, Loading, Saving
 
@@ -48,6 +54,8 @@ def describe(
         members |= from_hooks
     elif layout.tables_by_instance and not adapter:
         _check_descriptors(obj, layout)
+    if layout.hash_attributes and not saving.is_template:
+        cached_hashes.forget(obj, attributes, layout, lambda: layout.blank(obj))
     if adapter:
         dropped.update(attributes)
         adapter.prepare(obj, attributes)
@@ -129,15 +137,9 @@ def objection(
     problem = layout.objection(name)
     if problem and name not in node.overrides:
         return f"an attribute that {problem}"
-    if is_cached_hash(obj, name, value):
+    if cached_hashes.may_be_one(name, layout) and cached_hashes.is_one(obj, name, value):
         return "a cached hash, which would be wrong in another process"
     return ""
-
-
-def is_cached_hash(obj: Any, name: str, value: Any) -> bool:
-    return (
-        "hash" in name and type(value) is int and isinstance(obj, Hashable) and hash(obj) == value
-    )
 
 
 def attributes_to_check(node: nodes.Node, layout: ClassLayout) -> list[int]:
@@ -146,7 +148,9 @@ def attributes_to_check(node: nodes.Node, layout: ClassLayout) -> list[int]:
     named = enumerate(node.fields + node.attributes)
     first = len(node.fields) if layout.is_namedtuple else 0
     return [
-        i for i, (name, _) in named if i >= first and (layout.objection(name) or "hash" in name)
+        i
+        for i, (name, _) in named
+        if i >= first and (layout.objection(name) or cached_hashes.may_be_one(name, layout))
     ]
 
 
@@ -176,7 +180,7 @@ def _let_register(layout: ClassLayout) -> None:
 
 
 def _checked_base(node: nodes.Object, native: type) -> Any:
-    if type(node.base) is not native:
+    if type(node.base) is not (dict if native in FROZEN_DICTS else native):
         raise TypeError(f"its stored value is not a {native.__name__}")
     return node.base
 
@@ -235,8 +239,9 @@ def _fill_base(obj: Any, node: nodes.Object, layout: ClassLayout) -> None:
 
 def _finish(obj: Any, node: nodes.Object, loading: Loading) -> Any:
     adapter = adapter_for(type(obj))
-    if adapter:
-        adapter.finish(obj)
+    replacement = adapter.finish(obj) if adapter else None
+    if replacement is not None:
+        return replacement
     return identity.original_of(obj, node, loading) if node.singleton or node.same_as else obj
 
 

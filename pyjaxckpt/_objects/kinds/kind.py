@@ -2,7 +2,7 @@
 
 import dataclasses
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._format.graph.nodes import Closure, Graph, Node
@@ -52,6 +52,12 @@ class ClassTrust(Protocol):
     def may_run_code_of(self, cls: type) -> bool:
         """Whether the class is the program's own, or is in `trust`."""
 
+    def may_hold(self, function: Any) -> bool:
+        """Whether the result may have this function of the program's, which it does not name."""
+
+    def scope(self) -> Hashable:
+        """Equal for two loads only if they give the same answers."""
+
 
 class Loading:
     """What the names of a file stand for in this program, and the state of one load."""
@@ -67,7 +73,8 @@ class Loading:
         self.withheld: set[int] = set()  # the nodes that lack trust for where they are
         self.layouts = ClassLayouts()
         self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
-        self.default_functions: dict[types.CodeType, list[Any]] | None = None  # made on demand
+        self.held_functions: dict[Any, list[Any]] | None = None  # of the program, found on demand
+        self.is_static: Callable[[], bool] = lambda: False  # of the node that is being built
         self.shared_cells: dict[int, types.CellType] = {}
         self.plain_shapes: dict[tuple[Any, ...], bool] = {}  # by a class and attribute names
 

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._format.graph.rules import NAME
+from ..._format.plain_classes import MOST_CLASSES, PlainClass
 from ..code.changes import behave_alike
 from ..history import HISTORIES
-from ..libraries import STANDARD_NAMES, is_own, library_of
-from ..reflect import lookup, private_names
-from ..reflect.global_references import GlobalReferences
+from ..libraries import STANDARD_NAMES, is_own, library_of, own_modules
+from ..reflect import lookup, plain_classes, private_names
+from ..reflect.global_references import GlobalReferences, held_in_classes_and_tables
 from ..reflect.lookup import ABSENT, MAIN
 
 
@@ -21,7 +22,8 @@ class Namer:
         self._found: dict[int, tuple[Any, str | None]] = {}
         self.references = GlobalReferences()
         self._given_names: dict[type, str] = {}
-        self.unfindable: dict[str, type] = {}  # classes that will need `rename`
+        self.unfindable: dict[str, type] = {}  # the classes that no name leads to
+        self.plain_classes: dict[str, PlainClass] = {}  # those of them that a load can make
 
     def of_class(self, cls: type) -> str:
         """A name for any class. If none leads to it, it is noted as `unfindable`."""
@@ -33,7 +35,7 @@ class Namer:
             name = plain = f"{lookup.home_of(cls)}:<locals>"
         current = lookup.find(name)
         lives_on = _lives_on_as(cls, current)
-        holder = None if lives_on else self._whole_name(cls) or self.of_any_global(cls)
+        holder = None if lives_on else self._whole_name(cls) or self.of_held_class(cls)
         if holder:
             name = holder
         elif not lives_on:
@@ -42,8 +44,29 @@ class Namer:
                 number += 1
                 name = f"{plain}#{number}"
             self.unfindable[name] = cls
+            if current is ABSENT and len(self.plain_classes) < MOST_CLASSES:
+                described = plain_classes.describe(name, cls)
+                self.plain_classes |= {name: described} if described else {}
         self._given_names[cls] = name
         return name
+
+    def of_held_class(self, cls: type) -> str | None:
+        """The name of a global, a class's attribute or a table's entry that holds a class."""
+        name = self.of_any_global(cls)
+        if name:
+            return name
+        modules = [*own_modules(), lookup.home_of(cls)]
+        names = (name for name, held in held_in_classes_and_tables(modules) if held is cls)
+        found = (name for name in names if NAME.fullmatch(name) and lookup.find(name) is cls)
+        return min(found, key=lambda name: (name.startswith(MAIN), name), default=None)
+
+    def of_ufunc(self, function: Any) -> str | None:
+        """A ufunc does not say which module it is from, so take a public one that has its name."""
+        places = self.references.globals_in("").get(id(function), [])
+        named = (place for place in places if place[1] == function.__name__)
+        installed = [place for place in named if not is_own(place[0])]
+        in_scipy = [place for place in installed if place[0] == "scipy.special"]
+        return _best(in_scipy or installed, "", ())
 
     def _whole_name(self, cls: type) -> str | None:
         """The name under which stored source keeps one of several classes that share a name."""

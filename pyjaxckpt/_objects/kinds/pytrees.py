@@ -11,8 +11,7 @@ from ..._runtime.probes import InternalsChangedError
 from ..reflect import children
 from ..reflect.classes import ClassLayout
 from ..reflect.lookup import ABSENT
-from . import codecs, equality
-from .instances import is_cached_hash
+from . import cached_hashes, codecs, equality
 from .kind import FITS, Fit, Kind, Loading, Saving
 
 
@@ -29,7 +28,7 @@ def describe(obj: Any, layout: ClassLayout, saving: Saving) -> nodes.Pytree:
         raise UnsupportedError(f"a pytree node whose unflatten gives a {type(twin).__name__}.")
     rebuilt = layout.attributes_of(twin)
     for name, value in layout.attributes_of(obj).items():
-        if is_cached_hash(obj, name, value) or (layout.is_lazy(name) and name not in rebuilt):
+        if cached_hashes.is_one(obj, name, value) or (layout.is_lazy(name) and name not in rebuilt):
             continue
         other = rebuilt.get(name, ABSENT)
         lost = equality.difference(value, other, saving.layouts, codecs.for_value, same=(obj, twin))

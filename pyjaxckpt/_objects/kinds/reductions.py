@@ -1,14 +1,17 @@
 """Classes that say with `__reduce__` or its like how they are rebuilt, and so what is left out."""
 
+import enum
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ..._errors import UnsupportedError
-from ..libraries import adapter_for
+from ..libraries import adapter_for, is_own
 from ..reflect import contents, lookup, nested_functions
-from ..reflect.classes import ClassLayout, ClassLayouts
+from ..reflect.classes import ClassLayout, ClassLayouts, base_value
 from ..reflect.lookup import ABSENT
 from . import codecs, equality
+from .cached_hashes import NO_HASH_YET
 from .codecs import recipes
 from .state_hooks import is_empty
 
@@ -17,7 +20,7 @@ def kept_attributes(obj: Any, layouts: ClassLayouts) -> dict[str, Any] | None:
     """The attributes to store, or None if only the class's recipe can bring the object back.
 
     An attribute that the recipe does not hold is stored only if following the recipe gives it too,
-    and it has no text, which might be a secret that the class fetches.
+    and would in any process. It must have no text, which might be a secret that the class fetches.
     """
     layout = layouts[type(obj)]
     attributes = layout.attributes_of(obj)
@@ -28,18 +31,60 @@ def kept_attributes(obj: Any, layouts: ClassLayouts) -> dict[str, Any] | None:
     given = _Given(recipe[1:], layout, layouts)
     live = _prepared(obj, layout)
     omitted = [name for name, value in live.items() if not given.holds(value)]
+    if layout.has_base and not given.holds(base_value(obj, layout.native)):
+        return None
     if not omitted:
-        return attributes
-    again = _prepared(_twin(recipe, layout), layout)
+        return None if _is_interned(obj, recipe) else attributes
+    twin = _twin(obj, recipe)
+    if twin is obj:
+        return None
+    again = _prepared(twin, layout)
+    derived = {}
     for name in omitted:
         value = again.get(name, ABSENT)
+        is_hash = name in layout.hash_attributes
         if value is ABSENT:
             del attributes[name]
-        elif is_empty(value):
+        elif is_empty(value) or (is_hash and type(value) is int and value in NO_HASH_YET):
             attributes[name] = value
-        elif given.lacks_text_of(value) or _differ(live[name], value, layouts):
-            return None
-    return attributes
+        else:
+            derived[name] = value
+    is_unfit = (
+        layout.is_made_with_a_hash
+        or given.lacks_text_of(value)
+        or any(_has_no_data_form(held, layouts) for held in contents.values_in(value, layouts))
+        or _is_machinery(value, obj, layouts)
+        or _differ(live[name], value, layouts)
+        for name, value in derived.items()
+    )
+    return None if any(is_unfit) else attributes
+
+
+def _has_no_data_form(value: Any, layouts: ClassLayouts) -> bool:
+    """Whether it is something like a lock or an open file."""
+    is_data = isinstance(value, (*contents.SCALARS, *contents.SHAPED, dict, list, set, tuple))
+    is_stored = is_data or callable(value) or isinstance(value, (enum.Enum, frozenset))
+    return not (is_stored or layouts[type(value)].is_plain or codecs.for_value(value))
+
+
+def _is_machinery(value: Any, holder: Any, layouts: ClassLayouts) -> bool:
+    """Whether a derived value has a library's objects, where no weight needs to keep its path."""
+    homes = (lookup.home_of(type(held)) for held in contents.values_in(value, layouts))
+    is_own_class = is_own(lookup.home_of(type(holder)))
+    has_objects = any(lookup.package_of(home) not in sys.stdlib_module_names for home in homes)
+    needs_paths = layouts[type(holder)].is_node or contents.holds_arrays(holder, layouts)
+    return has_objects and not (is_own_class or needs_paths)
+
+
+def _is_interned(obj: Any, recipe: recipes.Recipe) -> bool:
+    """Whether following the recipe gives this very object, as for a name that is made once."""
+    cls = type(obj)
+    hooks = (recipes.written_hook(cls, "__new__"), recipes.written_hook(type(cls), "__call__"))
+    is_plain_call = recipe.function is cls or lookup.home_of(recipe.function) == "copyreg"
+    try:
+        return (any(hooks) or not is_plain_call) and recipe.function(*recipe.args) is obj
+    except Exception:  # the attributes are all in the recipe, so nothing needs it to work
+        return False
 
 
 def _prepared(obj: Any, layout: ClassLayout) -> dict[str, Any]:
@@ -54,13 +99,13 @@ def _differ(first: Any, second: Any, layouts: ClassLayouts) -> bool:
     return equality.difference(first, second, layouts, codecs.for_value) is not None
 
 
-def _twin(recipe: tuple[Any, ...], layout: ClassLayout) -> Any:
-    function, args, state, *_ = recipe
-    name = layout.cls.__qualname__
+def _twin(obj: Any, recipe: recipes.Recipe) -> Any:
+    name = type(obj).__qualname__
     try:
-        twin = function(*args)
-        if type(twin) is layout.cls:
-            recipes.set_state(twin, state)
+        twin = recipe.function(*recipe.args)
+        if type(twin) is type(obj):
+            if twin is not obj:
+                recipes.complete(twin, *recipe[2:])
             return twin
     except Exception as error:
         raise UnsupportedError(f"a {name} whose __reduce__ fails ({error}).") from error

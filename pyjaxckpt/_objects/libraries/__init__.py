@@ -1,7 +1,8 @@
 """What is known about each library: one short file apiece, none of which imports it early."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..reflect import lookup
@@ -43,7 +44,13 @@ CODECS += [*jaxtyping.CODECS, *pandas.CODECS]
 _ADAPTERS = {name: found for one in LIBRARIES.values() for name, found in one.adapters.items()}
 _ROLES = {name: found for one in LIBRARIES.values() for name, found in one.roles.items()}
 _BOXES = {name: found for one in LIBRARIES.values() for name, found in one.boxes.items()}
-_WITH_EFFECTS = {"path": "pathlib:Path", "logger": "logging:Logger", "pandas": "pandas:DataFrame"}
+_PROXIES = {name: found for one in LIBRARIES.values() for name, found in one.proxies.items()}
+_WITH_EFFECTS = {
+    "module": "types:ModuleType",
+    "path": "pathlib:Path",
+    "logger": "logging:Logger",
+    "pandas": "pandas:DataFrame",
+}
 _PASSIVE = {name for one in LIBRARIES.values() for name in one.passive}
 _GUARDS = {name: found for one in LIBRARIES.values() for name, found in one.guards.items()}
 
@@ -55,6 +62,27 @@ def library_of(module: str) -> Library | None:
 def is_own(module: str) -> bool:
     """Whether a module is the program's own code. A known library never is, however installed."""
     return library_of(module) is None and lookup.is_users_own(module)
+
+
+def own_modules() -> list[str]:
+    return _own_among(len(sys.modules), next(reversed(sys.modules)))
+
+
+@functools.lru_cache(maxsize=1)
+def _own_among(count: int, newest: str) -> list[str]:
+    """The arguments only say when the answer may have changed."""
+    return [name for name in list(sys.modules) if name != "__mp_main__" and is_own(name)]
+
+
+@lookup.cached_by_class
+def proxy_for(cls: type) -> Callable[[Any], Any] | None:
+    """The function that gives what is stored in the place of an instance, if anything is."""
+    return next((_PROXIES[name] for name in lookup.base_names(cls) if name in _PROXIES), None)
+
+
+def stored_class(obj: Any) -> type:
+    proxy = proxy_for(type(obj))
+    return type(proxy(obj) if proxy else obj)
 
 
 @lookup.cached_by_class

@@ -20,6 +20,7 @@ from ..reflect.lookup import ABSENT, base_names, class_member
 from .library import WRAPPER, Adapter, Library, drop_copied, names, words
 
 DATA_FLAGS = "_pytree__nodes"  # of an NNX object: whether each attribute is data, or static
+_WRAPPED = "wrapped"  # as the `hijax` of a stored variable that a load must wrap again
 OPTIMISER = "flax.nnx:Optimizer"
 
 
@@ -134,8 +135,24 @@ def _prepare_variable(variable: Any, attributes: dict[str, Any]) -> None:
     attributes.pop("_trace_state", None)
 
 
-def _finish_variable(variable: Any) -> None:
+def _finish_variable(variable: Any) -> Any:
     object.__setattr__(variable, "_trace_state", sys.modules["flax.nnx.tracers"].TraceState())
+    try:
+        metadata = object.__getattribute__(variable, "_var_metadata")
+    except AttributeError:  # a file may leave it out
+        return None
+    mode = metadata.get("hijax") if type(metadata) is dict else None
+    if type(mode) is not str or mode != _WRAPPED:
+        return None
+    object.__setattr__(variable, "_var_metadata", metadata | {"hijax": True})
+    return sys.modules["flax.nnx.variablelib"]._new_hijax_from_variable(variable)
+
+
+def _variable_in(hijax: Any) -> Any:
+    """The ordinary variable that a hijax one holds, so that its weight has the usual path."""
+    variable = hijax._treedef.unflatten(hijax._leaves)
+    variable._var_metadata["hijax"] = _WRAPPED
+    return variable
 
 
 def _is_nnx_jit(cls: type) -> bool:
@@ -186,7 +203,8 @@ def _lifted_methods(cls: type) -> dict[str, dict[str, Any]]:
         for function in nested_functions.functions_behind(member):
             is_lifted = function.__code__.co_qualname.startswith("module_class_lift_transform")
             cells = dict(nested_functions.cells_of(function))
-            if is_lifted and cells.get("module_class") is cls.__base__:
+            # A transform that is applied on top of another leads to that one's closure too.
+            if is_lifted and cells.get("module_class") is cls.__base__ and "transform" in cells:
                 found[name] = cells
     return found
 
@@ -264,15 +282,17 @@ LIBRARY = Library(
         **dict.fromkeys(_MAPPED, Adapter(drop_copied, _finish_mapped)),
         **{f"flax:{name}": WRAPPER for name in words(_WRAPPERS)},
     },
+    proxies={"flax:HijaxVariable": _variable_in},
     codecs=(
         LeafCodec("nnx_jit", _is_nnx_jit, _split_nnx_jit, _make_nnx_jit, prefers_name=True),
         LeafCodec("lifted_class", is_metaclass, _split_lifted, _make_lifted, accepts=_is_lifted),
     ),
     roles={
         "flax:FrozenDict": "mapping",
+        "flax:ModuleBase": "frozen",
         "flax:Dict": "attribute_items",
         "flax:_ModuleInternalState": "call_state",
-        **dict.fromkeys(("flax:Pytree", "flax:Variable"), "reference"),
+        **dict.fromkeys(("flax:Pytree", "flax:Variable", "flax:HijaxVariable"), "reference"),
         **dict.fromkeys((*_MAPPED, "flax:MultiMetric"), "fetches_names"),
         **dict.fromkeys(_BRIDGES, "passes_names"),
     },

@@ -1,16 +1,21 @@
-"""jaxtyping: a function under `jaxtyped` is stored bare, and is decorated again when it loads."""
+"""jaxtyping: its annotations, and functions under `jaxtyped`, which a load decorates again."""
 
 import importlib
 import inspect
+import re
 import types
 from typing import Any
 
+import numpy as np
+
 from ..._errors import UnsupportedError, warn
-from ..leaf_codec import LeafCodec, exactly, expect
+from ..leaf_codec import LeafCodec, exactly, expect, is_metaclass
 from ..reflect import annotations, lookup, nested_functions
 
 # A file chooses among these by name, since the loader calls no stored function.
 _TYPECHECKERS = {"beartype": "beartype", "typeguard": "typechecked"}
+# jaxtyping evaluates a shape, so it may have no call, attribute or power.
+_SHAPE = re.compile(r"(?!.*\*\*)(?:[\w #*?=+/-]|\.\.\.){0,256}")
 
 
 def _is_wrapper(function: types.FunctionType) -> bool:
@@ -63,4 +68,38 @@ def _make(function: Any, package: Any) -> Any:
     return importlib.import_module("jaxtyping").jaxtyped(copy, typechecker=checker)
 
 
-CODECS = (LeafCodec("jaxtyped", exactly(types.FunctionType), _split, _make, accepts=_is_wrapper),)
+def _is_annotation(cls: type) -> bool:
+    return "jaxtyping:_MetaAbstractArray" in lookup.base_names(type(cls)) and "dim_str" in vars(cls)
+
+
+def _split_annotation(cls: Any) -> tuple[Any, ...]:
+    name = cls.dtype.__name__
+    if lookup.find(f"jaxtyping:{name}") is not cls.dtype:
+        raise UnsupportedError(f"the annotation {cls.__name__}, whose dtype is not jaxtyping's.")
+    # No file may name NumPy's class, whose constructor can read any memory.
+    return name, None if cls.array_type is np.ndarray else cls.array_type, cls.dim_str
+
+
+def _make_annotation(name: Any, array_type: Any, shape: Any) -> Any:
+    library = importlib.import_module("jaxtyping")
+    dtype = vars(library)[expect(name, str)]
+    if not (lookup.is_class(dtype) and issubclass(dtype, library.AbstractDtype)):
+        raise TypeError(f"{name!r} is not one of jaxtyping's dtypes")
+    array_type = np.ndarray if array_type is None else array_type
+    if not (lookup.is_class(array_type) or array_type is Any):
+        raise TypeError("its type of array is not a class")
+    if not _SHAPE.fullmatch(expect(shape, str)):
+        raise ValueError("its shape has more than names, numbers and arithmetic")
+    return dtype[array_type, shape]
+
+
+CODECS = (
+    LeafCodec("jaxtyped", exactly(types.FunctionType), _split, _make, accepts=_is_wrapper),
+    LeafCodec(
+        "array_annotation",
+        is_metaclass,
+        _split_annotation,
+        _make_annotation,
+        accepts=_is_annotation,
+    ),
+)

@@ -17,6 +17,7 @@ ClassRole: TypeAlias = Literal[
     "plain_hooks",  # its flatten, unflatten and hash move values about, and call none of them
     "fetches_names",  # takes attributes by names that it holds, which its adapter checks
     "passes_names",  # takes attributes by names among its arguments, which nothing can check
+    "frozen",  # its attributes cannot be assigned to, though it is no frozen dataclass
     "reference",  # two paths to one instance are a tie, though it is a pytree
     "call_state",  # a call of its holder changes it, so a program must trace a copy
     "attribute_items",  # `obj[name]` gives any attribute
@@ -30,7 +31,8 @@ class Adapter(NamedTuple):
     """Special care for a class with attributes that are live state, and not data."""
 
     prepare: Callable[[Any, dict[str, Any]], None]  # edits the attributes about to be saved
-    finish: Callable[[Any], None]  # undoes that on the loaded object, and may refuse it
+    # Undoes that on the loaded object. It may refuse the object, or return one for its place.
+    finish: Callable[[Any], Any]
     # May refuse a node of a stored tree definition, given its class, aux data and children.
     check_treedef: Callable[[type, Any, list[Any]], None] | None = None
 
@@ -73,6 +75,8 @@ class Library:
     # The tables below are keyed by the name of a base class, as `lookup.base_names` spells it.
     adapters: Mapping[str, Adapter] = dataclasses.field(default_factory=dict)
     roles: Mapping[str, ClassRole] = dataclasses.field(default_factory=dict)
+    # Functions that give an object to store in the place of an instance. Its adapter undoes that.
+    proxies: Mapping[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
     # Base classes whose own code calls no method of what an instance holds.
     passive: frozenset[str] = frozenset()
     # Classes that wrap one array and pass its attributes on, with the attribute that holds it.

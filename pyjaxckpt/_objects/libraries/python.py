@@ -4,8 +4,8 @@ from .library import names, words
 
 NAMES = names(
     {
-        "builtins": """bool bytes complex dict float frozenset int list object range set slice str
-            tuple Ellipsis NotImplemented
+        "builtins": """bool bytes complex dict float frozendict frozenset int list object range set
+            slice str tuple Ellipsis NotImplemented
             abs all any divmod enumerate isinstance len map max min pow reversed round sorted
             sum zip""",
         "types": "NoneType SimpleNamespace",

@@ -1,10 +1,12 @@
 """What a class lets its instances hold."""
 
+import builtins
 import collections
 import dataclasses
 import enum
 import functools
 import inspect
+import sys
 import types
 import typing
 import weakref
@@ -13,14 +15,16 @@ from typing import Any
 
 from ..._arrays.jax_internals import is_pytree_node
 from ..._runtime.cpython.objects import is_larger_than_its_attributes, is_written_in_python
-from . import lookup
+from . import lookup, nested_functions
 from .lookup import ABSENT
 
 MUTABLE_BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set)
-IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float)
+FROZEN_DICTS = (vars(builtins)["frozendict"],) if sys.version_info >= (3, 15) else ()
+IMMUTABLE_BASES = (tuple, frozenset, str, bytes, int, float, *FROZEN_DICTS)
 _NATIVE = (*MUTABLE_BASES, *IMMUTABLE_BASES, types.SimpleNamespace, object)
 _METHODS = (classmethod, functools.partialmethod, functools.singledispatchmethod)
 HIDES_MEMBER = "would hide a method or property"
+ANNOTATIONS = ("__annotations__", "__annotate__")  # the second is what Python 3.14 copies
 HARMLESS_DUNDERS = frozenset(
     f"__{name}__"
     for name in """annotations doc module name orig_class qualname signature type_params
@@ -65,7 +69,9 @@ class ClassLayout:
     def _is_plain(self, slot_count: int) -> bool:
         """Whether an instance is nothing but its attributes and its built-in base value."""
         cls = self.cls
-        if issubclass(cls, enum.Enum) or (cls in _NATIVE and cls is not types.SimpleNamespace):
+        if issubclass(cls, enum.Enum) or (
+            cls in _NATIVE and cls not in (types.SimpleNamespace, *FROZEN_DICTS)
+        ):
             return False
         for base in cls.__mro__:
             if base not in (*_NATIVE, typing.Generic) and not is_written_in_python(base):
@@ -85,6 +91,7 @@ class ClassLayout:
             attributes |= (
                 {k: v for k, v in own.items() if k not in self.slots} if self.slots else own
             )
+            attributes.pop("__annotate__", None)  # a copy of a wrapped function's, and no data
         return attributes
 
     def class_value(self, name: str) -> Any:
@@ -113,7 +120,7 @@ class ClassLayout:
             callable(member) or isinstance(member, _METHODS) or hasattr(type(member), "__set__")
         )
         if is_behaviour and not lookup.is_class(member):
-            is_declared = any(name in _annotations(base) for base in self.cls.__mro__)
+            is_declared = any(name in lookup.annotations_of(base) for base in self.cls.__mro__)
             return "" if is_declared else HIDES_MEMBER
         return ""
 
@@ -151,11 +158,42 @@ class ClassLayout:
     def mentions(self, name: str) -> bool:
         """Whether the class's own code could use an attribute with this name."""
         for base in self.cls.__mro__[:-1]:
-            functions = (inspect.unwrap(f) for f in base.__dict__.values() if inspect.isfunction(f))
+            members = list(base.__dict__.values())  # reading annotations can add to them
+            functions = (inspect.unwrap(f) for f in members if inspect.isfunction(f))
             codes = (getattr(function, "__code__", None) for function in functions)
-            if name in _annotations(base) or any(code and name in code.co_names for code in codes):
+            if name in lookup.annotations_of(base) or any(
+                code and name in code.co_names for code in codes
+            ):
                 return True
         return name in self.slots
+
+    def names_used_by(self, *methods: str) -> frozenset[str]:
+        """The attributes and globals that the class's methods of these names mention."""
+        members = (vars(base).get(name) for base in self.cls.__mro__[:-1] for name in methods)
+        functions = (
+            f
+            for member in members
+            for f in nested_functions.functions_behind(getattr(member, "__func__", member))
+        )
+        return frozenset(name for function in functions for name in function.__code__.co_names)
+
+    @functools.cached_property
+    def hash_attributes(self) -> frozenset[str]:
+        return self.names_used_by("__hash__")
+
+    @functools.cached_property
+    def is_made_with_a_hash(self) -> bool:
+        """Whether its constructor works out a value that is another in each process."""
+        return bool(self.names_used_by("__new__", "__init__", "__post_init__") & {"hash", "id"})
+
+    def blank(self, like: Any) -> Any:
+        """A new instance with no attributes, and with the built-in value of another."""
+        base = [base_value(like, self.native)] if self.has_base else []
+        if self.native not in MUTABLE_BASES:
+            return self.native.__new__(self.cls, *base)
+        obj = self.native.__new__(self.cls)
+        (list.extend if self.native is list else self.native.update)(obj, *base)
+        return obj
 
     def set(self, obj: Any, pairs: list[tuple[str, Any]]) -> None:
         if not self.slots:
@@ -178,10 +216,6 @@ class ClassLayouts(dict[type, ClassLayout]):
 def _has_hooks_and_own_new(cls: type) -> bool:
     has_hooks = lookup.class_member(cls, "tree_unflatten") is not ABSENT
     return has_hooks and type(lookup.class_member(cls, "__new__")) is staticmethod
-
-
-def _annotations(cls: type) -> Any:
-    return inspect.get_annotations(cls)
 
 
 def _declared_fields(cls: Any) -> dict[str, Callable[[], Any] | None]:
@@ -228,6 +262,8 @@ def base_value(obj: Any, native: Any) -> Any:
     """A copy as the exact built-in type, made without the subclass's overrides."""
     if native is collections.defaultdict:
         return native(DEFAULT_FACTORY.__get__(obj), dict.items(obj))
+    if native in FROZEN_DICTS:
+        return dict(native.items(obj))
     if issubclass(native, dict):
         return native(native.items(obj))
     if native in (list, set, frozenset):

@@ -5,11 +5,15 @@ A holder is spelt `module:qualified.name`, or `module:function(parameter)` for a
 
 import sys
 import types
-from collections.abc import Iterator, KeysView
+from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
 from . import lookup, source
 from .lookup import ABSENT, MAIN
+
+_TABLE_DEPTH = 2
+_LARGEST_TABLE = 1024
+_DATA = (str, int, float, bool, type(None))
 
 
 def find(holder: str) -> Any:
@@ -86,6 +90,32 @@ class GlobalReferences:
     def member_that_is(self, obj: Any) -> str | None:
         holder = self._members.get(id(obj))
         return holder if holder and find(holder) is obj else None
+
+
+def held_in_classes_and_tables(modules: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """The classes and functions that some modules hold, each with a spelling of its place."""
+    for module in dict.fromkeys(modules):
+        members = list(lookup.own_dict(sys.modules.get(module)).items())
+        for name, value in members:
+            if type(name) is str and not name.startswith("__"):
+                yield from _code_in(f"{module}:{name}", value, module, _TABLE_DEPTH)
+
+
+def _code_in(place: str, value: Any, module: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if type(value) is types.FunctionType or lookup.is_class(value):
+        yield place, value
+    inner: Iterable[tuple[str, Any]] = ()
+    if type(value) in (dict, list, tuple) and len(value) <= _LARGEST_TABLE:
+        # Only a text makes a name, since an entry's position soon changes.
+        entries = list(value.items()) if type(value) is dict else ((None, v) for v in value)
+        inner = ((f"{place}[{key if type(key) is str else '#'}]", v) for key, v in entries)
+    elif lookup.is_class(value) and lookup.home_of(value) == module:
+        members = list(lookup.own_dict(value).items())
+        inner = [(f"{place}.{name}", v) for name, v in members if not name.startswith("__")]
+        inner += [(f"{place}.__annotations__", lookup.annotations_of(value))]
+    for spelling, held in inner if depth else ():
+        if type(held) not in _DATA:
+            yield from _code_in(spelling, held, module, depth - 1)
 
 
 def _members_of(module: str) -> Iterator[tuple[str, Any]]:

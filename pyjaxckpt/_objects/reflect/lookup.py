@@ -1,6 +1,7 @@
 """Find things by name without running anything: only dictionaries are consulted."""
 
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -52,8 +53,11 @@ def follow(holder: Any, qualname: str) -> Any:
     steps = qualname.split(".")
     if is_module(holder) and ("<" in qualname or "#" in qualname):
         steps = _with_whole_first_step(own_dict(holder), steps)
-    for position, step in enumerate(steps):
-        if is_class(holder):
+    for position, spelt in enumerate(steps):
+        step, *keys = [spelt] if "[" not in spelt else _with_keys(spelt, holder)
+        if keys and step == "__annotations__" and is_class(holder):
+            holder = annotations_of(holder)
+        elif is_class(holder):
             holder = class_member(holder, step)
             if type(holder) in (staticmethod, classmethod):
                 holder = holder.__func__
@@ -61,7 +65,27 @@ def follow(holder: Any, qualname: str) -> Any:
             holder = own_dict(holder).get(step, ABSENT)
         else:
             return ABSENT
+        holder = _class_in_table(holder, keys) if keys else holder
     return holder
+
+
+def _with_keys(step: str, holder: Any) -> list[str]:
+    """Split `TABLE[a][b]`, unless that is one name, as those of generic classes are."""
+    return [step] if step in own_dict(holder) else step.replace("]", "").split("[")
+
+
+def _class_in_table(table: Any, keys: list[str]) -> Any:
+    for key in keys:
+        table = table.get(key, ABSENT) if type(table) is dict else ABSENT
+    return table if is_class(table) else ABSENT
+
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """A class's own annotations. From Python 3.14, they are worked out when first read."""
+    try:
+        return inspect.get_annotations(cls)
+    except Exception:  # an annotation is any expression
+        return {}
 
 
 def _with_whole_first_step(members: dict[str, Any], steps: list[str]) -> list[str]:

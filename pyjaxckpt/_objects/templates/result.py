@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from ..._arrays import views
 from ..._arrays.restore import restore
 from ..._arrays.targets import ArrayOptions, Target
 from ..._format.graph import nodes, ordering, paths, traversal
@@ -40,10 +41,12 @@ class Result(NamedTuple):
     loading: Loading | None  # for the stored nodes of whole values
     targets: dict[int, Target]  # by the numbers that the graph gives them, in the file's order
     casts: Casts
+    libraries: Mapping[str, str]
 
     def build(self, options: ArrayOptions) -> Any:
         arrays = dict(zip(self.targets, restore(list(self.targets.values()), options)))
         self.casts.report()
+        views.rejoin(arrays, lambda number: self.targets[number].array.path, self.libraries)
         copier = Copier(self.graph, self.originals, self.loading, arrays)
         return copier.build(Subgraph(self.graph, self.graph.root), self._explain)
 
@@ -64,7 +67,9 @@ def plan_result(account: Account, fits: Mapping[Slot, Any], options: LoadOptions
     values |= {slot: values[twin] for slot, twin in account.match.links.items()}
     graph, originals = _graph_of_result(account, values, plan)
     targets = {number: target for _, number, target in sorted(wanted, key=itemgetter(0))}
-    return Result(graph, originals, plan.loading if plan else None, targets, account.match.casts)
+    loading = plan.loading if plan else None
+    libraries = account.file.document.contents.libraries
+    return Result(graph, originals, loading, targets, account.match.casts, libraries)
 
 
 def _number_arrays(

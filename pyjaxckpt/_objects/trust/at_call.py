@@ -1,5 +1,8 @@
 """What the policy answers while objects are built, and later, when a stored lambda is called."""
 
+from collections.abc import Hashable
+from typing import Any
+
 from ..libraries import is_own, library_of
 from ..reflect import lookup
 from .computing import Judge
@@ -15,6 +18,13 @@ class LoadTrust:
 
     def may_run_code_of(self, cls: type) -> bool:
         return self._policy.may_run_code_of(cls)
+
+    def may_hold(self, function: Any) -> bool:
+        is_given = self._policy.was_given(lookup.plain_name(function), function)
+        return is_given or Judge(self._policy).of_named(function) == ""
+
+    def scope(self) -> Hashable:
+        return self._policy.scope()
 
     def may_use(self, cls: type, name: str) -> bool:
         if (cls, name) not in self._answers:

@@ -16,6 +16,7 @@ from ..._runtime.cpython.objects import is_written_in_python
 from ..code.own_code import Scope, is_own_function, module_of
 from ..code.reach import field_defaults
 from ..kinds import codecs
+from ..kinds.codecs import members
 from ..kinds.names import standard_name
 from ..libraries import (
     IN_SOURCE,
@@ -239,6 +240,8 @@ class _Inquiry:
             raise NotOnlyComputing(f"uses {spelling}") from None
         if codec.name == "attrgetter" or effects_of(codec.name, parts):
             raise NotOnlyComputing(f"uses {spelling}")
+        if codec.name == "iterator" or (codec.name == "member" and not members.only_reads(*parts)):
+            raise NotOnlyComputing(f"changes {spelling}")
         if codec.name in ("deque", "bytearray", "random", "generator", "random_state"):
             self._shared = spelling
         self._add_value(tuple(parts), spelling)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._arrays import jax_internals
+from ..._errors import FormatError
 from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.paths import BASE
@@ -141,13 +142,17 @@ class HookAudit:
         if traits.hooks == "runs_class":
             origin = self._graph.origin_of(node.values()[0])
             name = origin.name if type(origin) is Ref else ""
+            if type(origin) is Ref and origin.node >= 0:
+                raise FormatError(f"the class of a {node.codec_name} is not a name.", "graph")
         elif isinstance(node, nodes.Object) and nodes.EXTENDED in traits.features:
             name = node.cls if node.setstate == "required" or self._hides_behaviour(node) else ""
         else:
             return None
         cls = self._objects.get(name)
         is_refused = name in self._spellings and lookup.is_class(cls)
-        return name if is_refused and not self._policy.may_run_code_of(cls) else None  # type: ignore[arg-type]
+        needs_trust = isinstance(node, nodes.Codec) and node.record.needs_trust
+        allows = self._policy.was_given_class if needs_trust else self._policy.may_run_code_of
+        return name if is_refused and not allows(cls) else None  # type: ignore[arg-type]
 
     def _hides_behaviour(self, node: nodes.Object) -> bool:
         """Whether the node overrides a method, or puts a callable in the place of a property."""

@@ -8,8 +8,10 @@ import importlib.machinery
 import sys
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
+
+import numpy as np
 
 from ..._arrays import jax_internals
 from ..._runtime.cpython.objects import is_written_in_python
@@ -55,6 +57,14 @@ class Policy:
             self._modules += [module, MAIN]
         else:
             self._modules.append(module)
+
+    def add_made(self, cls: type) -> None:
+        """Admit a class that the load has made, which has no code."""
+        self._objects[id(cls)] = cls
+
+    def scope(self) -> Hashable:
+        """Equal for two policies only if the caller has granted the same."""
+        return frozenset([*self._modules, *self._names, *self._objects])
 
     def _in_trusted_module(self, module: str) -> bool:
         return any(is_within(module, trusted) for trusted in self._modules)
@@ -105,7 +115,8 @@ class Policy:
         if name in self._names or id(obj) in self._objects:
             return True
         if not any(map(self._in_trusted_module, homes_of(obj))):
-            return _is_generated_class(obj) and self._in_trusted_module(name.partition(":")[0])
+            has_no_home = type(obj) is np.ufunc or _is_generated_class(obj)
+            return has_no_home and self._in_trusted_module(name.partition(":")[0])
         # An instance has its class's home, yet may be the private data of any other module.
         module = name.partition(":")[0]
         home = lookup.home_of(obj)
@@ -124,7 +135,7 @@ class Policy:
         """Whether a name's object is admitted for what it is, with no look at its code."""
         if name in STANDARD_NAMES or type(obj) in (object, typing.TypeVar):
             return True
-        if self.was_given(name, obj):
+        if self.was_given(name, obj) or (type(obj) is np.ufunc and _is_scipys(name)):
             return True
         if library_of(lookup.home_of(obj)):
             return admitted.lists(name, obj) or self._admits_method(obj)
@@ -209,6 +220,10 @@ class Policy:
             lookup.is_class(cls) and lookup.home_of(cls) == module and self.was_given_class(cls)
             for cls in outer
         )
+
+
+def _is_scipys(name: str) -> bool:
+    return name.startswith("scipy.special:")
 
 
 def is_data_class(cls: type) -> bool:

@@ -49,11 +49,15 @@ def _probe_partial(make: Any) -> bool:
 
 @probed(PYTHON, "rebuild a partial", _probe_partial)
 def partial_sharing_keywords(
-    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], attributes: dict[str, Any]
+    function: Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    attributes: dict[str, Any],
+    cls: Any = functools.partial,
 ) -> "functools.partial[Any]":
     """A partial that keeps the very dictionary, which on a cycle has not been filled yet."""
-    partial: Any = functools.partial(bool)
-    partial.__setstate__((function, args, keywords, attributes))
+    partial = functools.partial.__new__(cls, bool)
+    functools.partial.__setstate__(partial, (function, args, keywords, attributes))  # type: ignore[attr-defined]
     return partial
 
 

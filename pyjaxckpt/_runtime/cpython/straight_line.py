@@ -37,7 +37,9 @@ def recover(code: CodeType) -> ast.expr | None:
             continue
         if name in _VARIABLES:
             stack += map(ast.Name, value if isinstance(value, tuple) else [value])
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST") or (
+            name == "LOAD_COMMON_CONSTANT" and instruction.argrepr == repr(value)
+        ):
             stack.append(ast.Constant(value))
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             stack.append(ast.Attribute(stack.pop(), value))

@@ -1,5 +1,6 @@
 """SPEC.md, "Leaf codecs": values of well-known types, as named fields."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...._errors import UnsupportedError
@@ -7,13 +8,16 @@ from ...._format.graph import leaf_codecs, nodes
 from ... import libraries
 from ...leaf_codec import LeafCodec
 from ...reflect import lookup
-from .. import equality
+from .. import equality, static_functions
 from ..kind import Describe, Description, Kind, Loading, Saving
 from . import (
     array_variants,
     callables,
     getters,
+    iterators,
     jax_values,
+    made_subclasses,
+    members,
     numpy_values,
     recipes,
     standard,
@@ -23,8 +27,8 @@ from . import (
 )
 
 _FILES = (
-    *(standard, callables, getters, typing_values, weak_references),
-    *(numpy_values, jax_values, array_variants, recipes, traced, libraries),
+    *(standard, callables, getters, typing_values, weak_references, iterators, members),
+    *(numpy_values, jax_values, array_variants, recipes, traced, libraries, made_subclasses),
 )
 BY_NAME: dict[str, LeafCodec] = {codec.name: codec for file in _FILES for codec in file.CODECS}
 
@@ -60,21 +64,30 @@ def describe(codec: LeafCodec, obj: Any, saving: Saving) -> nodes.Codec:
             raise UnsupportedError(f"a {codec.name} that could not be loaded: {error}.") from None
     if names[-1] == _SAME_AS:
         values = (*values, saving.namer.of_any_global(obj))
-    return nodes.Codec(codec.name, list(zip(names, values, strict=True)))
+    return _node(codec.variant(values) if codec.variant else codec.name, values)
 
 
 def describe_by_recipe(obj: Any, saving: Saving) -> nodes.Codec:
-    """An extension type's own recipe, once it has been seen to give the same object again."""
-    node = describe(recipes.RECIPE, obj, saving)
+    """A class's own recipe, once it has been seen to give the same object again."""
+    reduction = recipes.REDUCTION
+    fields = reduction.split(obj)
 
     def codec_for(value: Any) -> LeafCodec | None:
-        is_opaque = not saving.layouts[type(value)].is_plain and not lookup.is_class(value)
-        has_recipe = is_opaque and recipes.may_have_recipe(type(value))
-        return for_value(value) or (recipes.RECIPE if has_recipe else None)
+        cls = type(value)
+        is_opaque = not saving.layouts[cls].is_plain and not lookup.is_class(value)
+        has_recipe = recipes.has_own_recipe(cls) or (is_opaque and recipes.may_have_recipe(cls))
+        return for_value(value) or (reduction if has_recipe else None)
 
-    if equality.difference(*recipes.rehearse(node), saving.layouts, codec_for) is not None:
+    twin = recipes.twin_of(obj, fields)
+    again = reduction.split(twin)
+    if equality.difference(fields, again, saving.layouts, codec_for, same=(obj, twin)) is not None:
         raise UnsupportedError("its recipe does not give the same object again")
-    return node
+    short = recipes.short_fields(fields)
+    return _node("recipe", short) if short else _node("reduction", fields)
+
+
+def _node(name: str, values: Sequence[Any]) -> nodes.Codec:
+    return nodes.Codec(name, list(zip(leaf_codecs.FIELDS[name], values, strict=True)))
 
 
 def _describe_function(codec: LeafCodec, function: Any, saving: Saving) -> Description:
@@ -110,4 +123,8 @@ def _make(node: nodes.Codec, loading: Loading) -> Any:
     return held if equality.difference(made, held, loading.layouts, for_value) is None else made
 
 
-KIND = Kind(record=nodes.Codec, describer=_describer, make=_make)
+def _finish(made: Any, node: nodes.Codec, loading: Loading) -> Any:
+    return static_functions.first_like(made, node, loading) if node.is_function else made
+
+
+KIND = Kind(record=nodes.Codec, describer=_describer, make=_make, finish=_finish)

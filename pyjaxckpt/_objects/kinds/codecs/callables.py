@@ -10,9 +10,11 @@ import jax
 
 from ...._arrays import jax_internals
 from ...._errors import UnsupportedError
-from ...._runtime.cpython.objects import partial_sharing_keywords
+from ...._runtime.cpython.objects import is_written_in_python, partial_sharing_keywords
 from ...leaf_codec import LeafCodec, exactly, expect, expect_callable, expect_options
-from ...reflect.classes import ClassLayout
+from ...reflect import lookup
+from ...reflect.classes import ANNOTATIONS, ClassLayout
+from .. import cached_hashes
 from ..functions import guards
 
 _CACHED = type(functools.cache(abs))
@@ -22,15 +24,15 @@ _SPECIAL = frozenset(name for name in (*dir(dict), "__dict__") if name.startswit
 
 def _split_partial(partial: "functools.partial[Any]") -> tuple[Any, ...]:
     # Annotations can be any object at all, and a call does not need them.
-    attributes = {k: v for k, v in vars(partial).items() if k != "__annotations__"}
+    attributes = {k: v for k, v in vars(partial).items() if k not in ANNOTATIONS}
     problem = _objection(attributes)
     if problem:
         raise UnsupportedError(f"a partial whose {problem}.")
     return partial.func, partial.args, partial.keywords, tuple(attributes.items())
 
 
-def _objection(attributes: dict[str, Any]) -> str:
-    layout = ClassLayout(functools.partial) if attributes else None
+def _objection(attributes: dict[str, Any], cls: type = functools.partial) -> str:
+    layout = ClassLayout(cls) if attributes else None
     for name, value in attributes.items():
         problem = layout.objection(expect(name, str)) if layout else ""
         if problem:
@@ -40,12 +42,43 @@ def _objection(attributes: dict[str, Any]) -> str:
     return ""
 
 
-def _make_partial(func: Any, args: Any, keywords: Any, pairs: Any) -> Any:
+def _make_partial(
+    func: Any, args: Any, keywords: Any, pairs: Any, cls: type = functools.partial
+) -> Any:
     attributes = dict(expect(pair, tuple) for pair in expect(pairs, tuple))
-    problem = _objection(attributes)
+    problem = _objection(attributes, cls)
     if problem:
         raise TypeError(f"its {problem}")
-    return partial_sharing_keywords(func, expect(args, tuple), expect(keywords, dict), attributes)
+    return partial_sharing_keywords(
+        func, expect(args, tuple), expect(keywords, dict), attributes, cls
+    )
+
+
+def _is_partial_subclass(cls: type) -> bool:
+    """One that is a pytree node is stored by its hooks."""
+    if cls is functools.partial or not issubclass(cls, functools.partial):
+        return False
+    own = [base for base in cls.__mro__ if base not in functools.partial.__mro__]
+    is_plain = all(is_written_in_python(base) and not vars(base).get("__slots__") for base in own)
+    return is_plain and not jax_internals.is_pytree_node(cls)
+
+
+def _split_subclass(partial: Any) -> tuple[Any, ...]:
+    attributes = {k: v for k, v in vars(partial).items() if k not in ANNOTATIONS}
+    fields = type(partial), partial.func, partial.args, partial.keywords
+    cached_hashes.forget(
+        partial, attributes, ClassLayout(type(partial)), lambda: _make_subclass(*fields, ())
+    )
+    for name, value in attributes.items():
+        if "hash" in name and cached_hashes.is_one(partial, name, value):
+            raise UnsupportedError("a partial whose cached hash would be wrong in another process.")
+    return *fields, tuple(attributes.items())
+
+
+def _make_subclass(cls: Any, func: Any, args: Any, keywords: Any, pairs: Any) -> Any:
+    if not (lookup.is_class(cls) and _is_partial_subclass(cls)):
+        raise TypeError("its class is not a subclass of functools.partial")
+    return _make_partial(func, args, keywords, pairs, cls)
 
 
 def _make_itemgetter(items: Any) -> Any:
@@ -103,6 +136,13 @@ def _make_signature(parameters: Any) -> inspect.Signature:
 
 CODECS = (
     LeafCodec("partial", exactly(functools.partial), _split_partial, _make_partial),
+    LeafCodec(
+        "partial_subclass",
+        lambda cls: issubclass(cls, functools.partial),
+        _split_subclass,
+        _make_subclass,
+        accepts=lambda partial: _is_partial_subclass(type(partial)),
+    ),
     LeafCodec("method", exactly(types.MethodType), guards.unbind, guards.bind),
     LeafCodec(
         "itemgetter",

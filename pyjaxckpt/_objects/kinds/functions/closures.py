@@ -13,10 +13,10 @@ from ...._format.graph import nodes
 from ...._format.graph.rules import NAME
 from ...libraries import library_of
 from ...reflect import lookup, nested_functions, source
-from ...reflect.classes import HARMLESS_DUNDERS
+from ...reflect.classes import ANNOTATIONS, HARMLESS_DUNDERS
 from ...reflect.nested_functions import Site
 from ..kind import FITS, Fit, Kind, Loading, Saving
-from . import default_arguments, global_values
+from . import global_values, held_functions
 
 _LABELS = ("__name__", "__qualname__", "__module__")
 
@@ -100,8 +100,7 @@ def _attributes(function: types.FunctionType, site: Site) -> list[tuple[str, Any
     attributes = {
         name: value
         for name, value in function.__dict__.items()
-        if name not in (*_LABELS, "__annotations__")
-        and copied.get(name, lookup.ABSENT) is not value
+        if name not in (*_LABELS, *ANNOTATIONS) and copied.get(name, lookup.ABSENT) is not value
     }
     for name in attributes:
         if type(name) is not str or not _may_set(name):
@@ -212,5 +211,5 @@ KIND = Kind(
     compare=_compare,
     make=_allocate,
     fill=_fill,
-    finish=default_arguments.original_of,
+    finish=held_functions.original_of,
 )

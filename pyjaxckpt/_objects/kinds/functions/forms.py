@@ -1,5 +1,7 @@
 """Python functions, and the choice of the form in which each is stored."""
 
+import contextlib
+import inspect
 import types
 from typing import Any
 
@@ -11,8 +13,10 @@ from ...libraries import is_own
 from ...reflect import lookup
 from .. import codecs
 from ..kind import Describe, Kind, Saving
-from . import closures, interpret
+from . import closures, held_functions, interpret
 from .translate import DoesNotFit, translate
+
+_NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
@@ -25,7 +29,7 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
     if codec:
         return namer.of(function) or codecs.describe(codec, function, saving)
     if function.__code__.co_name != "<lambda>":
-        return namer.of(function) or _redefined(function) or closures.describe(function, saving)
+        return namer.of(function) or _redefined(function) or _of_def(function, saving)
     name = None if is_own(lookup.home_of(function)) else namer.of(function)
     if name:
         return name
@@ -52,6 +56,19 @@ def describe(function: types.FunctionType, saving: Saving) -> nodes.Node | str:
     return node
 
 
+def _of_def(function: types.FunctionType, saving: Saving) -> nodes.Node:
+    """A closure. A generated function is in no module, but may be only one expression."""
+    try:
+        return closures.describe(function, saving)
+    except UnsupportedError:
+        with contextlib.suppress(DoesNotFit):
+            node, doubtful = translate(function, saving)
+            is_plain = not (vars(function) or function.__code__.co_flags & _NOT_PLAIN)
+            if is_plain and not doubtful:
+                return node
+        raise
+
+
 def _redefined(function: Any) -> str | None:
     """The name of a function whose cell has been run again, if the new one is the same."""
     name = lookup.plain_name(function)
@@ -74,4 +91,5 @@ KIND = Kind(
     describer=_describer,
     make=lambda node, loading: interpret.allocate(node, loading.trust),
     fill=lambda function, node, loading: interpret.fill(function, node, loading.shared_cells),
+    finish=held_functions.original_of,
 )

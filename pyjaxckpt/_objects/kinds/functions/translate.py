@@ -8,7 +8,7 @@ from ...._format import limits, scalars
 from ...._format.graph import expressions, nodes
 from ...._format.graph.nodes import Expression, Ref
 from ...._runtime.cpython import straight_line
-from ...reflect import lookup, source
+from ...reflect import lookup, source, syntax
 from ...reflect.lookup import ABSENT
 from ..codecs.getters import MethodGetter
 from ..kind import Saving
@@ -32,7 +32,7 @@ def translate(function: types.FunctionType, saving: Saving) -> tuple[nodes.Lambd
     """
     code = function.__code__
     definition = source.definition_of(code, function.__globals__)
-    body = definition.body if isinstance(definition, ast.Lambda) else straight_line.recover(code)
+    body = _result_of(definition) if definition else straight_line.recover(code)
     if body is None:
         raise DoesNotFit("branches or builds text, and has no source that matches it")
     parameters = source.parameters_of(code)
@@ -48,6 +48,16 @@ def translate(function: types.FunctionType, saving: Saving) -> tuple[nodes.Lambd
         [(name, saving.number_of(surroundings.rebound[name])) for name in shared],
     )
     return node, translator.doubtful
+
+
+def _result_of(definition: Any) -> ast.expr | None:
+    """The one expression that a function consists of."""
+    match syntax.body_of(definition):
+        case [ast.expr() as result] | [ast.Return(value=ast.expr() as result)]:
+            return result
+        case [ast.Expr(ast.Constant()), ast.Return(value=result)]:
+            return result
+    return None
 
 
 class _Translator:

@@ -2,4 +2,4 @@
 
 from . import exported, jaxprs, linear_maps
 
-CODECS = (jaxprs.CODEC, linear_maps.CODEC, exported.CODEC)
+CODECS = (jaxprs.CODEC, jaxprs.WITH_CONTEXTS, linear_maps.CODEC, exported.CODEC)

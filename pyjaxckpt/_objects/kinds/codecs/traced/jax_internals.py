@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -136,13 +136,26 @@ def mlir_module_of(exported: Any) -> Iterator[Any]:
         yield _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
 
 
-def without_locations(exported: Any) -> Any:
-    """An Exported whose modules do not say where their source files were."""
+def edited(exported: Any, edit: Callable[[Any], None]) -> Any:
+    """An Exported with a module that `edit` has changed."""
     from jax._src.export._export import _module_to_bytecode
-    from jax._src.lib.mlir import passmanager
 
     with mlir_module_of(exported) as module:
+        edit(module)
+        return dataclasses.replace(exported, mlir_module_serialized=_module_to_bytecode(module))
+
+
+def without_locations(exported: Any) -> Any:
+    """An Exported whose modules do not say where their source files were."""
+    from jax._src.lib.mlir import passmanager
+
+    def strip(module: Any) -> None:
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
-        data = _module_to_bytecode(module)
+
     pullback = (lambda _: without_locations(exported.vjp())) if exported.has_vjp() else None
-    return dataclasses.replace(exported, mlir_module_serialized=data, _get_vjp=pullback)
+    return dataclasses.replace(edited(exported, strip), _get_vjp=pullback)
+
+
+def draws_partitionably(equation: Any) -> bool:
+    """The setting of `jax_threefry_partitionable` that an equation was traced under."""
+    return bool(equation.ctx.threefry_partitionable)

@@ -1,6 +1,7 @@
 """A jaxpr as data. `recording` writes its body, and `replaying` traces that again."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -108,4 +109,13 @@ def _handles(cls: type) -> bool:
     return cls is UnusableJaxpr or is_jaxpr_class(cls)
 
 
-CODEC = LeafCodec("jaxpr", _handles, _split, _make, is_rehearsed=False, has_budget=True)
+def _variant(fields: Sequence[Any]) -> str:
+    from . import recording
+
+    return "jaxpr_with_contexts" if recording.has_contexts(fields[0]) else "jaxpr"
+
+
+CODEC = LeafCodec(
+    "jaxpr", _handles, _split, _make, is_rehearsed=False, has_budget=True, variant=_variant
+)
+WITH_CONTEXTS = CODEC._replace(name="jaxpr_with_contexts", handles=lambda cls: False)

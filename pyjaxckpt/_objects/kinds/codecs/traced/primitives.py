@@ -26,3 +26,7 @@ PLAIN = frozenset(_JAX.split()) | frozenset(libraries.PRIMITIVES)
 
 # Parameters that primitives have gained since jax 0.10, with the values that change nothing.
 LATER_PARAMETERS = {"out_sharding": None, "num_streams": 1, "is_stable": True}
+
+# The numbers that these draw depend on a setting of JAX's, which each keeps as a further parameter.
+DRAWING = frozenset({"random_bits", "random_fold_in", "random_gamma", "random_split"})
+CONTEXT = "threefry_partitionable"

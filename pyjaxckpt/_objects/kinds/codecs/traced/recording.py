@@ -23,6 +23,18 @@ def record(jaxpr: Any) -> tuple[Any, ...]:
     return _Recorder(ORDERS).body(jaxpr, [*jaxpr.constvars, *jaxpr.invars], {})
 
 
+def has_contexts(body: tuple[Any, ...]) -> bool:
+    pending = [body]
+    seen: set[int] = set()
+    for items in pending:
+        if len(items) == 2 and type(items[0]) is str and items[0] == primitives.CONTEXT:
+            return True
+        fresh = [item for item in items if type(item) is tuple and id(item) not in seen]
+        seen.update(map(id, fresh))
+        pending += fresh
+    return False
+
+
 class _Recorder:
     def __init__(self, orders: int, depth: int = 0) -> None:
         self._orders = orders
@@ -87,8 +99,13 @@ class _Recorder:
         if name not in primitives.PLAIN or jax_internals.primitive(name) is not equation.primitive:
             kind = "a callback" if "callback" in name or "debug" in name else "not a listed one"
             raise UnsupportedError(f"a jaxpr with the primitive {name}, which is {kind}.")
+        is_drawing = name in primitives.DRAWING
+        context = (
+            {primitives.CONTEXT: jax_internals.draws_partitionably(equation)} if is_drawing else {}
+        )
         try:
-            return name, {key: values.record_parameter(v, self.inner) for key, v in given.items()}
+            parameters = {key: values.record_parameter(v, self.inner) for key, v in given.items()}
+            return name, parameters | context
         except UnsupportedError as error:
             if str(error).startswith("a jaxpr"):
                 raise

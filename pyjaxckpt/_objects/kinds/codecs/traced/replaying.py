@@ -142,7 +142,9 @@ class _Replayer:
             if primitive is None:
                 raise ValueError(f"there is no primitive {name} here")
             given = {key: self._parameter(v) for key, v in stored.items()}
-            results = _bind(primitive, operands, given)
+            is_partitionable = given.pop(primitives.CONTEXT, jax.threefry_partitionable.value)
+            with jax.threefry_partitionable(expect(is_partitionable, bool)):
+                results = _bind(primitive, operands, given)
             return results if primitive.multiple_results else [results]
         if name not in ("jit", "checkpoint", "scan", "custom_jvp_call", "custom_vjp_call"):
             raise ValueError(f"{name[:60]!r} is not a listed primitive")
