@@ -34,6 +34,11 @@ _EXTENDED_CODECS = (
 )
 _LATER_CODECS = {"jaxpr": "jaxprs", "linear_map": "jaxprs", "exported": "exported"}
 _LATER_CODECS |= dict.fromkeys(_EXTENDED_CODECS, "extended_codecs")
+_BEHAVIOUR_CODECS = (
+    *("reduction", "iterator", "member", "module", "partial_subclass", "array_annotation"),
+    *("made_subclass", "jaxpr_with_contexts"),
+)
+_LATER_CODECS |= dict.fromkeys(_BEHAVIOUR_CODECS, "extended_behaviour")
 _GRAPH = {*_FEATURES.values(), *_LATER_CODECS.values(), "extended_objects", "programs", "source"}
 
 
@@ -113,6 +118,10 @@ class File:
         used = _features_in(self.value["graph"]["nodes"], self.value.get("names"))
         for result in (program["result"] for program in programs):
             used |= {"programs", *_features_in(result.get("nodes", []), result.get("names"))}
+        for program in programs:
+            slots = [*program.get("inputs", ()), *program.get("outputs", ())]
+            if program.get("checks") or any(slot.get("weak") for slot in slots):
+                used.add("extended_behaviour")
         self.value_features = sorted(used | {"source"} if source else used)
         self.features = storage + self.value_features
         listed = {"storage": storage, "graph": self.value_features}

@@ -4,6 +4,7 @@ import json
 
 from . import (
     arrays,
+    behaviour,
     container,
     extended,
     functions,
@@ -36,6 +37,7 @@ _SECTIONS = (
     programs,
     members,
     source,
+    behaviour,
 )
 
 

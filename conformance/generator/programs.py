@@ -16,7 +16,7 @@ def cases() -> Cases:
     yield from _codecs()
 
 
-def _slot(text: str = "", *shape: Any, **members: Any) -> Json:
+def slot(text: str = "", *shape: Any, **members: Any) -> Json:
     return {"name": text, "dtype": "float32", "shape": shape} | members
 
 
@@ -25,19 +25,23 @@ def _program(**members: Any) -> Json:
     return least | {"module": MODULE} | members
 
 
-def _file(**members: Any) -> File:
+def file_with_program(**members: Any) -> File:
     return File(array(), programs=[_program(**members)])
 
 
 def _instance_result() -> Json:
     instance = {"kind": "object", "class": "app:Output", "fields": [["y", OUTPUT]]}
     result = {"root": {"node": 0}, "nodes": [instance], "names": ["app:Output"]}
-    return {"outputs": [_slot("y")], "result": result}
+    return {"outputs": [slot("y")], "result": result}
 
 
 def _many(count: int) -> File:
     numbered = '{"name":"p#","jax":"0","platforms":["cpu"],"result":{"root":null},"module":""},'
-    return _file().replace(b'"programs":[', b'"programs":[@1@').expanding((numbered, count - 1))
+    return (
+        file_with_program()
+        .replace(b'"programs":[', b'"programs":[@1@')
+        .expanding((numbered, count - 1))
+    )
 
 
 def _programs() -> Cases:
@@ -47,21 +51,21 @@ def _programs() -> Cases:
         platforms=["cpu", "cuda", "tpu"],
         weights=[["a.0", 1], ["b", 0]],
         parameters=["x", "key"],
-        inputs=[_slot("x", "batch", 3), _slot("key", 2, dtype="uint32", prng="threefry2x32")],
-        outputs=[_slot("", "2*batch")],
+        inputs=[slot("x", "batch", 3), slot("key", 2, dtype="uint32", prng="threefry2x32")],
+        outputs=[slot("", "2*batch")],
         result={"root": OUTPUT},
         gradient=MODULE,
     )
     yield from valid(
         "programs",
         "R1 R2 R3 R4 R5 R6 Z16",
-        least=_file(),
+        least=file_with_program(),
         two_over_shared_weights=File(
             tree, programs=[predict, _program(name="g", weights=[["b", 0]])]
         ),
-        instance_as_result=_file(**_instance_result()),
+        instance_as_result=file_with_program(**_instance_result()),
         most=_many(1024),
-        highest_rank=_file(inputs=[_slot("x", *[1] * 32)]),
+        highest_rank=file_with_program(inputs=[slot("x", *[1] * 32)]),
     )
     yield from valid(
         "features",
@@ -75,48 +79,50 @@ def _programs() -> Cases:
 def _faults() -> Cases:
     yield from invalid(
         "R1",
-        no_module=_file().set("graph.programs.0.module", DROP),
-        unknown_member=_file(source="model.py"),
-        no_platform=_file(platforms=[]),
-        module_not_base64=_file(module="bW9"),
-        gradient_not_canonical=_file(gradient="QR=="),
-        negative_extent=_file(inputs=[_slot("x", -1)]),
-        unknown_dtype=_file(inputs=[_slot("x", dtype="float")]),
-        programs_in_a_result=_file(result={"root": None, "programs": []}),
+        no_module=file_with_program().set("graph.programs.0.module", DROP),
+        unknown_member=file_with_program(source="model.py"),
+        no_platform=file_with_program(platforms=[]),
+        module_not_base64=file_with_program(module="bW9"),
+        gradient_not_canonical=file_with_program(gradient="QR=="),
+        negative_extent=file_with_program(inputs=[slot("x", -1)]),
+        unknown_dtype=file_with_program(inputs=[slot("x", dtype="float")]),
+        programs_in_a_result=file_with_program(result={"root": None, "programs": []}),
     )
     yield from invalid("R2", repeated=File(1, programs=[_program(), _program()]))
     yield from invalid(
         "R3",
-        platform=_file(platforms=["cpu", "cpu"]),
-        parameter=_file(parameters=["x", "x"]),
-        weight=_file(weights=[["w", 0], ["w", 0]]),
-        input=_file(inputs=[_slot("x"), _slot("x")]),
-        output=_file(
-            outputs=[_slot(), _slot()],
+        platform=file_with_program(platforms=["cpu", "cpu"]),
+        parameter=file_with_program(parameters=["x", "x"]),
+        weight=file_with_program(weights=[["w", 0], ["w", 0]]),
+        input=file_with_program(inputs=[slot("x"), slot("x")]),
+        output=file_with_program(
+            outputs=[slot(), slot()],
             result={
                 "root": {"node": 0},
                 "nodes": [{"kind": "list", "items": [OUTPUT, {"array": 1}]}],
             },
         ),
     )
-    yield from invalid("R4", past_the_end=_file(weights=[["w", 1]]))
+    yield from invalid("R4", past_the_end=file_with_program(weights=[["w", 1]]))
     yield from invalid(
         "R5",
-        float_keys=_file(inputs=[_slot("key", 2, prng="rbg")]),
-        in_an_output=_file(outputs=[_slot("", 2, prng="rbg")], result={"root": OUTPUT}),
-        scalar_keys=_file(inputs=[_slot("key", dtype="uint32", prng="rbg")]),
+        float_keys=file_with_program(inputs=[slot("key", 2, prng="rbg")]),
+        in_an_output=file_with_program(outputs=[slot("", 2, prng="rbg")], result={"root": OUTPUT}),
+        scalar_keys=file_with_program(inputs=[slot("key", dtype="uint32", prng="rbg")]),
     )
     yield from invalid(
         "R6",
-        array_of_the_file=_file(result={"root": OUTPUT}),
-        unused_output=_file(outputs=[_slot()]),
-        unlisted_name=_file(result={"root": name("app:Output")}),
+        array_of_the_file=file_with_program(result={"root": OUTPUT}),
+        unused_output=file_with_program(outputs=[slot()]),
+        unlisted_name=file_with_program(result={"root": name("app:Output")}),
     )
-    yield from invalid("Z16", rank=_file(inputs=[_slot("x", *[1] * 33)]), programs=_many(1025))
+    yield from invalid(
+        "Z16", rank=file_with_program(inputs=[slot("x", *[1] * 33)]), programs=_many(1025)
+    )
     yield from invalid(
         "F5",
-        programs=_file().listing(),
-        objects_in_a_result=_file(**_instance_result()).listing(graph=["programs"]),
+        programs=file_with_program().listing(),
+        objects_in_a_result=file_with_program(**_instance_result()).listing(graph=["programs"]),
         jaxprs=File(_jaxpr()).listing(graph=["codecs"]),
         jaxprs_without_codecs=File(_jaxpr()).listing(graph=["jaxprs"]),
         exported_without_codecs=File(_exported()).listing(graph=["exported", "objects"]),

@@ -9,22 +9,20 @@ from .._errors import UnsupportedError
 MARK = "pyjaxckpt.failed_check"  # a custom call, which no finished module has
 
 
-def with_failure_output(module: Any) -> None:
-    """Take the marks out of an MLIR module, and have `main` give the first as its last result."""
-    from jax._src.lib.mlir import ir
+def with_failure_output(ir: Any, hlo: Any, module: Any) -> None:
+    """Take the marks out, and have `main` give the first as its last result.
 
+    `ir` and `hlo` are MLIR's Python modules.
+    """
     with ir.Location.unknown():
-        _Threader(module).rewrite()
+        _Threader(ir, hlo, module).rewrite()
 
 
 class _Threader:
     """Passes the failure so far through each function, loop and branch that can change it."""
 
-    def __init__(self, module: Any) -> None:
-        from jax._src.lib.mlir import ir
-        from jax._src.lib.mlir.dialects import hlo
-
-        self._ir: Any = ir
+    def __init__(self, ir: Any, hlo: Any, module: Any) -> None:
+        self._ir = ir
         self._hlo = hlo
         self._type = ir.RankedTensorType.get([], ir.IntegerType.get_signless(32))
         operations = (view.operation for view in module.body)

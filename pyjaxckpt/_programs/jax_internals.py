@@ -145,8 +145,10 @@ def _mark(context: Any, index: Any, offset: int) -> None:
 
 def with_failure_output(exported: Any) -> Any:
     """An Exported whose last output is the number of its first failed check."""
+    from jax._src.interpreters.mlir import hlo, ir
+
     pure = dataclasses.replace(exported, unordered_effects=())  # as its callbacks are gone
-    return edited(pure, check_marks.with_failure_output)
+    return edited(pure, functools.partial(check_marks.with_failure_output, ir, hlo))
 
 
 def _poison(shape: Any, dtype: Any) -> Any:

@@ -13,7 +13,11 @@ import jax.numpy as jnp
 from jax.extend.core import Literal
 
 from .._arrays.dtype_kinds import is_inexact
-from .._objects.kinds.codecs.traced.jax_internals import evaluate_equation, scan_layout
+from .._objects.kinds.codecs.traced.jax_internals import (
+    evaluate_equation,
+    scan_layout,
+    type_of_atom,
+)
 from .jax_internals import jaxprs_in
 
 _CALLS = ("checkpoint", "closed_call", "core_call", "jit", "pjit", "remat2")
@@ -106,7 +110,7 @@ class _Guard:
         def trace(*arrays: Any) -> None:
             found.extend(value.sources for value in self.evaluate(body, _tagged(arrays, sources)))
 
-        jax.eval_shape(trace, *(variable.aval for variable in getattr(body, "jaxpr", body).invars))
+        jax.eval_shape(trace, *map(type_of_atom, getattr(body, "jaxpr", body).invars))
         return found
 
     def _cond(self, branches: list[Any], operands: list[_Value]) -> list[_Value]:

@@ -28,6 +28,9 @@ def local_class():
     class Local:
         value: int = 1
 
+        def doubled(self):
+            return 2 * self.value
+
     return Local
 
 

@@ -237,6 +237,7 @@ def test_node_kinds():
 def test_leaf_codecs():
     tables = {"`codec`": ("codecs",), "Extended `codec`": ("codecs", "extended_codecs")}
     tables |= {"Jaxpr `codec`": ("codecs", "jaxprs"), "Exported `codec`": ("codecs", "exported")}
+    tables |= {"Behaviour `codec`": ("codecs", "extended_behaviour")}
     listed = {
         name: (tuple(fields), used)
         for heading, used in tables.items()

@@ -174,8 +174,7 @@ def test_a_local_class_that_is_trusted_is_upgraded():
 
         return Local
 
-    with pytest.warns(ckpt.CheckpointWarning, match="no global"):
-        data = ckpt.dumps(make()(10))
+    data = ckpt.dumps(make()(10))
     cls = ckpt.formerly(upgrade=lambda old: {"x": old["x"] * 2})(make())
     assert ckpt.loads(data, trust=[cls]) == cls(20)
 

@@ -236,6 +236,9 @@ def test_a_lambda_in_a_table_is_found_by_its_fingerprint(modules):
 def test_a_redefined_function_is_not_swapped(modules):
     old = modules.write("redefined", "def f(): return 1").f
     modules.write("redefined", "def f(): return 2")
+    assert trip(old)() == 1
+    old = modules.write("redefined", "def f(): x = 1; return x").f
+    modules.write("redefined", "def f(): return 2")
     with pytest.raises(ckpt.UnsupportedError, match="cannot be found again"):
         ckpt.dumps(old)
 

@@ -91,9 +91,10 @@ def test_defaults_and_class_attributes_come_back_as_themselves(project, name):
     assert getattr(trip(layer, trust=["project"]), name) is getattr(layer, name)
 
 
-def test_a_global_is_returned_only_while_it_is_equal(project):
+def test_only_a_library_s_global_is_returned_and_only_while_it_is_equal(project):
     data = ckpt.dumps(project.config)
-    assert ckpt.loads(data, trust=["project"]) is project.config
+    is_installed = "site-packages" in project.__file__
+    assert (ckpt.loads(data, trust=["project"]) is project.config) == is_installed
     project.config.lr = 0.5
     assert (ckpt.loads(data, trust=["project"]).lr, project.config.lr) == (0.1, 0.5)
     del project.config

@@ -200,9 +200,9 @@ def deleted():
     [
         (threading.Lock, "no data form"),
         (lambda: (x for x in ()), "no data form"),
-        (lambda: np, "the module numpy"),
-        (lambda: [].append, "no name"),
-        (lambda: iter([1]), "no data form"),
+        (lambda: logging, "the module logging"),
+        (lambda: "a".encode, "no name"),
+        (lambda: iter({1}), "no data form"),
         (lambda: ValueError("x"), "no data form"),
         (lambda: logging.Logger("x"), "a logger that has no name"),
         (deleted, "a deleted array"),

@@ -69,14 +69,15 @@ def solve(rate, t1):
     return diffrax.diffeqsolve(term, diffrax.Euler(), 0.0, t1, 0.25, 1.0, max_steps=8)
 
 
-def test_a_stock_solve_gives_nan_where_the_live_one_still_raises():
+def test_a_stock_solve_raises_as_the_live_one_does():
     rate, short, too_long = jnp.array(0.5), jnp.array(1.0), jnp.array(9.0)
     expected = solve(rate, short)  # so that its traces are cached
     program = loaded(rate, solve, short, platforms=["cpu"])
     assert type(program(short)) is diffrax.Solution
     assert program(short).result == diffrax.RESULTS.successful
     np.testing.assert_allclose(program(short).ys, expected.ys, 1e-6)
-    assert np.isnan(program(too_long).ys).all()
+    with pytest.raises(ckpt.CheckpointError, match="maximum number of solver steps"):
+        program(too_long)
     with pytest.raises(eqx.EquinoxRuntimeError, match="maximum number of solver steps"):
         solve(rate, too_long)
 
@@ -89,7 +90,8 @@ def test_another_thread_raises_during_an_export():
             assert "negative" in str(pool.submit(checked, np.array(-1.0, "float32")).exception())
         return checked(x)
 
-    assert np.isnan(loaded(None, function, jnp.float32(1))(-1.0))
+    with pytest.raises(ckpt.CheckpointError, match="negative"):
+        loaded(None, function, jnp.float32(1))(-1.0)
 
 
 MODEL = """

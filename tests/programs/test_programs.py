@@ -154,9 +154,9 @@ def test_arrays_outside_pytrees_are_weights_too():
     close(program.apply({"scale.weight": X + 1}, X), X * (X + 1))
 
 
-def test_a_program_that_bypasses_its_tree_warns_and_a_skipped_weight_stays_out():
-    with pytest.warns(ckpt.CheckpointWarning, match=r"(?s)own copies.*layers\.0\.w"):
-        ckpt.dumps(PARAMS, programs={"p": ckpt.program(lambda _, x: mlp(PARAMS, x), X)})
+def test_a_program_that_bypasses_its_tree_still_uses_it_and_a_skipped_weight_stays_out():
+    data = ckpt.dumps(PARAMS, programs={"p": ckpt.program(lambda _, x: mlp(PARAMS, x), X)})
+    assert "layers.0.w" in ckpt.load_program(io.BytesIO(data)).weights
     with pytest.raises(ckpt.UnsupportedError, match=r"skip leaves out: layers\.1"):
         ckpt.dumps(PARAMS, skip=["layers.1"], programs={"p": ckpt.program(mlp, X)})
 

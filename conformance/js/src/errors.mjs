@@ -6,13 +6,13 @@ const RULES = {
   version: "C3 W2",
   checksum: "C7 A12",
   json: "J",
-  schema: "M V1 V2 V3 V4 G1 G2 R1 W3",
+  schema: "M V1 V2 V3 V4 G1 G2 R1 O1 W3",
   feature: "F",
   array: "A S W4 W5",
   layout: "L",
   encoding: "E",
   part: "D",
-  graph: "V5 G N Y P T K R X",
+  graph: "V5 G N Y P T K R O X",
   limit: "C6 Z",
 };
 // A bare letter stands for the rules of that section that are not listed by number.

@@ -5,7 +5,7 @@ import { resultOf } from "./programs.mjs";
 
 export const FEATURES = {
   storage: ["zstd", "planes", "shards", "parts"],
-  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs", "jaxprs", "exported", "programs", "source"],
+  graph: ["objects", "codecs", "functions", "extended_objects", "extended_codecs", "jaxprs", "exported", "programs", "source", "extended_behaviour"],
 };
 
 const KIND_FEATURES = {
@@ -65,6 +65,8 @@ export function graphFeaturesUsed({ graph, names = [] }) {
   for (const node of graph.nodes) used.add(laterFeatureOf(node));
   for (const program of graph.programs ?? []) {
     for (const feature of ["programs", ...graphFeaturesUsed(resultOf(program))]) used.add(feature);
+    const { checks = [], inputs = [], outputs = [] } = program;
+    if (checks.length || [...inputs, ...outputs].some((slot) => slot.weak)) used.add("extended_behaviour");
   }
   if (graph.source) used.add("source");
   return FEATURES.graph.filter((feature) => used.has(feature));

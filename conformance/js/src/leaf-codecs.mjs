@@ -69,14 +69,25 @@ const JAXPRS = {
 
 const EXPORTED = { exported: ["class", "data", "in_tree", "out_tree"] };
 
-const FIELDS = { ...ORIGINAL, ...EXTENDED, ...JAXPRS, ...EXPORTED };
-const LATER = Object.entries({ extended_codecs: EXTENDED, jaxprs: JAXPRS, exported: EXPORTED });
+const BEHAVIOUR = {
+  reduction: ["class", "maker", "args", "keywords", "state", "items", "pairs"],
+  iterator: ["type", "source", "position"],
+  member: ["holder", "name"],
+  module: ["name"],
+  partial_subclass: ["class", "func", "args", "keywords", "attributes"],
+  array_annotation: ["dtype", "array_type", "shape"],
+  made_subclass: ["base", "name", "members"],
+  jaxpr_with_contexts: JAXPRS.jaxpr,
+};
+
+const FIELDS = { ...ORIGINAL, ...EXTENDED, ...JAXPRS, ...EXPORTED, ...BEHAVIOUR };
+const LATER = Object.entries({ extended_codecs: EXTENDED, jaxprs: JAXPRS, exported: EXPORTED, extended_behaviour: BEHAVIOUR });
 
 /** The feature that a codec needs besides `codecs`, if any. */
 export const laterFeatureOf = ({ kind, codec }) =>
   kind === "codec" ? LATER.find(([, table]) => Object.hasOwn(table, codec))?.[0] : undefined;
 
-export const isDerivation = (node) => node?.codec === "subscripted_class" || node?.codec === "lifted_class";
+export const isDerivation = (node) => ["subscripted_class", "lifted_class", "made_subclass"].includes(node?.codec);
 
 export function checkCodec({ codec, fields }) {
   must(Object.hasOwn(FIELDS, codec), "K1", `unknown codec ${codec}`);

@@ -11,6 +11,7 @@ const SLOT = t.record({
   dtype: t.oneOf(...Object.keys(ELEMENT_SIZES)),
   shape: t.list(t.either(t.count, t.text)),
   "prng?": t.text,
+  "weak?": t.boolean,
 });
 
 const PROGRAM = t.record({
@@ -24,6 +25,7 @@ const PROGRAM = t.record({
   result: t.record({ root: value, "nodes?": t.list(t.anything), "names?": t.list(t.string) }),
   module: base64,
   "gradient?": base64,
+  "checks?": t.list(t.string),
 });
 
 const namesOf = (records) => records.map(({ name }) => name);

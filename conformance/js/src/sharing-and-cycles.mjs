@@ -16,7 +16,7 @@ export function isMutable(node, nodes) {
   return isFillable(node) || node.kind === "lambda" || node.kind === "closure";
 }
 
-const CYCLIC_CODECS = ["partial", "method", "jit", "method_getter", "lru_cache", "jaxtyped", "nnx_jit", "weak"];
+const CYCLIC_CODECS = ["partial", "method", "jit", "method_getter", "lru_cache", "jaxtyped", "nnx_jit", "weak", "member", "partial_subclass"];
 
 function mayLieOnCycle({ kind, codec }) {
   if (kind === "codec") return CYCLIC_CODECS.includes(codec);

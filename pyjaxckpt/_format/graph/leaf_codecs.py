@@ -187,7 +187,7 @@ _TABLE = (
     CodecRecord(
         "jaxpr_with_contexts",
         "body constants consts jax",
-        _traits("forbidden", "whole", "none", JAXPRS, BEHAVIOUR),
+        _traits("forbidden", "whole", "none", BEHAVIOUR),
         keeps_dtypes=True,
     ),
 )

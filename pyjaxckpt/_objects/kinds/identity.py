@@ -129,11 +129,13 @@ def _is_state(original: Any, holder: str, loading: Loading) -> bool:
     home = lookup.own_dict(sys.modules.get(lookup.home_of(type(original))))
     if is_changed or any(variables.is_changed_attribute(home, one) for one in attributes):
         return True
+    is_flat = len(mutable) == 1 and mutable[0] is original
+    is_default = not name.isidentifier() and is_flat  # or an attribute of a class
     # A copy of a value with its own `__eq__` is as good. Any other copy is a different value.
     if type(original).__eq__ is not object.__eq__:
-        return True
-    looks_constant = name.isupper() or not name.isidentifier()
-    return not (loading.is_static() or (looks_constant and mutable == [original]))
+        return not is_default
+    looks_constant = is_default or (name.isupper() and is_flat)
+    return not (loading.is_static() or looks_constant)
 
 
 def _can_change(value: Any, loading: Loading) -> bool:

@@ -113,6 +113,10 @@ class Duck:
         record()
 
 
+class Bound(functools.partial):
+    pass
+
+
 def record(*args, **kwargs):
     EVENTS.append("call")
     return ()
@@ -164,12 +168,19 @@ def test_no_codec_calls_what_it_is_given():
         (codecs.BY_NAME["enumeration"], (int, ("a",), 0)),
         (codecs.BY_NAME["method_getter"], ("a", len)),
         (codecs.BY_NAME["jaxtyped"], (record, "beartype")),
+        (codecs.BY_NAME["iterator"], ("zip", (iter([1]),), False)),
+        (codecs.BY_NAME["iterator"], ("items", [1], 0)),
+        (codecs.BY_NAME["member"], ({"a": 1}, "get")),
+        (codecs.BY_NAME["module"], ("math",)),
+        (codecs.BY_NAME["partial_subclass"], (Bound, len, (1,), {"a": 1}, (("b", 1),))),
+        (codecs.BY_NAME["array_annotation"], ("Float", jax.Array, "n")),
         (codecs.BY_NAME["float0"], ((1,),)),
         (codecs.BY_NAME["lifted_class"], (nn.Dense, "checkpoint", {"__call__": ((), {"a": 1})})),
     ]
     weights = np.ones(1, "f4")
     traced = jax.make_jaxpr(lambda x: x * weights)(1.0), jax.vjp(jax.lax.sin, 1.0)[1]
     cases += [(found := codecs.for_value(value), found.split(value)) for value in traced]
+    cases += [(codecs.BY_NAME["jaxpr_with_contexts"], cases[-2][1])]
     # These hand their values to a class's own code, and so need that class to be in `trust`.
     need_trust = {n for n, r in leaf_codecs.RECORDS.items() if r.traits.hooks == "runs_class"}
     assert {found.name for found, _ in cases} == set(leaf_codecs.FIELDS) - need_trust
