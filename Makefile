@@ -12,7 +12,7 @@ CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 # Those of them that depend most on the version of JAX. Jaxprs and programs need jax 0.10.
 JAX_TESTS = api/% arrays/% objects/% weights/% format/test_frozen% saving/test_background.py
 
-.PHONY: demo test test-core test-libraries test-jax test-node test-browser test-torch test-census test-gpu lint docs bench fuzz
+.PHONY: demo test test-core test-libraries test-python test-jax test-node test-browser test-torch test-census test-gpu lint docs bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,9 @@ test-core: $(VENV)/.has-test-core
 test-libraries: $(VENV)/.has-test
 	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py \
 		storage/test_contract.py)
+
+test-python: $(VENV)/.has-test-core
+	$(PYTEST) $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))
 
 test-jax: $(VENV)/.has-test
 	$(PYTEST) $(filter-out %/test_jaxprs.py,$(filter $(addprefix tests/,$(JAX_TESTS)),$(CORE_TESTS)))

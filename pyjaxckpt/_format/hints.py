@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+HELD = "@held"  # SPEC.md, "Held functions"
+
 
 def without_hints(libraries: Mapping[str, str]) -> dict[str, str]:
     # No package's name can begin with this sign.

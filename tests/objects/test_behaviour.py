@@ -299,7 +299,7 @@ class Metrics:
     Extra = average_of("extra")
 
 KINDS = {"mean": {"of rewards": None, "rewards": average_of("rewards")}}
-OPERATIONS = {"max": fold(max), "min": fold(min), "cube": lambda x: x**3}
+OPERATIONS = {"max": fold(max), "min": fold(min), 0: fold(min), "cube": lambda x: x**3}
 
 @dataclasses.dataclass
 class Progress:
@@ -336,7 +336,7 @@ def test_a_class_that_a_class_or_a_table_holds_comes_back_as_itself(holders):
 
 
 def test_a_function_in_a_table_comes_back_as_itself(holders):
-    for key in ("max", "min", "cube"):
+    for key in ("max", "min", 0, "cube"):
         assert trip(holders.OPERATIONS[key]) is holders.OPERATIONS[key]
 
 

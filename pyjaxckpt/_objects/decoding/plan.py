@@ -8,6 +8,7 @@ from msgspec import UNSET, UnsetType
 
 from ..._arrays.targets import ArrayOptions
 from ..._errors import MismatchError, UntrustedError
+from ..._format import hints
 from ..._format.graph import nodes, paths, traversal
 from ..._format.graph.nodes import Graph
 from ..._format.graph.source import Source
@@ -114,6 +115,7 @@ def plan_load(
         loading = _audit(subgraph, options)
         kept = nodes_to_keep(subgraph, loading) if options.stand_ins else None
         fits = compare.fits_of(subgraph, loading, kept)
+    loading.places = hints.decoded(libraries, hints.HELD, frozenset[str]) or ()
     missing = loading.missing if kept is None else {}
     fitted = compare.fitted(subgraph, fits, missing, prefix, loading, libraries)
 

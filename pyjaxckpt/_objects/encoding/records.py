@@ -9,6 +9,7 @@ from ..._format import hints, plain_classes, views
 from ..._format.graph import traversal
 from ..._format.graph.nodes import Graph
 from ..._version import __version__
+from ..kinds.functions import held_functions
 from ..kinds.kind import Saving
 from ..reflect import lookup, scripts
 from ..reflect.versions import version_of
@@ -24,6 +25,7 @@ def libraries_of(
         _versions_for(names, saving.libraries_of_stand_ins)
         | class_ages.record(names, graph, objects, saving)
         | hints.encoded(plain_classes.KEY, {n: described[n] for n in names if n in described})
+        | hints.encoded(hints.HELD, held_functions.places_of(names, objects))
         | hints.encoded(views.KEY, found)
     )
 

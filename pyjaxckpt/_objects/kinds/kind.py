@@ -2,7 +2,7 @@
 
 import dataclasses
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ..._format.graph.nodes import Closure, Graph, Node
@@ -74,6 +74,7 @@ class Loading:
         self.layouts = ClassLayouts()
         self.codes: dict[tuple[str, str, bool], types.CodeType | None] = {}  # of closures
         self.held_functions: dict[Any, list[Any]] | None = None  # of the program, found on demand
+        self.places: Container[str] = ()  # where the program that saved the file held functions
         self.is_static: Callable[[], bool] = lambda: False  # of the node that is being built
         self.shared_cells: dict[int, types.CellType] = {}
         self.plain_shapes: dict[tuple[Any, ...], bool] = {}  # by a class and attribute names

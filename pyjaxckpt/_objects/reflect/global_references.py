@@ -106,9 +106,9 @@ def _code_in(place: str, value: Any, module: str, depth: int) -> Iterator[tuple[
         yield place, value
     inner: Iterable[tuple[str, Any]] = ()
     if type(value) in (dict, list, tuple) and len(value) <= _LARGEST_TABLE:
-        # Only a text makes a name, since an entry's position soon changes.
-        entries = list(value.items()) if type(value) is dict else ((None, v) for v in value)
-        inner = ((f"{place}[{key if type(key) is str else '#'}]", v) for key, v in entries)
+        # No name may have a `#`, which suits a position, since that soon changes.
+        entries = enumerate(list(value.items()) if type(value) is dict else enumerate(value))
+        inner = ((f"{place}[{k if type(k) is str else f'#{i}'}]", v) for i, (k, v) in entries)
     elif lookup.is_class(value) and lookup.home_of(value) == module:
         members = list(lookup.own_dict(value).items())
         inner = [(f"{place}.{name}", v) for name, v in members if not name.startswith("__")]

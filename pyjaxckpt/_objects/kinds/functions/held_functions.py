@@ -6,11 +6,12 @@ a table that is keyed by functions would not have the loaded one.
 
 import collections
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ...._errors import UnsupportedError
 from ...._format.graph import nodes
+from ...code.own_code import module_of
 from ...libraries import library_of, own_modules
 from ...reflect import global_references, lookup, nested_functions, source
 from ...reflect.contents import SCALARS
@@ -34,7 +35,9 @@ def original_of(copy: Any, node: nodes.Closure | nodes.Lambda, loading: Loading)
     is_same = _is_same_closure if is_closure else _is_same_lambda
     for place in () if node.shared else (_DEFAULT, _ELSEWHERE):
         candidates = loading.held_functions.get((place, form), ())
-        equal = {f: None for f in candidates if is_same(f, copy, node, loading)}
+        equal = {f: None for _, f in candidates if is_same(f, copy, node, loading)}
+        if len(equal) > 1 and place == _ELSEWHERE:
+            equal = {f: None for spelt, f in candidates if f in equal and spelt in loading.places}
         if len(equal) == 1 or (equal and place == _DEFAULT):
             return next(iter(equal))
     return static_functions.first_like(copy, node, loading)
@@ -43,25 +46,42 @@ def original_of(copy: Any, node: nodes.Closure | nodes.Lambda, loading: Loading)
 def _held_functions(loading: Loading) -> dict[Any, list[Any]]:
     """By their place, and by their code or their parameters."""
     found: dict[Any, list[Any]] = collections.defaultdict(list)
-    for place, function in _places_and_values(loading):
+    for place, spelling, function in _places_and_values(loading):
         if type(function) is types.FunctionType and "<" in function.__code__.co_qualname:
             code = function.__code__
-            found[place, code].append(function)
+            found[place, code].append((spelling, function))
             if code.co_name == "<lambda>":
-                found[place, tuple(source.parameters_of(code))].append(function)
+                found[place, tuple(source.parameters_of(code))].append((spelling, function))
     return found
 
 
-def _places_and_values(loading: Loading) -> Iterator[tuple[str, Any]]:
+def _places_and_values(loading: Loading) -> Iterator[tuple[str, str, Any]]:
     classes = list(filter(lookup.is_class, loading.objects.values()))
     for cls in classes:
         arguments = global_references.defaults_of(lookup.class_member(cls, "__init__"))
-        yield from ((_DEFAULT, value) for _, value in arguments)
-        yield from ((_DEFAULT, lookup.class_member(cls, f)) for f in loading.layouts[cls].defaults)
+        yield from ((_DEFAULT, "", value) for _, value in arguments)
+        yield from (
+            (_DEFAULT, "", lookup.class_member(cls, f)) for f in loading.layouts[cls].defaults
+        )
     homes = [*map(lookup.home_of, classes), *(site.module for site in loading.sites.values())]
+    yield from ((_ELSEWHERE, spelling, value) for spelling, value in _held_near(homes))
+
+
+def _held_near(homes: Iterable[str]) -> Iterator[tuple[str, Any]]:
     modules = [*own_modules(), *(home for home in homes if not library_of(home))]
-    for _, value in global_references.held_in_classes_and_tables(modules):
-        yield _ELSEWHERE, value
+    return global_references.held_in_classes_and_tables(modules)
+
+
+def places_of(names: Sequence[str], objects: Sequence[Any]) -> list[str]:
+    """Where tables hold those of a tree's closures that have twins, which only that tells apart."""
+    closures = (obj for obj in objects if type(obj) is types.FunctionType and obj.__closure__)
+    wanted = {f for f in closures if not library_of(module_of(f.__globals__))}
+    if not wanted:
+        return []
+    held = _held_near(name.partition(":")[0] for name in names)
+    functions = {place: f for place, f in held if type(f) is types.FunctionType}
+    twins = collections.Counter(function.__code__ for function in set(functions.values()))
+    return sorted(place for place, f in functions.items() if f in wanted and twins[f.__code__] > 1)
 
 
 def _is_same_closure(function: Any, copy: Any, node: Any, loading: Loading) -> bool:
