@@ -163,3 +163,13 @@ class After:
 
     w: object
     scale: float
+
+
+class Reducing:
+    """It says how it is rebuilt, and its attributes say the same."""
+
+    def __init__(self, w):
+        self.w = w
+
+    def __reduce__(self):
+        return Reducing, (self.w,)

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+import itertools
 import random
 
 import jax
@@ -18,6 +19,7 @@ from law_classes import (
     Linked,
     Node,
     Plain,
+    Reducing,
     Tupled,
     closure_over,
     identity,
@@ -151,6 +153,14 @@ def whole_values(build):
     return [{build.number(offset)}, datetime.date(2000 + offset, 1, 1)]
 
 
+def loader_state(build):
+    """A position in a list, a counter and a bound lookup, as a data loader keeps them."""
+    offset = build.values.scalars
+    position = iter([build.number(offset), build.number(offset)])
+    next(position)
+    return [position, itertools.count(build.number(offset)), {"a": 1}.get]
+
+
 UNUSUAL = {
     **{name: functools.partial(linked, link) for name, link in LINKS.items()},
     "tied array": tied_array,
@@ -168,6 +178,8 @@ UNUSUAL = {
     "table": table,
     "codec": lambda build: Coded(build.weight()),
     "whole values": whole_values,
+    "loader state": loader_state,
+    "own reduction": lambda build: Reducing(build.weight()),
 }
 
 

@@ -1,8 +1,10 @@
 """The oracle: what a tree holds and what a pattern means, found with nothing of pyjaxckpt."""
 
 import collections
+import copy
 import fnmatch
 import re
+import types
 import weakref
 
 import flax.linen as nn
@@ -21,6 +23,7 @@ from law_classes import (
     Linked,
     Node,
     Plain,
+    Reducing,
     Slotted,
     Stack,
     Tupled,
@@ -59,11 +62,13 @@ def parts_of(value):
         return value
     if isinstance(value, list | tuple | nnx.List):
         return dict(enumerate(value))
-    if isinstance(value, Deriving | Tupled | Linked | Coded | Jitted | After):
+    if isinstance(value, Deriving | Tupled | Linked | Coded | Jitted | After | Reducing):
         return vars(value)
     # A callable is judged by its result, which shows whose weights it leads to.
     if isinstance(value, weakref.ref):
         return {CALL: getattr(value(), "w", "dead")}
+    if isinstance(value, types.BuiltinMethodType):
+        return {CALL: value("a")}
     if callable(value):
         return {CALL: value()}
     return {}
@@ -94,6 +99,8 @@ def shown(value):
         return "dict", sorted(map(repr, value))
     if isinstance(value, nn.Partitioned):
         return "Partitioned", value.names
+    if isinstance(value, type(iter([]))):
+        return "iterator", list(copy.copy(value))
     if parts_of(value):
         return type(value).__name__
     return repr(value)

@@ -58,6 +58,7 @@ def _import_beneath(name):
 def _reachable(module):
     """Each qualified name that leads somewhere, with its object."""
     queue, seen = [name for name in vars(module) if type(name) is str], set()
+    queue = [name for name in queue if name != "__annotate__"]
     for qualname in queue:
         obj = lookup.follow(module, qualname)
         if obj is lookup.ABSENT or not lookup.is_code_or_singleton(obj) or _is_plain_value(obj):
@@ -86,7 +87,8 @@ def _nested(name, module):
         else ()
     ):
         last = qualname.rpartition(".")[2]
-        is_function = "<" in qualname and (last == "<lambda>" or "<" not in last)
+        is_written = last == "<lambda>" or ("<" not in last and last != "__annotate__")
+        is_function = "<" in qualname and is_written
         if is_function and admission_rules.admits_site(name, qualname):
             yield f"{name}:{qualname}"
 

@@ -23,6 +23,8 @@ JAXPR_CASE = "optx_least_squares"
 INCOMPARABLE = {
     *("eqx_stateful_raw", "linen_train_state", "nnx_cycle", "nnx_optimizer", JAXPR_CASE),
 }
+# A wrapper copies the annotations that it finds, and Python 3.14 shows it fewer than 3.13 does.
+HOLD_ANNOTATIONS = {"eqx_filter_jit"}
 
 
 def on_own_thread(function, *arguments):
@@ -66,7 +68,7 @@ def check(name, obj, expected, is_same_version):
     if expected["leaves"] is not None:
         assert compare.exact_leaves(obj) == expected["leaves"]
     fresh = built(name)
-    if name not in INCOMPARABLE:
+    if name not in INCOMPARABLE and (is_same_version or name not in HOLD_ANNOTATIONS):
         difference = compare.structure_diff(jax.tree.structure(obj), jax.tree.structure(fresh))
         assert difference is None, difference
     has_jaxprs = expected["leaves"] is not None  # the first release's file skips its jaxpr

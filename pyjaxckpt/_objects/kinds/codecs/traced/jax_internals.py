@@ -158,4 +158,5 @@ def without_locations(exported: Any) -> Any:
 
 def draws_partitionably(equation: Any) -> bool:
     """The setting of `jax_threefry_partitionable` that an equation was traced under."""
-    return bool(equation.ctx.threefry_partitionable)
+    with equation.ctx.manager:
+        return bool(jax.threefry_partitionable.value)
