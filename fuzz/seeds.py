@@ -8,6 +8,7 @@ import enum
 import fractions
 import functools
 import inspect
+import itertools
 import logging
 import operator
 import pathlib
@@ -107,6 +108,18 @@ class Buffer:
         self.__init__(state[1]["data"])
 
 
+class Shard:
+    def __init__(self, path):
+        self.path, self.lock = path, threading.Lock()
+
+    def __reduce__(self):
+        return Shard, (self.path,)
+
+
+class Bound(functools.partial):
+    pass
+
+
 class Tagged(np.ndarray):
     pass
 
@@ -203,6 +216,8 @@ def core_trees():
         [owner, weakref.ref(owner), weakref.WeakValueDictionary({"a": owner})],
         [np.zeros(2, jax.dtypes.float0), np.ma.array([1, 2], mask=[0, 1]), n.view(Tagged)],
         [Buffer([w, 1]), Sized[2], Sized[3]()],
+        [itertools.count(2), iter([1, 2]), {"a": w}.get, jnp, Bound(max, 2), Shard("part-0")],
+        type("Bound", (Bound,), {"__module__": "wrapping", "size": 3}),
         [Net.DEFAULT, overriding, counter(), msgspec.Raw(b"[1]")],
         jax.make_jaxpr(lambda x: jax.lax.scan(lambda c, y: (c + y, c), x, w.T[:, 0])[0])(1.0),
         [jax.make_jaxpr(lambda x: jax.nn.relu(x[n]))(w), jax.vjp(jnp.sin, w)[1]],

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from ._programs.running import Program as Program
     from ._programs.specs import ProgramSpec as ProgramSpec
     from ._runtime.progress import Progress as Progress
+    from ._saving.result import SaveResult as SaveResult
     from ._storage.locate import Location as Location, StorageOptions as StorageOptions
     from ._weights.lazy_array import LazyArray as LazyArray
     from ._weights.names import Selection as Selection
@@ -81,6 +82,7 @@ _HOMES = {
     "Rename": "_objects.decoding.renames",
     "Replace": "_objects.decoding.edits",
     "Report": "_objects.rehearsal",
+    "SaveResult": "_saving.result",
     "Selection": "_weights.names",
     "ShardingInfo": "_inspect.info",
     "ShardingRule": "_arrays.targets",

@@ -22,6 +22,14 @@ def registries_restored():
         table.update(entries)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def exit_status_left_to_pytest():
+    """Tests drop failed saves on purpose. Those of the exit status have a process of their own."""
+    from pyjaxckpt._runtime import exit_status
+
+    exit_status.fail_at_the_very_end = lambda: None
+
+
 @pytest.fixture
 def modules(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)

@@ -1,7 +1,7 @@
 """`info`, which imports neither JAX nor NumPy."""
 
 from .._inspect.info import Info, info_of
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate_saved
 from .._weights.open import read_document
 
 
@@ -22,4 +22,4 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Info:
         >>> found.metadata, found.arrays["w"].shape
         ({'epoch': 4}, (2, 3))
     """
-    return read_document(locate(path, storage_options), info_of)
+    return read_document(locate_saved(path, storage_options), info_of)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, ParamSpec, TypeVar, Unpack, cast
 
 from .._arrays import transfers
@@ -18,9 +19,10 @@ from .._objects.templates.fill import fill
 from .._objects.templates.report import FillOptions, LoadReport
 from .._objects.trust.grants import entries_of
 from .._objects.trust.policy import Policy
+from .._runtime import journal
 from .._runtime.progress import Progress
 from .._storage.base import Place
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate_saved
 from .._storage.streams import BytesPlace
 from .._weights.lazy_array import Handle
 from .._weights.open import locate_weights, read_document
@@ -103,13 +105,13 @@ def load(
     options = options._replace(stand_ins=stand_ins)
     if isinstance(path, Handle):  # from Reader.load
         return _load_from(path, options, replace)
-    place = locate(path, storage_options)
+    place = locate_saved(path, storage_options)
     if arrays == "lazy":
         with checkpoint.prefix_errors_with(place):
             opened = checkpoint.open_one_version(place)
         opened.hold_parts()
         return _load_from(Handle(CheckpointDocument(opened)), options, replace)
-    with transfers.allow_transfers():
+    with transfers.allow_transfers(), _journal_of(place):
         return checkpoint.read(
             place, lambda opened: load_tree(CheckpointDocument(opened), options, replace)
         )
@@ -216,7 +218,13 @@ def load_into(
     with transfers.allow_transfers():
         if isinstance(path, Mapping):
             return fill_from(document_of_mapping(path))
-        return read_document(locate_weights(path, storage_options), fill_from)
+        place = locate_weights(path, storage_options)
+        with _journal_of(place):
+            return read_document(place, fill_from)
+
+
+def _journal_of(place: Place) -> AbstractContextManager[None]:
+    return nullcontext() if isinstance(place, BytesPlace) else journal.loading(place.name)
 
 
 def _options(

@@ -10,7 +10,7 @@ from .._io.document import CheckpointDocument
 from .._objects.trust.grants import entries_of
 from .._runtime.display import one_line
 from .._source.namespaces import namespace_for
-from .._storage.locate import Location, locate
+from .._storage.locate import Location, locate_saved
 from .._weights.lazy_array import Handle
 from .keywords import LoadKeywords
 from .load import load
@@ -52,7 +52,7 @@ def load_with_source(
     unknown = load_options.keys() - LoadKeywords.__annotations__.keys()
     if unknown:
         raise TypeError(f"load_with_source got an unexpected keyword argument {min(unknown)!r}")
-    place = locate(path, load_options.get("storage_options"))
+    place = locate_saved(path, load_options.get("storage_options"))
     # One open file serves both steps, so the source that is checked is the one that is used.
     with checkpoint.prefix_errors_with(place):
         opened = checkpoint.open_one_version(place)

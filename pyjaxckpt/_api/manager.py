@@ -2,19 +2,19 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Literal, Self, SupportsIndex, TypeVar, Unpack
+from typing import Any, Literal, Self, SupportsIndex, TypeAlias, TypeVar, Unpack, cast
 
 import jax
 
-from .._errors import CheckpointError
+from .._errors import CheckpointError, StepNotFoundError
 from .._format import scalars
 from .._format.graph.paths import TreePath
 from .._objects.decoding.renames import Rename
-from .._programs.attaching import note_dropped_programs
-from .._runs import leftovers, local_state
+from .._programs.attaching import Programs, attach
+from .._runs import following, leftovers, local_state, ranking
 from .._runs.records import Metrics, spell_metrics, step_number
 from .._runs.resuming import Resuming
 from .._runs.retention import Retention
@@ -25,12 +25,15 @@ from .._runtime.progress import Progress
 from .._saving.jax_internals import process_count
 from .._saving.options import SaveOptions, check_timeout
 from .._saving.peers import Turn
+from .._saving.result import SaveResult
+from .._storage import background
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
 from .keywords import LoadIntoKeywords, LoadKeywords
 from .load import load, load_into
 
 T = TypeVar("T")
+WhichStep: TypeAlias = SupportsIndex | Literal["best"] | None
 
 
 class _ReadOnlyError(CheckpointError, PermissionError):
@@ -42,17 +45,19 @@ class Manager:
 
     With no rule, every step is kept. Otherwise a step stays if any rule keeps it, and the latest
     always stays. Every method but `should_save` and `is_saving` first waits for the save in
-    progress, and raises its failure.
+    progress, and raises its failure unless its future has already done so.
 
     Args:
         directory: A path or an fsspec URL. It is made by the first save.
         keep_last: Keep this many of the highest steps.
         keep_best: Keep this many of the best steps by `metric`.
         keep_every: Keep the steps that are multiples of this.
-        metric: The name of one of the steps' metrics, such as `"loss"` or `"eval.loss"`.
-        mode: Whether the lowest or the highest value is best.
+        metric: The name of one of the steps' metrics, such as `"loss"` or `"eval.loss"`. By
+            default it is the one that the run has recorded.
+        mode: Whether the lowest or the highest value is best. By default it is what the run has
+            recorded for the metric, and otherwise `"min"`.
         collective: Whether all processes save together. By default they do, if there are several.
-        timeout: How many seconds a collective save waits for another process.
+        timeout: How many seconds to wait for another process, or for a store's answer.
         storage_options: Passed to fsspec, for a URL.
         trust: Added to the `trust` of each load. The first save warns if a load would need more.
         rename: Added to the `rename` of each load.
@@ -62,7 +67,7 @@ class Manager:
         incremental: Store arrays that have not changed since the last step as links or copies.
         read_only: Refuse every call that would change the directory.
         keep_every_seconds: Keep steps that were written at least this far apart.
-        keep_unscored: With `keep_best`, keep each step until it has a value for `metric`.
+        keep_unscored: Keep each step until it has a value for `metric`, from `add_metrics`.
         source: Store the text of your own code with each step, as `save` does.
 
     Examples:
@@ -85,7 +90,7 @@ class Manager:
         keep_best: int | None = None,
         keep_every: int | None = None,
         metric: str | None = None,
-        mode: Literal["min", "max"] = "min",
+        mode: Literal["min", "max"] | None = None,
         collective: bool | None = None,
         timeout: float = 600,
         storage_options: StorageOptions = None,
@@ -106,8 +111,12 @@ class Manager:
         )
         self._schedule = Schedule(save_every, save_every_seconds, on_preemption)
         self._resuming = Resuming(trust, rename)
-        self._run = Run(locate(directory, storage_options))
+        self._run = Run(locate(directory, storage_options).with_timeout(timeout))
         self._saver = Saver(self._run, self._retention, self._resuming, incremental)
+        if self._retention.needs_a_metric and self._saver.retention().metric is None:
+            raise ValueError(
+                "keep_best and keep_unscored need the name of a metric, as in metric='loss'"
+            )
         self._collective = collective
         self._timeout = timeout
         self._source = source
@@ -177,7 +186,12 @@ class Manager:
         progress: Progress = None,
         dtype: Any = None,
         local: Any = None,
-    ) -> Future[None]:
+        programs: Programs = None,
+        source: bool | None = None,
+        collective: bool | None = None,
+        timeout: float | None = None,
+        storage_options: StorageOptions = None,
+    ) -> Future[SaveResult]:
         """Save a step in the background, as `save_async` does, whatever `should_save` says.
 
         Args:
@@ -192,9 +206,19 @@ class Manager:
             progress: As for `pyjaxckpt.save`.
             dtype: As for `pyjaxckpt.save`.
             local: This process's own state, such as its place in the data, for `load_local`.
+            programs: As for `pyjaxckpt.save`.
+            source: In place of the manager's, for this step.
+            collective: In place of the manager's, for this step.
+            timeout: In place of the manager's, for this step.
+            storage_options: In place of the manager's, for the files of this step.
 
         Returns:
-            A future that ends when the step is committed and the expired ones are deleted.
+            A future that gives a `SaveResult` when the step is committed and the expired ones
+            are deleted.
+
+        Raises:
+            StepExistsError: The step is there, and `overwrite` is false.
+            CheckpointError: The step is new, and the run has a later one. Call `rewind` first.
 
         Examples:
             >>> import pyjaxckpt as ckpt
@@ -210,10 +234,11 @@ class Manager:
             skip=skip,
             progress=progress,
             dtype=dtype,
-            collective=self._is_collective(),
-            timeout=self._timeout,
-            source=self._source,
-            add_programs=note_dropped_programs,
+            collective=self._is_collective() if collective is None else collective,
+            timeout=self._timeout if timeout is None else timeout,
+            storage_options=storage_options,
+            source=self._source if source is None else source,
+            add_programs=functools.partial(attach, programs),
         )
         try:
             return self._saver.save(step, tree, options, metrics or {}, overwrite, local)
@@ -229,14 +254,14 @@ class Manager:
         Examples:
             >>> import pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("idle")
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> manager.is_saving()
             False
         """
         return self._saver.is_saving()
 
     def wait(self) -> None:
-        """Wait for the save in progress. If it failed, raise its error, once.
+        """Wait for the save in progress. If it failed, and nothing has seen that, raise its error.
 
         Examples:
             >>> import pyjaxckpt as ckpt
@@ -275,7 +300,7 @@ class Manager:
             >>> manager = ckpt.Manager("resumed")
             >>> manager.latest_step() is None
             True
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> manager.latest_step()
             1
         """
@@ -285,7 +310,11 @@ class Manager:
         """Find the best step by the manager's `metric` and `mode`.
 
         Returns:
-            Its number, or None if no step has a value for the metric.
+            Its number, or None if the steps have not been scored yet.
+
+        Raises:
+            CheckpointError: The steps have other metrics and never this one, which is usually a
+                misspelling. With `keep_unscored`, they count as not scored yet.
 
         Examples:
             >>> import pyjaxckpt as ckpt
@@ -295,16 +324,40 @@ class Manager:
             >>> manager.best_step()
             1
         """
-        if self._retention.metric is None:
-            raise ValueError("best_step needs the name of a metric: Manager(..., metric='loss')")
         self.wait()
-        return next(iter(self._retention.best_first(self._run.scored_steps())), None)
+        summaries = self._run.catalogue.summaries().values()
+        if not summaries and not self._run.numbers():
+            return None
+        return ranking.best_step(self._retention, summaries, self._run.place.name)
 
-    def metrics(self, step: SupportsIndex | None = None) -> dict[str, float]:
+    def follow(self, timeout: float | None = None) -> Iterator[int]:
+        """Yield the latest step, and then each new one as another program commits it.
+
+        A step that is saved again after `rewind`, or overwritten, is yielded again. One that is
+        deleted before its turn is not, so give the trainer `keep_unscored` to evaluate them all.
+
+        Args:
+            timeout: End after this many seconds with no new step. By default it never ends.
+
+        Returns:
+            An iterator over the numbers of the steps.
+
+        Examples:
+            >>> import pyjaxckpt as ckpt
+            >>> futures = [ckpt.Manager("followed").save(step, "state") for step in (1, 2)]
+            >>> list(ckpt.Manager("followed", read_only=True).follow(timeout=0))
+            [2]
+        """
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout is a number of seconds, or None, not {timeout!r}")
+        self.wait()
+        return following.follow(self._run, timeout)
+
+    def metrics(self, step: WhichStep = None) -> dict[str, float]:
         """Read the metrics of a step, including those from `add_metrics`.
 
         Args:
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
 
         Returns:
             Each value by its name. Nested names are joined by dots.
@@ -330,7 +383,7 @@ class Manager:
 
         Examples:
             >>> import pyjaxckpt as ckpt
-            >>> ckpt.Manager("evaluated").save(1, "state", metrics={"loss": 0.5}).result()
+            >>> _ = ckpt.Manager("evaluated").save(1, "state", metrics={"loss": 0.5}).result()
             >>> evaluator = ckpt.Manager("evaluated")
             >>> evaluator.add_metrics(1, {"accuracy": 0.9})
             >>> evaluator.metrics(1)
@@ -340,11 +393,11 @@ class Manager:
         spelt = spell_metrics(metrics)
         self._read(step_number(step), lambda number: self._run.add_metrics(number, spelt))
 
-    def path(self, step: SupportsIndex | None = None) -> str:
+    def path(self, step: WhichStep = None) -> str:
         """Find where a step is stored, to pass it to `info`, `load_arrays` or `verify`.
 
         Args:
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
 
         Returns:
             The path or URL of the step's file or directory.
@@ -352,17 +405,17 @@ class Manager:
         Examples:
             >>> import pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("located")
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> ckpt.info(manager.path()).step
             1
         """
         return self._read(step, self._run.entry).address
 
-    def load(self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]) -> Any:
+    def load(self, step: WhichStep = None, **load_options: Unpack[LoadKeywords]) -> Any:
         """Load a step, with the classes, functions and optimiser that were saved.
 
         Args:
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
             **load_options: The keyword arguments of `pyjaxckpt.load`.
 
         Returns:
@@ -374,7 +427,7 @@ class Manager:
         Examples:
             >>> import pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("loaded")
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> manager.load()
             'state'
         """
@@ -383,9 +436,7 @@ class Manager:
         self._resuming.note_load(options)
         return tree
 
-    def load_into(
-        self, like: T, step: SupportsIndex | None = None, **options: Unpack[LoadIntoKeywords]
-    ) -> T:
+    def load_into(self, like: T, step: WhichStep = None, **options: Unpack[LoadIntoKeywords]) -> T:
         """Fill a template with the arrays and numbers of a step.
 
         Classes, functions and the optimiser come from the template, so a learning rate that you
@@ -393,7 +444,7 @@ class Manager:
 
         Args:
             like: The template, which is not changed.
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
             **options: The keyword arguments of `pyjaxckpt.load_into`.
 
         Returns:
@@ -402,7 +453,7 @@ class Manager:
         Examples:
             >>> import numpy as np, pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("filled")
-            >>> manager.save(1, {"w": np.ones(2)}).result()
+            >>> _ = manager.save(1, {"w": np.ones(2)}).result()
             >>> manager.load_into({"w": np.zeros(2)})
             {'w': array([1., 1.])}
         """
@@ -411,13 +462,11 @@ class Manager:
         self._resuming.note_template()
         return tree
 
-    def load_local(
-        self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]
-    ) -> Any:
+    def load_local(self, step: WhichStep = None, **load_options: Unpack[LoadKeywords]) -> Any:
         """Load what this process gave to `save` as `local`.
 
         Args:
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
             **load_options: The keyword arguments of `pyjaxckpt.load`.
 
         Returns:
@@ -442,12 +491,12 @@ class Manager:
         )
 
     def load_all_local(
-        self, step: SupportsIndex | None = None, **load_options: Unpack[LoadKeywords]
+        self, step: WhichStep = None, **load_options: Unpack[LoadKeywords]
     ) -> list[Any]:
         """Load the local state of every process that saved a step.
 
         Args:
-            step: The number of a step. By default it is the latest.
+            step: The number of a step, or `"best"`. By default it is the latest.
             **load_options: The keyword arguments of `pyjaxckpt.load`.
 
         Returns:
@@ -472,7 +521,7 @@ class Manager:
         Examples:
             >>> import pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("pruned")
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> manager.delete(1)
             >>> manager.steps()
             []
@@ -513,7 +562,7 @@ class Manager:
         Examples:
             >>> import pyjaxckpt as ckpt
             >>> manager = ckpt.Manager("tidy")
-            >>> manager.save(1, "state").result()
+            >>> _ = manager.save(1, "state").result()
             >>> manager.clean()
             []
         """
@@ -523,9 +572,22 @@ class Manager:
         self.wait()
         return leftovers.clean(self._run, older_than)
 
-    def _read(self, step: SupportsIndex | None, action: Callable[[int], T]) -> T:
+    def _read(self, step: WhichStep, action: Callable[[int], T]) -> T:
         self.wait()
-        return self._run.read(None if step is None else step_number(step), action)
+        is_best = isinstance(step, str) and step == "best"
+        number = None if step is None or is_best else step_number(cast(SupportsIndex, step))
+        # Another manager of this process may be saving what is asked for.
+        place = self._run.place if number is None else self._run.entry(number)
+        background.wait_for(place, and_within=True)
+        if is_best:
+            return self._run.read_chosen(self._best_or_raise, action)
+        return self._run.read(number, action)
+
+    def _best_or_raise(self) -> int:
+        best = self.best_step()
+        if best is None:
+            raise StepNotFoundError(f"{self._run.place.name} has no step with a score yet.")
+        return best
 
     def _loader(self, load_options: LoadKeywords) -> Callable[[Place], Any]:
         return functools.partial(load, **self._resuming.load_options(dict(load_options)))

@@ -11,7 +11,7 @@ from .._programs import loading
 from .._programs.running import Program
 from .._programs.specs import ProgramSpec, make_spec
 from .._storage.base import Place
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate_saved
 
 
 def program(
@@ -82,6 +82,6 @@ def load_program(
     """
     with transfers.allow_transfers():
         return checkpoint.read(
-            locate(path, storage_options),
+            locate_saved(path, storage_options),
             lambda opened: loading.load(CheckpointDocument(opened), name, trust, sharding),
         )

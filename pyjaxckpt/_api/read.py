@@ -6,8 +6,9 @@ from .._io import checkpoint
 from .._io.array_source import Request, read_many
 from .._io.document import Document
 from .._io.verification import check
+from .._runtime import journal
 from .._runtime.progress import Progress, tracking
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate_saved
 from .._weights.names import Selection, selected_arrays
 from .._weights.open import locate_weights, read_document
 
@@ -41,11 +42,15 @@ def load_arrays(
     def read(document: Document) -> dict[str, np.ndarray]:
         chosen = selected_arrays(document, select)
         requests = [Request(document.arrays[number]) for number in chosen]
-        with tracking(progress, sum(request.nbytes for request in requests), "Loading") as advance:
+        total = sum(request.nbytes for request in requests)
+        journal.count_read(total)
+        with tracking(progress, total, "Loading") as advance:
             arrays = [whole for (whole,) in read_many(requests, advance=advance)]
         return dict(zip(chosen.values(), arrays))
 
-    return read_document(locate_weights(path, storage_options), read)
+    place = locate_weights(path, storage_options)
+    with journal.loading(place.name):
+        return read_document(place, read)
 
 
 def verify(
@@ -70,4 +75,4 @@ def verify(
         >>> ckpt.save("sound.jaxckpt", {"step": 3})
         >>> ckpt.verify("sound.jaxckpt")
     """
-    checkpoint.read(locate(path, storage_options), lambda opened: check(opened, progress))
+    checkpoint.read(locate_saved(path, storage_options), lambda opened: check(opened, progress))

@@ -11,6 +11,7 @@ from .._programs.attaching import Programs, attach
 from .._runtime.progress import Progress
 from .._saving.job import prepare_save
 from .._saving.options import SaveOptions
+from .._saving.result import SaveResult
 from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions
 
@@ -41,7 +42,7 @@ def save(
         progress: `None` for a bar when the work is slow, `False`, or `fn(done_bytes, total_bytes)`.
         collective: Whether all processes save together, into a directory. By default they do
             when some array spans several processes.
-        timeout: How many seconds a collective save waits for another process.
+        timeout: How many seconds to wait for another process, or for a store's answer.
         storage_options: Passed to fsspec, for a URL.
         dtype: Stores the floating arrays in this dtype, and warns of values that it cannot hold.
         programs: Functions of the tree to store beside it, by name. Each comes from `program`,
@@ -135,12 +136,14 @@ def save_async(
     dtype: Any = None,
     programs: Programs = None,
     source: bool = False,
-) -> Future[None]:
+) -> Future[SaveResult]:
     """Save in the background. Once this returns, `tree` may be donated, deleted or changed.
 
     A tree that cannot be saved raises here. Any later failure is raised by the future's
-    `result()`. Saves run in the order of their calls, and a program that ends normally finishes
-    them. Until it is written, each holds a host copy of its accelerator and NumPy arrays.
+    `result()`, and if nothing asks for that, the program ends with status 1. Saves to one place
+    run in the order of their calls, and a load from there waits for them. A program that ends
+    normally finishes its saves. Until it is written, each holds a host copy of its accelerator
+    and NumPy arrays.
 
     Args:
         path: A path, an fsspec URL or a binary file object.
@@ -158,14 +161,15 @@ def save_async(
         source: As for `save`.
 
     Returns:
-        A future that ends when the file is committed.
+        A future that gives a `SaveResult` when the file is committed.
 
     Examples:
         >>> import numpy as np, pyjaxckpt as ckpt
         >>> weights = np.ones(2)
         >>> future = ckpt.save_async("background.jaxckpt", weights)
         >>> weights += 1  # too late to reach the file
-        >>> future.result()
+        >>> future.result().nbytes
+        16
         >>> ckpt.load("background.jaxckpt")
         array([1., 1.])
     """

@@ -12,6 +12,7 @@ from .._format import dtypes, regions
 from .._format.graph import paths
 from .._format.manifest import Region
 from .._io.array_source import Request, read_many
+from .._runtime import journal
 from .._runtime.progress import is_reported, tracking
 from .._weights.casts import Casts
 from . import jax_internals, shardings, slabs, transfers
@@ -31,8 +32,9 @@ def restore(targets: Sequence[Target], options: ArrayOptions) -> list[Any]:
         Request(target.source, placement.regions if placement else None)
         for target, placement in zip(targets, placements)
     ]
-    is_counted = is_reported(options.progress) or options.dtype is not None
+    is_counted = is_reported(options.progress) or options.dtype is not None or journal.is_counting()
     total = sum(request.nbytes for request in requests) if is_counted else 0
+    journal.count_read(total)
     uploads = transfers.Uploads() if uses_jax and transfers.has_accelerator() else None
     plans = list(map(_slabs, targets, placements)) if uploads else [[]] * len(targets)
     if any(plans):

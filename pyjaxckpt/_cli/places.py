@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .._format.container import MANIFEST_NAME
-from .._io.steps import list_steps
+from .._io.steps import list_runs, list_steps
 from .._storage import urls
 from .._storage.base import Place
 from .._storage.locate import locate
@@ -30,8 +30,15 @@ def place_of(path: str) -> Place:
 
 def steps_in(place: Place) -> dict[int, Place]:
     """The steps of a manager's directory, and none for any other place."""
-    is_run = place.kind() == "directory" and place.child(MANIFEST_NAME).kind() is None
-    return list_steps(place) if is_run else {}
+    return list_steps(place) if _is_plain_folder(place) else {}
+
+
+def runs_in(place: Place) -> dict[str, Place]:
+    return list_runs(place) if _is_plain_folder(place) else {}
+
+
+def _is_plain_folder(place: Place) -> bool:
+    return place.kind() == "directory" and place.child(MANIFEST_NAME).kind() is None
 
 
 def new_folder(path: str) -> Path:

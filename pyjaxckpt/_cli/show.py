@@ -15,7 +15,8 @@ from .._runtime.display import one_line
 from .._weights.open import read_document
 from . import output
 from .output import UsageError
-from .places import add_json_option, add_select_option, one_checkpoint, place_of, steps_in
+from .places import add_json_option, add_select_option, one_checkpoint, place_of, runs_in, steps_in
+from .show_runs import show_runs
 from .show_steps import show_steps, summary_of
 
 
@@ -24,11 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   pyjaxckpt show model.jaxckpt
   pyjaxckpt show state.jaxckpt --select model.layers.0 --all
   pyjaxckpt show runs/mnist                      the steps of a Manager's directory
+  pyjaxckpt show runs                            a line for each run in a folder
   pyjaxckpt show model.jaxckpt --html -o model.html
   pyjaxckpt show model.jaxckpt --json | jq '.arrays | keys'
 """
     parser.add_argument(
-        "path", help="a checkpoint, another library's file, a run of steps, or a URL"
+        "path", help="a checkpoint, another library's file, a run, a folder of runs, or a URL"
     )
     add_select_option(parser, "only this subtree or pattern")
     parser.add_argument("--depth", type=_depth, metavar="N", help="print only N levels of the tree")
@@ -56,6 +58,9 @@ def run(args: argparse.Namespace) -> int:
     steps = {} if args.select else steps_in(place)
     if steps:
         return show_steps(place, steps, args.json)
+    runs = {} if args.select else runs_in(place)
+    if runs:
+        return show_runs(place, runs, args.json)
     return read_document(place, lambda document: _show(document, args))
 
 

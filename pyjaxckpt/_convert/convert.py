@@ -4,23 +4,29 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import UNSET
+
 from .._errors import UnsupportedError
 from .._foreign import detect, shard_sets, trees
 from .._foreign.options import ReadOptions
 from .._foreign.reading import refusing_deep_trees
+from .._format.container import MANIFEST_NAME
 from .._format.manifest import total_bytes
 from .._io import local_files
+from .._io.checkpoint import Checkpoint
 from .._io.document import FLAT_FORMATS, OWN_FORMATS, CheckpointDocument, Document, Loss
-from .._io.document_writer import rewrite, write_document
+from .._io.document_writer import Write, copy_joined, copy_sharded, to_file
 from .._io.text_form import to_text, write_text
 from .._runtime.display import bullets
-from .._runtime.progress import Progress, tracking
+from .._runtime.progress import Advance, Progress, tracking
+from .._saving import directories
 from .._storage.base import Place
 from .._weights import derived, select, write
 from .._weights.casts import Casts
 from .._weights.names import Selection
 from .._weights.open import read_document
 from .._weights.to_file import ExportOptions, export_of
+from . import steps
 from .losses import losses_of_export
 
 
@@ -63,10 +69,17 @@ def convert(source: Place, destination: Place, options: ConvertOptions) -> Repor
 
     def run(document: Document) -> Report:
         _check_options(options, document.format, target, destination)
-        write.check_model_is_free(destination, options.force)
+        is_kept = target == "jaxckpt" and bool(_local_state_of(document))
+        if is_kept and destination.kind() == "directory":
+            _check_directory_is_free(destination, options.force)
+        else:
+            write.check_model_is_free(destination, options.force)
+        losses = document.losses
+        if not is_kept and _local_state_of(document):
+            losses = [Loss("each process's local state")]
         with refusing_deep_trees():
             document = trees.with_nested_names(document) if options.nest else document
-            return write_as(document, destination, options, _losses_in_reading(document))
+            return write_as(document, destination, options, losses)
 
     return read_document(source, run, options.for_reading)
 
@@ -118,10 +131,26 @@ def _check_options(options: ConvertOptions, source: str, target: str, destinatio
             raise UnsupportedError(f"{rule}, and this converts {source} to {target}.", "usage")
 
 
-def _losses_in_reading(document: Document) -> Sequence[Loss]:
-    if isinstance(document, CheckpointDocument) and local_files.visible_beside(document.files):
-        return [Loss("each process's local state")]
-    return document.losses
+def _local_state_of(document: Document) -> list[Place]:
+    files = document.files
+    return local_files.visible_beside(files) if isinstance(files, Checkpoint) else []
+
+
+def _check_directory_is_free(directory: Place, may_replace: bool) -> None:
+    if directory.list() and not directories.holds_checkpoint(directory):
+        write.check_free(directory, may_replace)
+    write.check_free(directory.child(MANIFEST_NAME), may_replace)
+
+
+def _writer_for(
+    document: Document, destination: Place, level: int | None, advance: Advance | None
+) -> Write:
+    plain = to_file(destination, level, advance)
+    if not isinstance(document.files, Checkpoint) or document.contents.step is UNSET:
+        return plain
+    local = _local_state_of(document)
+    chosen = steps.to_directory(destination, local, level, advance) if local else plain
+    return steps.with_metrics(chosen, steps.late_metrics_of(document.files))
 
 
 def _narrowed(
@@ -200,7 +229,7 @@ def _write_own(
                 else:
                     write_text(document, append, options.hex_only)
         elif isinstance(document, CheckpointDocument):  # unchanged, so that its shards can stay
-            rewrite(document, destination, options.level, advance)
+            copy_sharded(document, _writer_for(document, destination, options.level, advance))
         else:
-            write_document(document, destination, options.level, advance)
+            copy_joined(document, _writer_for(document, destination, options.level, advance))
     return Report(document.format, target, [destination.name], len(document.arrays), size, losses)

@@ -11,7 +11,7 @@ from .sources import read_json
 _NAME = re.compile(r"(?:.*?[^0-9.])??([0-9]+)(\.[0-9]+)?")  # such as 100 or checkpoint_100
 
 
-def list_steps(run: Place) -> list[tuple[float, Place]]:
+def list_steps(run: Place, above: float = -1) -> list[tuple[float, Place]]:
     """List the finished steps in rising order. Flax allows fractions, and several prefixes."""
     found: list[tuple[float, Place]] = []
     for name, size in sorted(run.list().items()):
@@ -19,9 +19,12 @@ def list_steps(run: Place) -> list[tuple[float, Place]]:
         entry = run.child(name)
         if match is None or orbax.is_temporary(name):
             continue
+        number = float(match[1] + match[2]) if match[2] else int(match[1])
+        if number <= above:
+            continue
         with suppress(OSError):
             if orbax.is_finished_step(entry) if size is None else flax.is_file(entry):
-                found.append((float(match[1] + match[2]) if match[2] else int(match[1]), entry))
+                found.append((number, entry))
     return sorted(found, key=lambda step: step[0])
 
 

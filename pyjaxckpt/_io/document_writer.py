@@ -1,6 +1,6 @@
 """Write a document, or an open checkpoint again, as one checkpoint file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 from msgspec import UNSET, structs
@@ -19,17 +19,26 @@ def draft_of(document: Document) -> Manifest:
     return writer.draft(document.contents, document.headers, document.graph)
 
 
+Write = Callable[[Manifest, Iterable[writer.Blob]], None]
+
+
+def to_file(place: Place, level: int | None, advance: Advance | None = None) -> Write:
+    return lambda draft, blobs: writer.write_file(place, draft, blobs, level, advance)
+
+
 def write_document(
     document: Document, place: Place, level: int | None, advance: Advance | None = None
 ) -> None:
     """Write a checkpoint file in which each array is one shard."""
+    copy_joined(document, to_file(place, level, advance))
+
+
+def copy_joined(document: Document, write: Write) -> None:
     shards = [(index, None) for index in range(len(document.arrays))]
-    _copy(draft_of(document), document.arrays, shards, place, level, advance)
+    _copy(draft_of(document), document.arrays, shards, write)
 
 
-def rewrite(
-    document: CheckpointDocument, place: Place, level: int | None, advance: Advance | None = None
-) -> None:
+def copy_sharded(document: CheckpointDocument, write: Write) -> None:
     """Change only how the bytes are stored. Shards stay, and so does a graph too new to read."""
     if document.has_readable_graph:
         _ = document.graph  # so that an invalid one is not passed on
@@ -41,20 +50,18 @@ def rewrite(
         )
     ]
     draft = structs.replace(document.files.manifest, parts=UNSET)
-    _copy(draft, document.arrays, shards, place, level, advance)
+    _copy(draft, document.arrays, shards, write)
 
 
 def _copy(
     draft: Manifest,
     arrays: Sequence[ArraySource],
     shards: Sequence[tuple[int, Region | None]],
-    place: Place,
-    level: int | None,
-    advance: Advance | None,
+    write: Write,
 ) -> None:
     with closing(stream_many([(arrays[index], region) for index, region in shards])) as streams:
         blobs = (
             writer.Blob(index, arrays[index].header.dtype, chunks, region or UNSET)
             for (index, region), chunks in zip(shards, streams)
         )
-        writer.write_file(place, draft, blobs, level, advance)
+        write(draft, blobs)

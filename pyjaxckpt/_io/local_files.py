@@ -7,6 +7,8 @@ from typing import TypeVar
 from msgspec import UNSET
 
 from .._errors import FormatError
+from .._format import step_facts
+from .._format.manifest import Parts
 from .._storage.base import Place
 from . import checkpoint
 from .checkpoint import Checkpoint
@@ -26,11 +28,19 @@ def beside(opened: Checkpoint) -> list[Place]:
     parts = opened.manifest.parts
     if parts is UNSET or opened.manifest.step is UNSET:
         return []
+    count = step_facts.read(opened.manifest.libraries).local or _count_by_names(opened, parts)
+    return [opened.place.child(name_for(parts.id, process, count)) for process in range(count)]
+
+
+def _count_by_names(opened: Checkpoint, parts: Parts) -> int:
+    """For the steps of release 1.1, which do not record it."""
+    if step_facts.KEY in opened.manifest.libraries:
+        return 0
     own = (NAME.fullmatch(name) for name in opened.place.list() if name.startswith(parts.id))
     count = max((int(match[1]) for match in own if match), default=0)
     if not count and checkpoint.read(opened.place, lambda now: now.manifest.parts) != parts:
         raise FormatError("it was replaced while it was being read.", "unstable")
-    return [opened.place.child(name_for(parts.id, process, count)) for process in range(count)]
+    return count
 
 
 def visible_beside(opened: Checkpoint) -> list[Place]:

@@ -12,7 +12,7 @@ import xxhash
 from msgspec import UNSET, UnsetType, structs
 
 from .._errors import FormatError, UnsupportedError
-from .._format import container, layout, limits, regions
+from .._format import container, layout, limits, regions, step_facts
 from .._format.encodings import Coder
 from .._format.graph import ordering, paths, rules, traversal
 from .._format.graph.nodes import Graph
@@ -206,15 +206,16 @@ def _hash_head(first_block: Buffer) -> str:
     return xxhash.xxh3_64_hexdigest(first_block[:_HEAD_BYTES])
 
 
-def write_manifest_file(directory: Place, manifest: Manifest) -> None:
+def write_manifest_file(directory: Place, manifest: Manifest, is_exclusive: bool = False) -> None:
     """Commit a checkpoint directory whose parts are all in place."""
-    with directory.child(container.MANIFEST_NAME).create() as write:
+    file = directory.child(container.MANIFEST_NAME)
+    with (file.exclusive() if is_exclusive else file).create() as write:
         write([container.PREAMBLE])
         _append_manifest(write, manifest)
 
 
 def _append_manifest(write: Write, manifest: Manifest) -> None:
-    encoded = msgspec.json.encode(manifest)
+    encoded = step_facts.encode_manifest(manifest)
     _check_manifest_size(len(encoded))
     write([encoded, container.trailer(encoded)])
 

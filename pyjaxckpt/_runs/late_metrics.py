@@ -14,7 +14,7 @@ from .records import StepRecord
 
 
 def add(run: Place, number: int, record: StepRecord, metrics: dict[str, str]) -> None:
-    with next_file(folder_of(run, number), record.checksum).create() as write:
+    with next_file(folder_of(run, number), record.checksum, record.mark).create() as write:
         write([msgspec.json.encode(metrics)])
 
 

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from .._arrays import transfers
 from .._errors import FormatError
-from .._format import limits, scalars
+from .._format import container, limits, scalars
 from .._format.manifest import Step
 from .._io import checkpoint, metric_files
 from .._saving import directories
@@ -24,6 +24,7 @@ class StepRecord(NamedTuple):
     step: Step | None  # None if no manager saved it
     save_id: str | None  # None for a single file
     checksum: str  # of the manifest, which tells the versions of a step apart
+    mark: str  # which does so for a reader that has only the trailer
 
 
 def step_number(step: SupportsIndex) -> int:
@@ -43,8 +44,9 @@ def read_record(entry: Place) -> StepRecord:
     def read(opened: checkpoint.Checkpoint) -> StepRecord:
         manifest = opened.manifest
         checksum = metric_files.checksum_of(opened)
+        mark = metric_files.mark_of(container.manifest_checksum(opened.manifest_bytes))
         step = None if manifest.step is UNSET else manifest.step
-        return StepRecord(step, directories.save_id_of(manifest), checksum)
+        return StepRecord(step, directories.save_id_of(manifest), checksum, mark)
 
     return checkpoint.read(entry, read)
 

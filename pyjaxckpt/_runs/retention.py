@@ -2,36 +2,53 @@
 
 import dataclasses
 import math
+import secrets
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Self
 
 from .._format.manifest import Step
 from .._format.scalars import parse_float
+from .._format.step_facts import Mode, StepFacts
 from .arguments import check_count, check_seconds
 
 
 @dataclasses.dataclass(frozen=True)
 class Retention:
-    keep_last: int | None
-    keep_best: int | None
-    keep_every: int | None
-    metric: str | None
-    mode: Literal["min", "max"]
-    keep_every_seconds: float | None
-    keep_unscored: bool
+    keep_last: int | None = None
+    keep_best: int | None = None
+    keep_every: int | None = None
+    metric: str | None = None
+    mode: Mode | None = None
+    keep_every_seconds: float | None = None
+    keep_unscored: bool = False
 
     def __post_init__(self) -> None:
         for name in ("keep_last", "keep_best", "keep_every"):
             check_count(name, getattr(self, name))
         check_seconds("keep_every_seconds", self.keep_every_seconds)
-        if self.mode not in ("min", "max"):
+        if self.mode not in ("min", "max", None):
             raise ValueError(f"mode is 'min' or 'max', not {self.mode!r}")
         if self.metric is not None and not isinstance(self.metric, str):
             raise TypeError(f"metric is the name of a metric, not {self.metric!r}")
-        if self.keep_best and self.metric is None:
-            raise ValueError("keep_best needs the name of a metric, as in metric='loss'")
-        if self.keep_unscored and not self.keep_best:
-            raise ValueError("keep_unscored needs keep_best, which the steps wait to be ranked by")
+
+    @property
+    def needs_a_metric(self) -> bool:
+        return self.metric is None and bool(self.keep_best or self.keep_unscored)
+
+    def ranked_as(self, recorded: Iterable[StepFacts]) -> Self:
+        """With a missing metric or mode taken from the first step that was ranked alike."""
+        if self.metric is not None and self.mode is not None:
+            return self
+        alike = (one for one in recorded if one.metric and self.metric in (None, one.metric))
+        run = next(alike, StepFacts())
+        metric = run.metric if self.metric is None else self.metric
+        return dataclasses.replace(self, metric=metric, mode=self.mode or run.mode or "min")
+
+    def facts_at(self, time: float | None) -> StepFacts:
+        attempt = secrets.token_hex(8)
+        if self.metric is None:
+            return StepFacts(time, attempt)
+        return StepFacts(time, attempt, self.metric, self.mode, self.keep_unscored)
 
     @property
     def keeps_all(self) -> bool:
@@ -75,9 +92,10 @@ class Retention:
         if self.keep_every_seconds is None:
             return []
         kept = []
-        due = -math.inf
+        last = -math.inf
         for number, time in sorted(times.items()):
-            if time is None or time >= due:
+            # By either sign, so that a clock which was once ahead does not doom the later steps.
+            if time is None or abs(time - last) >= self.keep_every_seconds:
                 kept.append(number)
-                due = due if time is None else time + self.keep_every_seconds
+                last = last if time is None else time
         return kept

@@ -1,27 +1,28 @@
 """The directory of a run: find its steps, read them while others write, and delete them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from .._errors import CheckpointError, FormatError, StepNotFoundError, warn
+from .._errors import CheckpointError, FormatError, StepNotFoundError
 from .._foreign import runs
-from .._format.manifest import Step
-from .._io import checkpoint, metric_files, steps, verification
+from .._format.step_facts import StepFacts
+from .._io import checkpoint, steps, verification
+from .._io.catalogue import Catalogue
+from .._runtime import journal
 from .._saving import directories
 from .._storage.base import Place
 from . import late_metrics
-from .records import StepRecord, own_record, read_record
+from .records import StepRecord, read_record
 
 T = TypeVar("T")
-
-_MOST_LISTINGS = 10
 
 
 class Run:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.entry(0)  # a stream cannot hold steps
+        self.catalogue = Catalogue(place)
         self._has_listed = False
         self._highest: int | None = None  # as last listed or saved, so that a save need not list
 
@@ -42,9 +43,9 @@ class Run:
         return numbers
 
     def numbers(self) -> list[int]:
-        """The committed steps, in rising order. Another library's run is not an empty one."""
+        """The committed steps, in rising order. Another library's later steps are refused."""
         numbers = self._list()
-        foreign = [] if numbers else runs.list_steps(self.place)
+        foreign = runs.list_steps(self.place, above=max(numbers, default=-1))
         if foreign:
             latest, entry = foreign[-1]
             raise CheckpointError(
@@ -83,6 +84,17 @@ class Run:
                     raise FormatError(f"{error}\n{advice}", error.code) from None
                 raise
 
+    def read_chosen(self, choose: Callable[[], int], action: Callable[[int], T]) -> T:
+        """As `read`, and choose again if the trainer deletes the chosen step meanwhile."""
+        number = choose()
+        while True:
+            try:
+                return self.read(number, action)
+            except StepNotFoundError:
+                vanished, number = number, choose()
+                if number == vanished:
+                    raise
+
     def _advice_for_damaged(self, damaged: int) -> str:
         for number in reversed([number for number in self.numbers() if number < damaged]):
             with suppress(CheckpointError, OSError):
@@ -96,19 +108,29 @@ class Run:
             self._list()
         return self._highest
 
-    def note_save(self, number: int) -> None:
-        """Warn if a restart would not resume from this step."""
-        highest = self.highest()
-        if highest is not None and highest > number and not self.has(highest):
-            highest = max(self._list(), default=None)
-        if highest is None or highest <= number:
-            self._highest = number
+    def note_step(self, number: int) -> None:
+        self._highest = max(number, self._highest or 0)
+
+    def refuse_if_behind(self, number: int) -> None:
+        """For a new step. A restart would not resume from it, and the rules would delete it."""
+        if (self.highest() or 0) > number and (highest := max(self._list(), default=0)) > number:
+            raise CheckpointError(
+                f"step {number} is not saved, since {self.place.name} already has step {highest}."
+                " To go on from an earlier step, first call rewind(step), which deletes the later"
+                " ones. For a new run, use a new directory.",
+                "step-behind",
+            )
+
+    def recorded_facts(self, *, in_depth: bool) -> Iterator[StepFacts]:
+        """From the latest step back. The earlier ones are read only if they are asked for."""
+        latest = self.highest()
+        if latest is None:
             return
-        warn(
-            f"{self.place.name} already has step {highest}, after step {number}. A restart and"
-            " keep_last will prefer it. To go back, first call rewind(step), which deletes the"
-            " later steps. For a new run, use a new directory."
-        )
+        summary = self.catalogue.summary(latest, with_late_metrics=False)
+        if summary:
+            yield summary.facts
+        if in_depth or not summary:
+            yield from (summary.facts for summary in reversed(self.catalogue.summaries().values()))
 
     def metrics(self, number: int) -> dict[str, str]:
         metrics = late_metrics.all_metrics(self.place, number, read_record(self.entry(number)))
@@ -125,25 +147,6 @@ class Run:
         if not self.has(number):
             raise StepNotFoundError(f"{self.place.name} no longer has step {number}.")
 
-    def scored_steps(self) -> list[Step]:
-        """The steps that a manager saved, with all their metrics."""
-        for _ in range(_MOST_LISTINGS):
-            numbers = self.numbers()
-            rescored = set(map(metric_files.step_of_folder, self.place.list()))
-            scored = {number: self._scored(number, number in rescored) for number in numbers}
-            # If the trainer has deleted one, it may have saved a better one.
-            if all(step or self.has(number) for number, step in scored.items()):
-                break
-        return list(filter(None, scored.values()))
-
-    def _scored(self, number: int, has_late_metrics: bool) -> Step | None:
-        record = own_record(number, self.entry(number))
-        if record is None or not has_late_metrics:
-            return record.step if record else None
-        with suppress(FileNotFoundError):
-            return Step(number, late_metrics.all_metrics(self.place, number, record))
-        return None
-
     def delete(self, number: int, record: StepRecord | None = None) -> None:
         """Delete a step, even a damaged one. Files that no save wrote stay."""
         entry = self.entry(number)
@@ -152,6 +155,7 @@ class Run:
         else:
             directories.remove(entry, record.save_id if record else None)
         late_metrics.remove(self.place, number)
+        journal.note("delete", entry.name, "deleted", step=number)
 
     def delete_after(self, number: int) -> None:
         """The latest goes last, so a kill midway never makes one in between the latest."""

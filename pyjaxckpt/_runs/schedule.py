@@ -26,7 +26,7 @@ class Schedule:
     @property
     def is_preempted(self) -> bool:
         """A signal that comes just after a "no" must wait, or the loop would stop unsaved."""
-        was_signalled = self.preemption is not None and self.preemption.was_signalled
+        was_signalled = self.preemption is not None and self.preemption.needs_no_agreement
         return self._has_told_of_preemption or (was_signalled and not self._last_said_no)
 
     def note_save(self) -> None:

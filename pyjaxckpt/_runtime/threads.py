@@ -1,9 +1,10 @@
 """Ordered work on a few threads, in bounded memory."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TypeVar
@@ -47,6 +48,24 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Future[Result]:
+    """Wait so long for the work. If the future is not done, the work goes on by itself."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="pyjaxckpt-request", daemon=True).start()
+    except RuntimeError:  # no new threads once the interpreter is exiting
+        run()
+    wait([outcome], min(seconds, threading.TIMEOUT_MAX))
+    return outcome
 
 
 def submit(

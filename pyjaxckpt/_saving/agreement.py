@@ -20,6 +20,7 @@ from .._format.graph import paths, source, traversal
 from .._format.graph.nodes import Graph, Ref
 from .._format.manifest import Array, Manifest, Region
 from .._io import writer
+from . import replica_samples
 
 Outline = dict[str, str]
 
@@ -31,6 +32,9 @@ class Replicas(NamedTuple):
 
     shards: Sequence[LiveShard] = ()
     digests: Mapping[str, str] = {}  # by path, of those that are hashed already
+    samples: Mapping[
+        str, Mapping[str, str]
+    ] = {}  # of global arrays, which are too large to compare whole
 
     def snapshot(self, held: Sequence[LiveShard]) -> "Replicas":
         """With values that the caller can no longer change. `held` are such shards already."""
@@ -43,7 +47,7 @@ class Replicas(NamedTuple):
         others = host_values.snapshot([s for s in missing if s.array.path not in digests])
         copies |= {(shard.index, shard.region): shard for shard in others}
         shards = [copies[s.index, s.region] for s in self.shards if s.array.path not in digests]
-        return Replicas(shards, digests)
+        return Replicas(shards, digests, self.samples)
 
 
 def replicas(table: ArrayTable, arrays: Sequence[Array]) -> Replicas:
@@ -59,7 +63,7 @@ def replicas(table: ArrayTable, arrays: Sequence[Array]) -> Replicas:
         else:
             held = {regions.from_index(s.index, array.shape): s for s in value.addressable_shards}
             found += [LiveShard(index, array, region, shard.data) for region, shard in held.items()]
-    return Replicas(found)
+    return Replicas(found, samples=replica_samples.take(table, arrays))
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,20 +1,20 @@
 """A save into a directory, by one process or all: agree, write the parts, commit one manifest."""
 
-import errno
+import functools
 import itertools
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 import msgspec
 
-from .._errors import MismatchError, UnsupportedError
-from .._format import container, limits
+from .._errors import MismatchError, StepExistsError
+from .._format import container, step_facts
 from .._format.manifest import Manifest
 from .._io import local_files, writer
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place
 from .._storage.local import LocalPlace
-from . import agreement, background, directories, step_locks
+from . import agreement, directories, manifest_size, replica_samples, step_locks
 from .payload import Payload
 from .peers import Peers, Turn, sharing_failure
 
@@ -31,18 +31,21 @@ def write(
     def commit() -> None:
         assert manifest is not None
         try:
-            directories.commit(place, manifest)
-        except BaseException:
+            directories.commit(place, manifest, payload.is_exclusive)
+        except BaseException as error:
             # A request to a store goes on when it is interrupted, and its reply can be lost.
-            if peers.count == 1 and isinstance(place, LocalPlace):
+            is_settled = peers.count == 1 and isinstance(place, LocalPlace)
+            if is_settled or isinstance(error, StepExistsError):
                 directories.discard_unless_committed(place, save_id)
             raise
         after_commit()
 
     with ExitStack() as stack, sharing_failure(peers):
         if peers.index == 0:
-            _refuse_to_replace_a_file(place)
+            directories.refuse_to_replace_a_file(place)
         save_id, has_local = _agree(payload, replicas, peers)
+        if has_local:
+            payload = payload._replace(draft=_with_local_count(payload.draft, peers.count))
         stack.enter_context(step_locks.claiming(place))
         manifest = _write_files(place, payload, peers, save_id, has_local)
         peers.conclude(commit)
@@ -50,15 +53,9 @@ def write(
         payload.increment.note_commit()
 
 
-def _refuse_to_replace_a_file(place: Place) -> None:
-    with suppress(PermissionError):  # some credentials can only write
-        if place.kind() == "file":
-            raise NotADirectoryError(
-                errno.ENOTDIR,
-                "a save that is collective or has local state writes a directory, and cannot"
-                " replace a file with one atomically. Save to another path, or remove the file",
-                place.name,
-            )
+def _with_local_count(draft: Manifest, count: int) -> Manifest:
+    facts = step_facts.read(draft.libraries)
+    return step_facts.added_to(draft, msgspec.structs.replace(facts, local=count))
 
 
 def _write_files(
@@ -110,35 +107,39 @@ def _write_parts(
     return payload.increment.write(plan, place, save_id, first, payload.progress)
 
 
-def act_once(turn: Turn, description: str, action: Callable[[], None]) -> None:
-    """Have process 0 do something that all processes ask for, while the others wait."""
+def meet(turn: Turn, call: str, manifest_share: int = 0) -> Peers:
+    """Wait, on the caller's thread, until every process has made this call and none refused it.
+
+    So a refusal is raised by the same call everywhere, and a retry is everyone's or no one's.
+    """
 
     def compare(messages: list[bytes]) -> bytes:
-        if len(set(messages)) > 1:
+        calls, shares = zip(*map(msgspec.json.Decoder(tuple[str, int]).decode, messages))
+        if len(set(calls)) > 1:
             raise MismatchError(
-                f"process 0 called {description}, and another process did not. Every process must"
+                f"process 0 called {call}, and another process did not. Every process must"
                 " make the same calls in the same order.",
                 "peer",
             )
+        manifest_size.check(sum(shares))
         return b""
 
-    if turn.involves_others:
-        background.wait_for(None)
     peers = turn.take()
     with sharing_failure(peers):
-        peers.meet(description.encode(), compare)
+        peers.meet(msgspec.json.encode([call, manifest_share]), compare)
+    return peers
+
+
+def act_once(turn: Turn, call: str, action: Callable[[], None]) -> None:
+    """Have process 0 do something that all processes ask for, while the others wait."""
+    peers = meet(turn, call)
+    with sharing_failure(peers):
         peers.conclude(action)
 
 
 def merge(draft: Manifest, messages: list[bytes], save_id: str) -> Manifest:
     """Complete the manifest from each process's report of what it wrote."""
-    if sum(map(len, messages)) > limits.MANIFEST_BYTES:
-        raise UnsupportedError(
-            "cannot save this tree: its shards take the manifest past the limit of"
-            f" {limits.MANIFEST_BYTES:,} bytes. Stack the layers into fewer arrays, or save the"
-            " tree as several checkpoints.",
-            "limit",
-        )
+    manifest_size.check(sum(map(len, messages)))
     with deferred_collection():
         parts = [msgspec.json.decode(message, type=writer.WrittenBlobs) for message in messages]
         return writer.completed(draft, parts, save_id)
@@ -148,6 +149,14 @@ class _Offer(msgspec.Struct, array_like=True):
     fingerprint: bytes
     is_incremental: bool
     has_local: bool
+    samples: dict[str, str]
+
+
+class _Verdict(msgspec.Struct, array_like=True):
+    save_id: str
+    has_local: bool
+    odd: int  # a process whose tree is not that of process 0, or 0
+    dispute: tuple[str, int, int] | None  # about replicas
 
 
 def _agree(payload: Payload, replicas: agreement.Replicas, peers: Peers) -> tuple[str, bool]:
@@ -167,18 +176,37 @@ def _agree(payload: Payload, replicas: agreement.Replicas, peers: Peers) -> tupl
         fingerprints = [offer.fingerprint for offer in offers]
         odd = next((i for i, one in enumerate(fingerprints) if one != fingerprints[0]), 0)
         has_local = any(offer.has_local for offer in offers)
-        return msgspec.json.encode([directories.new_save_id(), has_local, odd])
+        dispute = replica_samples.first_dispute([offer.samples for offer in offers])
+        return msgspec.json.encode(_Verdict(directories.new_save_id(), has_local, odd, dispute))
 
-    is_incremental = payload.increment is not None
-    offer = _Offer(agreement.fingerprint(draft, arrays), is_incremental, payload.has_local)
-    verdict = peers.meet(msgspec.json.encode(offer), compare)
-    save_id, has_local, odd = msgspec.json.decode(verdict, type=tuple[str, bool, int])
-    if not odd:
-        return save_id, has_local
+    offer = _Offer(
+        fingerprint=agreement.fingerprint(draft, arrays),
+        is_incremental=payload.increment is not None,
+        has_local=payload.has_local,
+        samples=replica_samples.digests(replicas.samples),
+    )
+    answer = peers.exchange(msgspec.json.encode(offer), compare)
+    verdict = msgspec.json.decode(answer, type=_Verdict)
+    if verdict.odd:
+        explain = functools.partial(agreement.explain, process=verdict.odd)
+        raise _mismatch(peers, (0, verdict.odd), lambda: agreement.outline(draft, arrays), explain)
+    if verdict.dispute:
+        group, first, second = verdict.dispute
+        explain = functools.partial(replica_samples.explain, first=first, second=second)
+        raise _mismatch(peers, (first, second), lambda: replicas.samples[group], explain)
+    return verdict.save_id, verdict.has_local
 
-    def explain(outlines: list[bytes]) -> bytes:
-        first, other = (msgspec.json.decode(outlines[i]) for i in (0, odd))
-        return agreement.explain(first, other, odd).encode()
 
-    outline = agreement.outline(draft, arrays) if peers.index in (0, odd) else {}
-    raise MismatchError(peers.exchange(msgspec.json.encode(outline), explain).decode(), "peer")
+def _mismatch(
+    peers: Peers,
+    pair: tuple[int, int],
+    details: Callable[[], Mapping[str, str]],
+    explain: Callable[..., str],
+) -> MismatchError:
+    """One more round, in which two processes that disagree send their details."""
+
+    def compare(messages: list[bytes]) -> bytes:
+        return explain(*(msgspec.json.decode(messages[process]) for process in pair)).encode()
+
+    message = msgspec.json.encode(details() if peers.index in pair else {})
+    return MismatchError(peers.exchange(message, compare).decode(), "peer")

@@ -3,6 +3,7 @@
 Every file of a save begins with that save's id, so the manifest commits the extra ones too.
 """
 
+import errno
 import re
 import secrets
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from .._runtime.gc_pause import deferred_collection
 from .._runtime.notices import warn_without_failing
 from .._runtime.threads import ordered_map
 from .._storage.base import Place
+from . import first_wins
 
 DIGESTS_NAME = re.compile(r"[0-9a-f]{32}-digests-([0-9]+)")
 TEMPORARY_NAME = re.compile(r"\.(.*)\.[0-9a-f]{16}\.tmp")
@@ -46,6 +48,17 @@ def holds_checkpoint(directory: Place) -> bool:
     names = directory.list()
     is_unfinished = bool(names) and all(map(is_written_by_a_save, names))
     return is_unfinished or container.MANIFEST_NAME in names
+
+
+def refuse_to_replace_a_file(place: Place) -> None:
+    with suppress(PermissionError):  # some credentials can only write
+        if place.kind() == "file":
+            raise NotADirectoryError(
+                errno.ENOTDIR,
+                "a save that is collective or has local state writes a directory, and cannot"
+                " replace a file with one atomically. Save to another path, or remove the file",
+                place.name,
+            )
 
 
 def new_file(directory: Place, name: str) -> Place:
@@ -90,8 +103,14 @@ def _check_parts_are_there(directory: Place, manifest: Manifest, writers: Sequen
         )
 
 
-def commit(directory: Place, manifest: Manifest) -> None:
+def commit(directory: Place, manifest: Manifest, is_exclusive: bool = False) -> None:
     """Write the manifest, and then remove the files of the version that it replaces."""
+    if is_exclusive:
+        with first_wins.committing(directory, manifest):
+            if directory.kind() == "file":  # in a bucket, a file and a folder can have one name
+                raise FileExistsError
+            writer.write_manifest_file(directory, manifest, is_exclusive=True)
+        return
     replaced = None
     with suppress(FormatError, OSError), closing(Checkpoint(directory)) as old:
         replaced = save_id_of(old.manifest)

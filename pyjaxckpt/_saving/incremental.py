@@ -73,7 +73,7 @@ class Increment:
         live = {key_of(shard): shard for shard in shards}
         for key, shard in live.items():
             self._indices[key], self._sizes[key] = shard.index, shard.nbytes
-            if isinstance(shard.values, jax.Array):
+            if _cannot_change(shard.values):
                 self._arrays[key] = weakref.ref(shard.values)
         self._total_bytes = sum(self._sizes.values())
         if self._base is None:
@@ -233,6 +233,11 @@ class Increment:
 def _head_of(shard: LiveShard) -> str:
     blobs = host_values.blobs([shard])  # a lazy array's file stays open while this lives
     return writer.head_of(next(blobs))
+
+
+def _cannot_change(values: Any) -> bool:
+    """A JAX array in the host's memory may share it with a NumPy array, and does not tell."""
+    return isinstance(values, jax.Array) and transfers.is_in_accelerator_memory(values.sharding)
 
 
 def _is_copied(shard: LiveShard) -> bool:

@@ -1,5 +1,7 @@
 """The private parts of JAX that tell of the other processes. Each is imported when it is used."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import jax
@@ -18,6 +20,12 @@ def _backend_may_have_started() -> bool:
     except ImportError:
         return True
     return bool(backends_are_initialized())
+
+
+def announce_preemption(client: Any) -> None:
+    """Tell the service of every process what its own handler of SIGTERM would have told it."""
+    with suppress(RuntimeError):  # another process has announced it
+        client.key_value_set("RECEIVED_PREEMPTION_NOTICE", datetime.now(UTC).isoformat())
 
 
 def preemption_service() -> Any:

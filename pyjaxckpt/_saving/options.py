@@ -14,6 +14,7 @@ from .._format import encodings, limits, strict_json
 from .._format.graph.paths import TreePath
 from .._objects.encoding.encode import Encoded
 from .._runtime.progress import Progress, check_progress
+from .._storage.base import DEFAULT_TIMEOUT
 from .._storage.locate import StorageOptions
 
 
@@ -30,7 +31,7 @@ class SaveOptions:
     skip: Iterable[TreePath] = ()
     progress: Progress = None
     collective: bool | None = None
-    timeout: float = 600
+    timeout: float = DEFAULT_TIMEOUT
     storage_options: StorageOptions = None
     dtype: Any = None
     source: bool = False

@@ -8,6 +8,7 @@ from .._format.manifest import Manifest, total_bytes
 from .._io import writer
 from .._runtime.progress import Progress, is_reported, tracking
 from .._storage.base import Place
+from . import first_wins
 from .grouping import total_size
 from .incremental import Increment
 
@@ -22,6 +23,7 @@ class Payload(NamedTuple):
     local: "Payload | None" = None  # this process's own state, which gets a file of its own
     has_local: bool = False  # if not, `local` is written only beside another process's
     increment: Increment | None = None  # what can be taken over from an earlier step
+    is_exclusive: bool = False  # it must not replace a checkpoint
 
     def snapshot(self) -> "Payload":
         """The same, with values that the caller can no longer change."""
@@ -38,7 +40,10 @@ class Payload(NamedTuple):
         total = total_bytes(self.draft.arrays) if is_reported(self.progress) else 0
         with tracking(self.progress, total, "Saving") as advance:
             blobs = host_values.blobs(self.shards)
-            writer.write_file(place, self.draft, blobs, self.level, advance)
+            if not self.is_exclusive:
+                return writer.write_file(place, self.draft, blobs, self.level, advance)
+            with first_wins.committing(place, self.draft):
+                writer.write_file(place.exclusive(), self.draft, blobs, self.level, advance)
 
     def write_part(self, place: Place, number: int, count: int) -> writer.WrittenBlobs:
         """Write this process's shards as one of `count` parts."""

@@ -4,12 +4,14 @@ They talk in rounds. Each sends a message to process 0, which answers all with o
 process may instead set the verdict to a failure. A key can be set only once, so all see the same
 outcome. No device takes part, which lets this run beside a training step.
 
-Saves are paired by their turn, which is their place in the order of calls. One that is refused
+Saves are paired by their turn, which is their place in the order of calls. The store keeps each
+process's count, so one that is restarted never has a turn twice. A save that is refused
 takes its turn too. If it was refused before it was known to be collective, its failure says so
 and names its target, and a process that is saving elsewhere passes on to the next turn.
 """
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +22,6 @@ import msgspec
 
 from .._arrays import jax_internals
 from .._errors import CheckpointError, PeerTimeoutError
-from . import background
 from .jax_internals import process_count
 from .peer_failures import FAILED, OK, Failure, as_unicode
 
@@ -28,8 +29,45 @@ _POLL_SECONDS = 0.5  # a wait inside the client hears neither Ctrl-C nor another
 
 
 class _Turns:
-    taken = 0
-    were_passed_over = False
+    """This process's count, with one coordinator."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.were_passed_over = False
+        self._key = f"pyjaxckpt/turns/{jax.process_index()}"
+        self._taken = int(_value_of(client, self._key) or 0)
+        if self._taken:
+            self._pass_what_timed_out()
+
+    def _pass_what_timed_out(self) -> None:
+        """After a restart: the others have given up on those saves, and have gone on."""
+        for turn in itertools.count(self._taken):
+            verdict = _value_of(self.client, f"pyjaxckpt/{turn}/0/verdict")
+            if verdict is None:
+                return
+            failure = Failure.in_verdict(verdict)
+            if failure is None or failure.kind == PeerTimeoutError.__name__:
+                self._taken = turn + 1
+
+    def take(self) -> int:
+        self.move(1)
+        return self._taken - 1
+
+    def move(self, count: int) -> None:
+        self._taken += count
+        self.client.key_value_set_bytes(self._key, b"%d" % self._taken, allow_overwrite=True)
+
+
+_turns_with = functools.lru_cache(maxsize=1)(_Turns)
+
+
+def _value_of(client: Any, key: str) -> bytes | None:
+    try:
+        return bytes(client.key_value_try_get_bytes(key))
+    except RuntimeError as error:
+        if not jax_internals.has_status(error, "NOT_FOUND"):
+            raise
+    return None
 
 
 class _NotOurTurn(Exception):
@@ -43,17 +81,15 @@ class Turn:
         self.target = target
         self.timeout = timeout
         self.is_collective = is_collective  # None until the tree has shown it
-        self._is_taken = False
+        self.peers: Peers | None = None  # once it is taken
 
     @property
     def involves_others(self) -> bool:
         return bool(self.is_collective) and process_count() > 1
 
     def take(self) -> "Peers":
-        """Call it after the earlier background saves have ended, since they come first."""
-        peers = Peers(self.target, self.timeout, self.involves_others)
-        self._is_taken = True
-        return peers
+        self.peers = Peers(self.target, self.timeout, self.involves_others)
+        return self.peers
 
     @contextmanager
     def refused_on_error(self) -> Iterator[None]:
@@ -62,15 +98,11 @@ class Turn:
             yield
         except BaseException as error:
             may_be_awaited = self.is_collective is not False and jax.distributed.is_initialized()
-            if may_be_awaited and not self._is_taken and process_count() > 1:
+            if may_be_awaited and self.peers is None and process_count() > 1:
                 failure = Failure.of(error, as_unicode(self.target), self.is_collective is None)
-                background.submit(self.target, functools.partial(self._refuse, failure))
+                self.peers = Peers(self.target, self.timeout, True)
+                self.peers.refuse(failure)
             raise
-
-    def _refuse(self, failure: Failure) -> None:
-        if not self._is_taken:
-            self._is_taken = True
-            Peers(self.target, self.timeout, True).refuse(failure)
 
 
 class Peers:
@@ -93,14 +125,14 @@ class Peers:
                 "a collective save needs jax.distributed. Call jax.distributed.initialize first.",
                 "peer",
             )
+        self._turns = _turns_with(self._client)
         self._take_next_turn()
 
     def _take_next_turn(self) -> None:
-        self._prefix = f"pyjaxckpt/{_Turns.taken}"
-        _Turns.taken += 1
+        self._prefix = f"pyjaxckpt/{self._turns.take()}"
 
     def _pass_over_turn(self) -> None:
-        _Turns.were_passed_over = True
+        self._turns.were_passed_over = True
         self._take_next_turn()
 
     def meet(self, message: bytes, decide: Callable[[list[bytes]], bytes]) -> bytes:
@@ -117,8 +149,10 @@ class Peers:
                 )
             return decide(list(messages))
 
+        if self._client is None:
+            return decide([message])
         while True:
-            greeting = msgspec.json.encode([self._target, _Turns.were_passed_over, message])
+            greeting = msgspec.json.encode([self._target, self._turns.were_passed_over, message])
             try:
                 return self.exchange(greeting, check_and_decide)
             except _NotOurTurn:
@@ -173,7 +207,7 @@ class Peers:
                 self.round += 1
                 self._settle(failure.as_verdict())
             elif failure.may_be_local and first.target != self._target:
-                _Turns.taken -= 1  # this process has yet to come to the save that failed here
+                self._turns.move(-1)  # this process has yet to come to the save that failed here
 
     def may_have_passed(self, round_number: int) -> bool:
         """After `abandon`: whether another process may have heard that this round went well."""
@@ -205,12 +239,7 @@ class Peers:
         return verdict
 
     def _peek(self, name: str) -> bytes | None:
-        try:
-            return self._client.key_value_try_get_bytes(self._key(name))
-        except RuntimeError as error:
-            if not jax_internals.has_status(error, "NOT_FOUND"):
-                raise
-        return None
+        return _value_of(self._client, self._key(name))
 
     def _wait(self, name: str, deadline: float) -> bytes | None:
         """The key's value, or the verdict if that comes first."""

@@ -23,8 +23,11 @@ _CANNOT_LINK = (errno.EPERM, errno.EACCES, errno.ENOENT, errno.EXDEV, errno.ENOT
 
 
 @contextmanager
-def replace(path: str, expected_bytes: int = 0, like: str = "") -> Iterator[Write]:
+def replace(
+    path: str, expected_bytes: int = 0, like: str = "", is_exclusive: bool = False
+) -> Iterator[Write]:
     """The file gets the permissions of the one that it replaces, or else those of `like`."""
+    publish = _rename_unless_taken if is_exclusive else _rename
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(8)}.tmp")
     with errors_naming(path, temporary, folder):
@@ -38,7 +41,7 @@ def replace(path: str, expected_bytes: int = 0, like: str = "") -> Iterator[Writ
                     file.writing(expected_bytes) as write,
                 ):
                     yield write
-                _rename(temporary, path)
+                publish(temporary, path)
             else:
                 with _appending(nameless) as file:  # its closing sync is for the link count
                     _copy_permissions(nameless, earlier)
@@ -46,7 +49,7 @@ def replace(path: str, expected_bytes: int = 0, like: str = "") -> Iterator[Writ
                         yield write
                     _sync(nameless)  # nothing slow comes between the two names
                     _give_name(nameless, temporary, earlier)
-                    _rename(temporary, path)
+                    publish(temporary, path)
         except BaseException:
             with suppress(OSError):
                 os.unlink(temporary)
@@ -125,6 +128,20 @@ def _give_name(fd: int, path: str, earlier: os.stat_result | None) -> None:
         with _appending(_open_new(path, earlier)) as copy:
             while chunk := os.read(fd, _WRITE_BACK_BYTES):
                 copy.write([chunk])
+
+
+def _rename_unless_taken(temporary: str, path: str) -> None:
+    try:
+        os.link(temporary, path)
+    except OSError as error:
+        if error.errno not in _CANNOT_LINK:
+            raise
+        # With no hard links, a writer that comes between these two calls goes unnoticed.
+        if os.path.lexists(path):
+            raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
+        return _rename(temporary, path)
+    with suppress(OSError):  # it is committed, and `clean` can remove the other name
+        os.unlink(temporary)
 
 
 def _rename(temporary: str, path: str) -> None:

@@ -53,7 +53,8 @@ class AzurePlace(RemotePlace):
         self._forget()
 
     def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
-        return uploads.upload(_Blocks(self._blob()), self._fs.loop, self.name, size_hint)
+        protocol = _Blocks(self._blob(), self._is_exclusive)
+        return uploads.upload(protocol, self._fs.loop, self.name, size_hint, self._timeout)
 
 
 class _Blocks(uploads.UploadProtocol):
@@ -61,11 +62,15 @@ class _Blocks(uploads.UploadProtocol):
 
     # There is no `abort`: blocks that are never committed expire after a week.
 
-    def __init__(self, blob: Any) -> None:
+    def __init__(self, blob: Any, is_exclusive: bool) -> None:
+        from azure.core import MatchConditions
+
         self._blob = blob
+        self._is_exclusive = is_exclusive
+        self._condition = {"match_condition": MatchConditions.IfMissing} if is_exclusive else {}
 
     async def put(self, data: bytes) -> None:
-        await self._blob.upload_blob(data, overwrite=True)
+        await self._blob.upload_blob(data, overwrite=not self._is_exclusive)
 
     async def send(self, number: int, piece: bytes) -> str:
         block_id = secrets.token_hex(16)  # so that two writers never mix their blocks
@@ -73,4 +78,4 @@ class _Blocks(uploads.UploadProtocol):
         return block_id
 
     async def commit(self, receipts: list[Any], last_piece: bytes) -> None:
-        await self._blob.commit_block_list(receipts)
+        await self._blob.commit_block_list(receipts, **self._condition)

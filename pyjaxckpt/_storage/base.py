@@ -27,6 +27,16 @@ NEARBY = Tuning(request_bytes=2 << 20, gap_bytes=64, tail_bytes=4096, workers=co
 FAR_AWAY = Tuning(request_bytes=16 << 20, gap_bytes=256 << 10, tail_bytes=64 << 10, workers=8)
 
 
+DEFAULT_TIMEOUT = 600.0
+
+
+class Version(NamedTuple):
+    """Of a file. It changes when the file is replaced, unless the store gives no tag."""
+
+    size: int | None
+    tag: str
+
+
 class Source(ABC):
     """A file, readable at any offset from any thread."""
 
@@ -78,6 +88,18 @@ class Place(ABC):
         """The path or URL that leads here."""
         return self.name
 
+    def identity(self) -> str:
+        """One name for all the paths that lead here."""
+        return self.name.rstrip("/")
+
+    def with_timeout(self, seconds: float) -> "Place":
+        """The same place, where a request that a store does not answer fails after so long."""
+        return self
+
+    def exclusive(self) -> "Place":
+        """The same place, where `create` raises FileExistsError and never replaces a file."""
+        return self
+
     @abstractmethod
     def open(self) -> Source:
         """Open the file for reading. Raises IsADirectoryError for a directory."""
@@ -91,6 +113,12 @@ class Place(ABC):
         with closing(self.open_whole(limit)) as source:
             return source.read_all()
 
+    def read_tail(self, count: int, version: Version) -> bytes:
+        """At most so many of the last bytes of a file whose version is known."""
+        with closing(self.open()) as source:
+            count = min(count, source.size)
+            return bytes(source.read(source.size - count, count))
+
     @abstractmethod
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         """Write a file that appears whole when the block ends, or not at all."""
@@ -101,9 +129,9 @@ class Place(ABC):
     def is_link(self) -> bool:
         return False
 
-    def version(self) -> object:
-        """Something that changes when the file is replaced. Raises if there is no file."""
-        return None
+    def version(self) -> Version:
+        """Raises FileNotFoundError if nothing is here."""
+        return Version(None, "")
 
     def child(self, name: str) -> "Place":
         raise NotADirectoryError(f"{self.name} cannot hold a directory: give a path or a URL")
@@ -134,6 +162,13 @@ class Place(ABC):
     def list(self) -> dict[str, int | None]:
         """Entry names with their sizes, None for directories. Empty if nothing is here."""
         return {}
+
+    def versions_within(self, prefix: str) -> dict[str, Version] | None:
+        """Each file at any depth whose relative path has this prefix, from one listing.
+
+        None if the store has no such listing, or if asking for each entry would be cheaper.
+        """
+        return None
 
     def remove(self) -> None:
         """Remove a file or an empty directory, if there is one."""

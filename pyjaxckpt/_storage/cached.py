@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .._errors import FormatError
 from .._runtime.threads import ordered_map
-from .base import Place, Source, Write
+from .base import Place, Source, Version, Write
 from .local import LocalPlace
 from .remote import RemotePlace
 
@@ -25,6 +25,18 @@ class CachedPlace(Place):
     @property
     def address(self) -> str:
         return self._remote.address
+
+    def with_timeout(self, seconds: float) -> Place:
+        return CachedPlace(self._remote.with_timeout(seconds), self._cache)
+
+    def exclusive(self) -> Place:
+        return CachedPlace(self._remote.exclusive(), self._cache)
+
+    def read_tail(self, count: int, version: Version) -> bytes:
+        return self._remote.read_tail(count, version)
+
+    def versions_within(self, prefix: str) -> dict[str, Version] | None:
+        return self._remote.versions_within(prefix)
 
     def open(self) -> Source:
         try:
@@ -71,7 +83,7 @@ class CachedPlace(Place):
     def kind(self) -> Literal["file", "directory"] | None:
         return self._remote.kind()
 
-    def version(self) -> object:
+    def version(self) -> Version:
         return self._remote.version()
 
     def modified(self) -> float | None:

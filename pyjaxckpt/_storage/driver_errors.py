@@ -1,6 +1,7 @@
 """Turn whatever a store's driver raises into the right OSError, and outlast passing faults."""
 
 import errno
+import logging
 import os
 import random
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from .._runtime import journal
 from .._runtime.display import one_line
 from . import urls
 
@@ -24,6 +26,7 @@ _ERRNO_OF_STATUS = {
     404: errno.ENOENT,
     408: errno.ETIMEDOUT,
     410: errno.ENOENT,
+    412: errno.EEXIST,  # the only condition that is ever sent is that a name is free
     429: errno.EBUSY,
     503: errno.EBUSY,
     504: errno.ETIMEDOUT,
@@ -52,6 +55,7 @@ _ERRNO_OF_CLASS = {
     "FileNotFoundError": errno.ENOENT,  # drivers raise these with no errno
     "PermissionError": errno.EACCES,
     "FileExistsError": errno.EEXIST,
+    "ResourceExistsError": errno.EEXIST,  # Azure
     "IsADirectoryError": errno.EISDIR,
     "NotADirectoryError": errno.ENOTDIR,
     "NotImplementedError": errno.ENOTSUP,
@@ -61,6 +65,11 @@ _NOT_THE_STORES_FAULT = (TypeError, ImportError, MemoryError, AssertionError)
 
 def os_error(number: int, name: str, problem: str | None = None) -> OSError:
     return OSError(number, problem or os.strerror(number), name)
+
+
+def stalled(name: str, seconds: float) -> OSError:
+    problem = f"the store did not answer within {seconds:g} s. If it is only slow, raise `timeout`"
+    return os_error(errno.ETIMEDOUT, name, problem)
 
 
 @contextmanager
@@ -105,6 +114,8 @@ def with_retries(name: str, request: Callable[[], T]) -> T:
         except OSError as error:
             if not _may_pass(error) or time.monotonic() > deadline:
                 raise
+            text = f"trying again after this: {error.strerror}"
+            journal.note("retry", name, text, logging.WARNING, errno=error.errno)
         # Not the global generator, which a training script may have seeded.
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))
     with os_errors(name):

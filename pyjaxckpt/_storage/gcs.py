@@ -2,13 +2,14 @@
 
 import errno
 import json
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
 from . import driver_internals, uploads
-from .base import Place, Write
-from .driver_errors import os_error, os_errors
+from .base import Place, Version, Write
+from .driver_errors import os_error
 from .remote import Entry, RemotePlace
 
 _MAX_STALLS = 5
@@ -59,6 +60,18 @@ class GcsPlace(RemotePlace):
     def _children(self) -> dict[str, int | None]:
         return {name: size for name, size in self._listed().items() if name}
 
+    def _pages(self, prefix: str) -> Iterator[dict[str, Version]]:
+        bucket, _, key = self._path.partition("/")
+        folder = f"{key}/" if key else ""
+        query = {"prefix": folder + prefix}
+        while True:
+            page = self._ask(lambda: self._fs.call("GET", "b/{}/o", bucket, json_out=True, **query))
+            entries = {item["name"]: _entry_of(item) for item in page.get("items", ())}
+            yield {name.removeprefix(folder): Version(e.size, e.tag) for name, e in entries.items()}
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+
     def _remove_folder(self, is_listed: bool) -> None:
         bucket, _, key = self._path.partition("/")  # a folder has no generation to split off
         if not key:  # `rmdir` would delete the bucket
@@ -74,17 +87,15 @@ class GcsPlace(RemotePlace):
             problem = "gcsfs takes `#` and a number for a past version of a file. Use another name"
             raise os_error(errno.EINVAL, self.name, problem)
         calls = driver_internals.gcs_calls(self._fs, self.name)
-        with os_errors(self.name):
-            writes_in_place = self._await(calls.writes_in_place(bucket))
-        if writes_in_place:
+        if self._call(lambda: self._await(calls.writes_in_place(bucket))):
             raise os_error(
                 errno.ENOTSUP,
                 self.name,
                 "in a zonal bucket, or with rcu_rapid_write, gcsfs replaces an object before the"
                 " new one is whole. Nothing was written. Save to a regional bucket",
             )
-        protocol = _Resumable(self._fs, calls, bucket, key)
-        return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
+        protocol = _Resumable(self._fs, calls, bucket, key, self._is_exclusive)
+        return uploads.upload(protocol, self._fs.loop, self.name, size_hint, self._timeout)
 
 
 def _entry_of(found: dict[str, Any]) -> Entry:
@@ -100,7 +111,12 @@ class _Resumable(uploads.UploadProtocol):
     commit_takes_last_piece = True
 
     def __init__(
-        self, filesystem: Any, calls: driver_internals.GcsCalls, bucket: str, key: str
+        self,
+        filesystem: Any,
+        calls: driver_internals.GcsCalls,
+        bucket: str,
+        key: str,
+        is_exclusive: bool,
     ) -> None:
         from gcsfs import checkers, core
 
@@ -109,6 +125,7 @@ class _Resumable(uploads.UploadProtocol):
         self._calls = calls
         self._bucket = bucket
         self._key = key
+        self._mode = "create" if is_exclusive else "overwrite"
         self._checker = checkers.get_consistency_checker(filesystem.consistency)
         self._session = ""
         self._sent = 0
@@ -119,7 +136,9 @@ class _Resumable(uploads.UploadProtocol):
         await self.commit([], data)
 
     async def begin(self) -> None:
-        self._session = await self._core.initiate_upload(self._fs, self._bucket, self._key)
+        self._session = await self._core.initiate_upload(
+            self._fs, self._bucket, self._key, mode=self._mode
+        )
 
     async def send(self, number: int, piece: bytes) -> None:
         await self._append(piece, is_last=False)

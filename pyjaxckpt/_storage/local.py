@@ -1,5 +1,6 @@
 """Files and directories on this machine."""
 
+import copy
 import errno
 import mmap
 import os
@@ -10,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal
 
 from . import atomic, links
-from .base import Buffer, Place, Source, Write, refuse_trailing_slash
+from .base import Buffer, Place, Source, Version, Write, refuse_trailing_slash
 from .streams import BytesSource, StreamPlace
 
 
@@ -94,7 +95,16 @@ class LocalPlace(Place):
         self.name = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._root = root
         self._private_as = ""
+        self._is_exclusive = False
         self._piped: bytes | None = None  # a pipe can be read only once
+
+    def identity(self) -> str:
+        return os.path.realpath(self.name)
+
+    def exclusive(self) -> Place:
+        place = copy.copy(self)
+        place._is_exclusive = True
+        return place
 
     def _mode(self) -> int:
         try:
@@ -131,20 +141,20 @@ class LocalPlace(Place):
             _FileSource(self.name) if self._piped is None else BytesSource(self._piped, self.name)
         )
 
-    def version(self) -> object:
+    def version(self) -> Version:
         found = os.stat(self.name)
-        return found.st_ino, found.st_size, found.st_mtime_ns
+        return Version(found.st_size, f"{found.st_ino} {found.st_mtime_ns}")
 
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:
         if self._root is not None:
             self._check_way()
             if os.path.isdir(self.name) and not self.is_link():
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.name)
-            return atomic.replace(self.name, size_hint, like=self._private_as)
+            return atomic.replace(self.name, size_hint, self._private_as, self._is_exclusive)
         if self._is_pipe():
             return self._write_through()
         refuse_trailing_slash(self.name)
-        return atomic.replace(links.target_to_write(self.name), size_hint)
+        return atomic.replace(links.target_to_write(self.name), size_hint, "", self._is_exclusive)
 
     @contextmanager
     def _write_through(self) -> Iterator[Write]:
@@ -159,7 +169,7 @@ class LocalPlace(Place):
         return LocalPlace(os.path.join(self.name, name), self._root or self.name)
 
     def as_private_as(self, other: Place) -> Place:
-        place = LocalPlace(self.name, self._root)
+        place = copy.copy(self)
         place._private_as = other.name
         return place
 

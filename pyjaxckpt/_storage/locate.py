@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import IO, Any, TypeAlias
 
-from . import urls
+from . import background, urls
 from .base import Place
 from .local import LocalPlace
 from .streams import StreamPlace
@@ -36,6 +36,13 @@ def locate(path: "Location | Place", storage_options: StorageOptions = None) -> 
         return StreamPlace(path)
     hint = "use `loads` for bytes" if isinstance(path, bytes) else "the path comes first"
     raise TypeError(f"expected a path, URL or binary file, not {type(path).__name__} ({hint})")
+
+
+def locate_saved(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
+    """A place to read, once this process's background saves to it have ended."""
+    place = locate(path, storage_options)
+    background.wait_for(place)
+    return place
 
 
 def _path_of(url: str) -> str:

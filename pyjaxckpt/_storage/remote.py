@@ -1,20 +1,33 @@
 """A place in any fsspec store. The stores that can do better have subclasses of their own."""
 
 import asyncio
+import copy
 import errno
 import secrets
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+from .._runtime.threads import within
 from . import urls
-from .base import FAR_AWAY, Buffer, Place, Source, Write, refuse_trailing_slash
-from .driver_errors import os_error, os_errors, status_of, with_retries
+from .base import (
+    DEFAULT_TIMEOUT,
+    FAR_AWAY,
+    Buffer,
+    Place,
+    Source,
+    Version,
+    Write,
+    refuse_trailing_slash,
+)
+from .driver_errors import os_error, os_errors, stalled, status_of, with_retries
 from .streams import BytesSource, StreamPlace
 
 T = TypeVar("T")
 
 _VERSION_KEYS = ("ETag", "etag", "mtime", "created", "Last-Modified", "blob_id", "CRC")
+# A page of a listing has 1,000 files, so this many cost a small share of one request.
+_LISTED_PER_ENTRY = 32
 
 
 class Entry(NamedTuple):
@@ -69,6 +82,21 @@ class RemotePlace(Place):
         self._path = path.rstrip("/") or path
         self._address = address
         self.name = urls.shown(address)
+        self._timeout = DEFAULT_TIMEOUT
+        self._is_exclusive = False
+
+    def _at(self, path: str, address: str) -> Self:
+        return type(self)(self._fs, path, address).with_timeout(self._timeout)
+
+    def with_timeout(self, seconds: float) -> Self:
+        place = copy.copy(self)
+        place._timeout = seconds
+        return place
+
+    def exclusive(self) -> Self:
+        place = copy.copy(self)
+        place._is_exclusive = True
+        return place
 
     @property
     def address(self) -> str:
@@ -81,6 +109,8 @@ class RemotePlace(Place):
     def get(self, start: int, end: int | None) -> bytes:
         """As much of this range as the file has."""
         try:
+            if end is None:  # a whole file may rightly take any time
+                return with_retries(self.name, lambda: self._fetch(start, end))
             return self._ask(lambda: self._fetch(start, end))
         except OSError as error:
             if status_of(error) == 416:  # it is empty, or was replaced by a shorter one
@@ -93,9 +123,14 @@ class RemotePlace(Place):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def version(self) -> object:
+    def version(self) -> Version:
         entry = self.entry()
-        return entry.size, entry.tag
+        return Version(entry.size, entry.tag)
+
+    def read_tail(self, count: int, version: Version) -> bytes:
+        if not version.size:
+            return super().read_tail(count, version)
+        return self.get(max(version.size - count, 0), version.size)[-count:]
 
     def modified(self) -> float | None:
         entry = self.entry()
@@ -126,20 +161,20 @@ class RemotePlace(Place):
 
     def child(self, name: str) -> Self:
         path, address = (f"{base.rstrip('/')}/{name}" for base in (self._path, self._address))
-        return type(self)(self._fs, path, address)
+        return self._at(path, address)
 
     def sibling(self, name: str) -> Self:
         path, address = (
             "".join(base.rstrip("/").rpartition("/")[:2]) + name
             for base in (self._path, self._address)
         )
-        return type(self)(self._fs, path, address)
+        return self._at(path, address)
 
     def parent(self) -> Self:
         path, address = (
             base.rstrip("/").rpartition("/")[0] for base in (self._path, self._address)
         )
-        return type(self)(self._fs, path, address)
+        return self._at(path, address)
 
     def duplicate(self, source: Place) -> bool:
         if not (self._can_copy and isinstance(source, type(self))):
@@ -152,8 +187,7 @@ class RemotePlace(Place):
         except OSError:
             return False
         try:
-            with os_errors(self.name):
-                self._copy_from(source)
+            self._call(lambda: self._copy_from(source))
         except OSError:
             with suppress(OSError):  # it may be half made, or only the reply was lost
                 self.remove()
@@ -166,6 +200,24 @@ class RemotePlace(Place):
         except FileNotFoundError:
             return {}
 
+    def versions_within(self, prefix: str) -> dict[str, Version] | None:
+        pages = self._pages(prefix)
+        if pages is None:
+            return None
+        found: dict[str, Version] = {}
+        entries: set[str] = set()
+        with suppress(FileNotFoundError):  # no such bucket
+            for page in pages:
+                found |= page
+                entries.update(path.partition("/")[0] for path in page)
+                if len(found) > _LISTED_PER_ENTRY * len(entries) + 500:
+                    return None
+        return found
+
+    def _pages(self, prefix: str) -> Iterable[dict[str, Version]] | None:
+        """The pages of `versions_within`, where the store has them."""
+        return None
+
     def remove(self) -> None:
         kind = self.kind()
         with suppress(FileNotFoundError):
@@ -175,7 +227,22 @@ class RemotePlace(Place):
                 self._ask(lambda: self._remove_folder(is_listed=kind is not None))
 
     def _ask(self, request: Callable[[], T]) -> T:
-        return with_retries(self.name, request)
+        """Make a request that is safe to repeat."""
+        return self._in_time(lambda: with_retries(self.name, request))
+
+    def _call(self, request: Callable[[], T]) -> T:
+        return self._in_time(os_errors(self.name)(request))
+
+    def _in_time(self, request: Callable[[], T]) -> T:
+        outcome = within(self._timeout, request)
+        if not outcome.done():
+            raise stalled(self.name, self._timeout)
+        return outcome.result()
+
+    def _refuse_if_taken(self) -> None:
+        """For a store that cannot be told to. A writer that comes just after goes unnoticed."""
+        if self._is_exclusive and self.kind() is not None:
+            raise os_error(errno.EEXIST, self.name)
 
     def _await(self, request: Coroutine[Any, Any, T]) -> T:
         """Run a request on the driver's own event loop."""
@@ -228,27 +295,22 @@ class RemotePlace(Place):
     def _write_and_move(self) -> Iterator[Write]:
         folder, slash, name = self._path.rpartition("/")
         temporary = f"{folder}{slash}.{name[:40]}.{secrets.token_hex(8)}.tmp"
-        with os_errors(self.name):
-            if folder:
-                self._fs.makedirs(folder, exist_ok=True)
-            file = self._fs.open(temporary, "wb")
-
-        def write(buffers: Sequence[Buffer]) -> None:
-            with os_errors(self.name):
-                StreamPlace(file).write(buffers)
-
+        if folder:
+            self._call(lambda: self._fs.makedirs(folder, exist_ok=True))
+        file = self._call(lambda: self._fs.open(temporary, "wb"))
         try:
-            yield write
-            with os_errors(self.name):
+            yield lambda buffers: self._call(lambda: StreamPlace(file).write(buffers))
+            with os_errors(self.name):  # some drivers send the whole file now
                 file.close()
+            self._refuse_if_taken()
         except BaseException:
             with suppress(Exception):
-                file.close()
+                self._call(file.close)
             with suppress(Exception):
-                self._fs.rm_file(temporary)
+                self._call(lambda: self._fs.rm_file(temporary))
             raise
         try:
-            with os_errors(self.name):
+            with os_errors(self.name):  # or copy it now
                 self._move_from(temporary)
         except OSError as error:  # a move that is not atomic may have left no other whole copy
             error.add_note(f"The new file may remain as {temporary}.")

@@ -1,11 +1,12 @@
 """Amazon S3 and the stores that imitate it, through s3fs."""
 
 import errno
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from . import driver_internals, uploads
-from .base import Source, Write
+from .base import Source, Version, Write
 from .driver_errors import os_error, status_of
 from .remote import Entry, RemotePlace, RemoteSource, entry_of
 
@@ -63,6 +64,20 @@ class S3Place(RemotePlace):
     def _children(self) -> dict[str, int | None]:
         return self._sizes(self._fs.ls(self._path, detail=True, refresh=True))
 
+    def _pages(self, prefix: str) -> Iterator[dict[str, Version]]:
+        bucket, key, _ = self._fs.split_path(self._path)
+        folder = f"{key}/" if key else ""
+        query = {"Bucket": bucket, "Prefix": folder + prefix}
+        while True:
+            page = self._ask(lambda: self._fs.call_s3("list_objects_v2", self._fs.req_kw, **query))
+            yield {
+                item["Key"].removeprefix(folder): Version(item["Size"], item.get("ETag", ""))
+                for item in page.get("Contents", ())
+            }
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
     def _remove_folder(self, is_listed: bool) -> None:
         bucket, key, _ = self._fs.split_path(self._path)
         if key and is_listed:
@@ -74,15 +89,16 @@ class S3Place(RemotePlace):
         super()._copy_from(source)
 
     def _writing(self, size_hint: int) -> AbstractContextManager[Write]:
-        protocol = _Multipart(self._fs, self._path, self.name)
-        return uploads.upload(protocol, self._fs.loop, self.name, size_hint)
+        protocol = _Multipart(self._fs, self._path, self.name, self._is_exclusive)
+        return uploads.upload(protocol, self._fs.loop, self.name, size_hint, self._timeout)
 
 
 class _Multipart(uploads.UploadProtocol):
-    def __init__(self, filesystem: Any, path: str, name: str) -> None:
+    def __init__(self, filesystem: Any, path: str, name: str, is_exclusive: bool) -> None:
         bucket, key, _ = filesystem.split_path(path)
         self._s3_call = driver_internals.s3_call(filesystem, name)
         self._name = name
+        self._is_exclusive = is_exclusive
         self._target = {"Bucket": bucket, "Key": key}
         # S3 wants back the checksum that the upload was begun with, and no other.
         algorithm = filesystem.s3_additional_kwargs.get("ChecksumAlgorithm", "SHA256")
@@ -91,8 +107,26 @@ class _Multipart(uploads.UploadProtocol):
     async def _perform(self, method: str, **arguments: Any) -> Any:
         return await self._s3_call(method, **self._target, **arguments)
 
+    async def _publish(self, method: str, **arguments: Any) -> None:
+        if not self._is_exclusive:
+            return await self._perform(method, **arguments)
+        try:
+            await self._perform(method, IfNoneMatch="*", **arguments)
+        except Exception as error:
+            if status_of(error) == 409:  # another conditional write is under way
+                raise os_error(errno.EEXIST, self._name) from None
+            if status_of(error) != 501:
+                raise
+            # An imitation of S3 that has no conditional writes.
+            with suppress(FileNotFoundError):
+                await self._s3_call(
+                    "head_object", **{k: self._target[k] for k in ("Bucket", "Key")}
+                )
+                raise os_error(errno.EEXIST, self._name) from None
+            await self._perform(method, **arguments)
+
     async def put(self, data: bytes) -> None:
-        await self._perform("put_object", Body=data)
+        await self._publish("put_object", Body=data)
 
     async def begin(self) -> None:
         self._target["UploadId"] = (await self._perform("create_multipart_upload"))["UploadId"]
@@ -105,7 +139,7 @@ class _Multipart(uploads.UploadProtocol):
 
     async def commit(self, receipts: list[Any], last_piece: bytes) -> None:
         try:
-            await self._perform("complete_multipart_upload", MultipartUpload={"Parts": receipts})
+            await self._publish("complete_multipart_upload", MultipartUpload={"Parts": receipts})
         except FileNotFoundError:  # also the answer to a retry, when the first reply was lost
             raise os_error(errno.EIO, self._name, "the store no longer knows the upload") from None
 

@@ -69,6 +69,9 @@ class StreamPlace(Place):
         self.name = name if isinstance(name, str) else "<stream>"
         self._piped: bytes | None = None  # a stream that cannot seek can be read only once
 
+    def identity(self) -> str:
+        return f"<stream {id(self._stream)}>"
+
     def open(self) -> Source:
         seekable = False
         with suppress(AttributeError):  # also raised inside the method, by a streamed tar member

@@ -1,6 +1,7 @@
 """Send an object to a bucket in pieces, so that it appears whole or not at all."""
 
 import asyncio
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .base import Buffer, Write
-from .driver_errors import os_errors
+from .driver_errors import os_errors, stalled
 
 PIECE_BYTES = 8 << 20
 _MAX_PIECES = 9000  # S3 allows 10,000
@@ -40,10 +41,12 @@ class UploadProtocol(ABC):
 
 
 @contextmanager
-def upload(protocol: UploadProtocol, loop: Any, name: str, size_hint: int) -> Iterator[Write]:
+def upload(
+    protocol: UploadProtocol, loop: Any, name: str, size_hint: int, timeout: float
+) -> Iterator[Write]:
     """Runs the requests on the driver's event loop, while the caller makes the next piece."""
     piece_bytes = max(PIECE_BYTES, size_hint // _MAX_PIECES)
-    pending = _Upload(protocol, loop, name, piece_bytes + -piece_bytes % (1 << 20))
+    pending = _Upload(protocol, loop, name, piece_bytes + -piece_bytes % (1 << 20), timeout)
     try:
         yield pending.write
         commit = pending.prepare_commit()
@@ -54,11 +57,15 @@ def upload(protocol: UploadProtocol, loop: Any, name: str, size_hint: int) -> It
 
 
 class _Upload:
-    def __init__(self, protocol: UploadProtocol, loop: Any, name: str, piece_bytes: int) -> None:
+    def __init__(
+        self, protocol: UploadProtocol, loop: Any, name: str, piece_bytes: int, timeout: float
+    ) -> None:
         self._protocol = protocol
         self._loop = loop
         self._name = name
         self._piece_bytes = piece_bytes
+        self._timeout = min(timeout, threading.TIMEOUT_MAX)
+        self._settle_seconds = min(timeout, _SETTLE_SECONDS)
         self._buffer = bytearray()
         self._begun: Future[None] | None = None
         self._pieces: list[Future[Any]] = []
@@ -67,6 +74,8 @@ class _Upload:
         return asyncio.run_coroutine_threadsafe(request, self._loop)
 
     def _result(self, future: Future[Any]) -> Any:
+        if not wait([future], self._timeout).done and future.cancel():
+            raise stalled(self._name, self._timeout)
         with os_errors(self._name):
             return future.result()
 
@@ -104,7 +113,7 @@ class _Upload:
         outcome = self._start(request)
         try:
             self._result(outcome)
-        except PermissionError:
+        except (PermissionError, FileExistsError):
             self.abort()
             raise
         except OSError as error:
@@ -113,13 +122,18 @@ class _Upload:
             raise
         finally:
             # After Ctrl-C the request goes on, and must not land on top of a later save.
-            wait([outcome], _SETTLE_SECONDS)
+            self._settle([outcome])
 
     def abort(self) -> None:
         if self._begun is None:
             return
         # A piece that lands after the abort would be kept, and billed.
-        wait([self._begun, *self._pieces], _SETTLE_SECONDS)
+        self._settle([self._begun, *self._pieces])
         with suppress(Exception):
             self._begun.result(0)
-            self._start(self._protocol.abort()).result(_SETTLE_SECONDS)
+            self._start(self._protocol.abort()).result(self._settle_seconds)
+
+    def _settle(self, requests: list[Future[Any]]) -> None:
+        live = [request for request in requests if not request.cancelled()]
+        for request in wait(live, self._settle_seconds).not_done:
+            request.cancel()

@@ -40,15 +40,15 @@ class WebPlace(_ReadOnlyPlace):
             raise os_error(errno.EISDIR, self.name) from None
 
     def child(self, name: str) -> Self:
-        return self._at(f"{urlsplit(self._path).path.rstrip('/')}/{quote(name)}")
+        return self._with_path(f"{urlsplit(self._path).path.rstrip('/')}/{quote(name)}")
 
     def sibling(self, name: str) -> Self:
-        return self._at(urljoin(urlsplit(self._path).path.rstrip("/"), f"./{quote(name)}"))
+        return self._with_path(urljoin(urlsplit(self._path).path.rstrip("/"), f"./{quote(name)}"))
 
-    def _at(self, path: str) -> Self:
+    def _with_path(self, path: str) -> Self:
         """Keeps the query, which may hold a token for the whole directory."""
         url = urlsplit(self._path)._replace(path=path, fragment="").geturl()
-        return type(self)(self._fs, url, url)
+        return self._at(url, url)
 
     def _stat(self) -> Entry:
         try:

@@ -10,7 +10,7 @@ from .._io import checkpoint
 from .._io.document import CheckpointDocument, Document
 from .._storage import hub
 from .._storage.base import Place
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate_saved
 
 T = TypeVar("T")
 
@@ -20,11 +20,11 @@ _DEFAULTS = ReadOptions()
 
 
 def locate_weights(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
-    """Like `locate`, but other libraries' files on the Hub go through its cache.
+    """Like `locate_saved`, but other libraries' files on the Hub go through its cache.
 
     A checkpoint does not, since it is verified, and is read only as far as it is needed.
     """
-    place = locate(path, storage_options)
+    place = locate_saved(path, storage_options)
     cached = hub.in_cache(path, dict(storage_options or {})) if isinstance(path, str) else None
     if cached is None or ".jaxckpt" in cached.name:
         return place

@@ -49,11 +49,13 @@ SIGNATURES = {
     "verify": "path, *, storage_options=None, progress=None",
     "register": "cls, *, to_state, from_state, version=1, subclasses=False",
     "Manager": "directory, *, keep_last=None, keep_best=None, keep_every=None, metric=None,"
-    " mode='min', collective=None, timeout=600, storage_options=None, trust=(), rename=None,"
+    " mode=None, collective=None, timeout=600, storage_options=None, trust=(), rename=None,"
     " save_every=None, save_every_seconds=None, on_preemption=False, incremental=False,"
     " read_only=False, keep_every_seconds=None, keep_unscored=False, source=False",
     "Manager.save": "self, step, tree, *, metrics=None, overwrite=False, metadata=None,"
-    " compress=False, skip=(), progress=None, dtype=None, local=None",
+    " compress=False, skip=(), progress=None, dtype=None, local=None, programs=None,"
+    " source=None, collective=None, timeout=None, storage_options=None",
+    "Manager.follow": "self, timeout=None",
     "Manager.load": "self, step=None, **load_options",
     "Manager.load_into": "self, like, step=None, **options",
     "Manager.load_local": "self, step=None, **load_options",
@@ -79,6 +81,7 @@ CLASSES = [
     "ProgramInfo",
     "ProgramSpec",
     "Report",
+    "SaveResult",
     "ShardingInfo",
     "SourceInfo",
     "StandIn",

@@ -71,7 +71,22 @@ def test_the_command_moves_a_run(convert, tmp_path, capsys):
     assert "Wrote again with 1 step (" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["one.jaxckpt", "one.npz"])
+@pytest.mark.parametrize("options", [[], ["--dtype", "float16"], ["--compress"]])
+def test_a_copied_step_keeps_its_local_state_and_metrics(convert, tmp_path, options):
+    with ckpt.Manager("run") as manager:
+        manager.save(1, {"w": np.ones(2)}, local="position", metrics={"loss": 2})
+    manager.add_metrics(1, {"accuracy": 0.5})
+    destination = "memory://copies/run/step-00000001.jaxckpt"
+    convert(manager.path(), destination, "--strict", "--force", *options)
+    with pytest.raises(FileExistsError, match="--force"):
+        convert(manager.path(), destination)
+    copy = ckpt.Manager("memory://copies/run")
+    ckpt.verify(copy.path())
+    assert (copy.load_local(), copy.metrics()) == ("position", {"loss": 2, "accuracy": 0.5})
+    assert copy.load()["w"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["one.json", "one.npz"])
 def test_a_step_on_its_own_leaves_local_state_behind(convert, tmp_path, name):
     with ckpt.Manager("run") as manager:
         manager.save(1, {"w": np.ones(2)}, local="position")

@@ -1,30 +1,42 @@
-"""Random calls on a manager, some killed or interrupted, beside a model of what is on disk.
+"""Random calls on a manager, some of them cut short, beside a model of what the run should hold.
 
-The file is also its own worker script. The trees are NumPy's, so a fork is safe there.
+The file is also its own worker script. The trees are NumPy's, so a fork is safe there. To search
+further, give it an empty folder, a kind of store, a first seed and a number of seeds:
+
+    PYTHONPATH=tests python tests/runs/test_against_a_model.py FOLDER disk 100 200
 """
 
-import copy
+import collections
+import contextlib
+import dataclasses
+import itertools
 import os
 import random
+import shutil
 import signal
 import sys
+import time
 import traceback
+import types
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import scenarios
+from support.gate import Gate, disk_full
 from support.interrupts import ctrl_c, signal_at
+from support.run_model import Held, Rules, states_of_rewinding, without
 from support.system_calls import System
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._runs import saver
 from pyjaxckpt._saving import step_locks
 from pyjaxckpt._storage import atomic
 
-pytestmark = pytest.mark.core
-
-SEEDS, CALLS = 4, 45
+CALLS = 50
+MOST_STEPS = 14  # past this, a manager lists the run less often, and may keep more than it must
+SEEDS = {"disk": 4, "bucket": 1}
 
 
 def tree(version):
@@ -32,68 +44,162 @@ def tree(version):
 
 
 class Machine:
-    """`self.model` maps each step to its version, its local state and its metrics."""
+    """Each operation returns a call, and the states that it passes through."""
 
-    def __init__(self, folder, seed):
-        self.folder, self.rng, self.model, self.version = folder, random.Random(seed), {}, 0
-        self.rules = {
-            "keep_last": self.rng.choice([1, 3, 4]),
-            "keep_best": self.rng.choice([None, 2]),
-            "keep_every": self.rng.choice([None, 4]),
-        }
-        self.is_incremental = seed % 2 == 1
+    OPERATIONS = (
+        *["save"] * 6,
+        *("overwrite", "retry", "race", "save_behind", "evaluate", "evaluate"),
+        *("delete", "rewind", "clean", "reopen", "copy"),
+    )
+
+    def __init__(self, root, seed, options):
+        self.root, self.options, self.rng = root, options, random.Random(seed)
+        self.rules, self.is_incremental = Rules.drawn(self.rng), seed % 2 == 1
+        self.steps, self.times, self.version, self.copies = {}, {}, 0, 0
+        clock = {"time": lambda: float(self.version), "monotonic": time.monotonic}
+        saver.time = types.SimpleNamespace(**clock)
+        self.reader = self.opened(read_only=True)
         self.restart()
 
-    def restart(self):
-        options = {"metric": "loss", "incremental": self.is_incremental, **self.rules}
-        self.manager = ckpt.Manager(self.folder, **options)
+    def opened(self, **options):
+        return ckpt.Manager(f"{self.root}/{self.copies}", storage_options=self.options, **options)
 
-    def on_disk(self):
-        reader, found = ckpt.Manager(self.folder, read_only=True), {}
-        for step in reader.steps():
-            loaded = reader.load(step)
+    def trainer(self):
+        rules = dataclasses.asdict(self.rules) | {"metric": "loss"}
+        for name in self.rng.choice([[], ["mode"], ["metric", "mode"]]) if self.steps else ():
+            del rules[name]  # the run remembers it
+        return self.opened(incremental=self.is_incremental, **rules)
+
+    def restart(self):
+        self.manager = self.trainer()
+
+    def stored(self):
+        """As a second reader sees it, which has been looking on since the run began."""
+        found = {}
+        for step in self.reader.steps():
+            loaded = self.reader.load(step)
             version = int(loaded["trained"][0])
             np.testing.assert_equal(loaded, tree(version))
-            found[step] = [version, reader.load_local(step), reader.metrics(step)]
+            found[step] = Held(version, self.reader.load_local(step), self.reader.metrics(step))
+        assert self.reader.best_step() == next(iter(self.rules.ranked(found)), None)
         return found
 
-    def pruned(self, model, saved):
-        scores = sorted((m["loss"], step) for step, (_, _, m) in model.items() if "loss" in m)
-        kept = {saved, *sorted(model)[-self.rules["keep_last"] :]}
-        kept |= {step for _, step in scores[: self.rules["keep_best"] or 0]}
-        kept |= {step for step in model if self.rules["keep_every"] and step % 4 == 0}
-        return {step: model[step] for step in kept}
+    def some_step(self):
+        return self.rng.choice([*self.steps])
 
-    def choose(self):
-        """A call, and the states that it passes through, of which the last is its result."""
-        rng, model, manager = self.rng, copy.deepcopy(self.model), self.manager
-        kinds = ["save"] * 6 + ["overwrite", "evaluate", "evaluate", "delete", "rewind", "clean"]
-        kind = rng.choice(kinds) if model else "save"
-        step = max(model, default=0) + rng.randint(1, 2) if kind == "save" else rng.choice([*model])
-        metrics = {"loss": rng.random()}
-        if kind == "clean":
-            return manager.clean, [model]
-        if kind == "evaluate":
-            model[step][2] |= metrics
-            return lambda: ckpt.Manager(self.folder).add_metrics(step, metrics), [model]
-        if kind == "delete":
-            del model[step]
-            return lambda: manager.delete(step), [model]
-        if kind == "rewind":
-            cuts = sorted(later for later in model if later >= step)
-            states = [{s: v for s, v in model.items() if not step < s <= cut} for cut in cuts]
-            return lambda: manager.rewind(step), states
+    def next_save(self, step=None, may_be_directory=True):
+        """Returns `save` with its arguments, and the states."""
         self.version += 1
-        is_a_file = kind == "overwrite" and os.path.isfile(manager.path(step))
-        local = None if is_a_file else rng.choice([None, f"at {self.version}"])
-        model[step] = [self.version, local, metrics]
-        expired = sorted(model.keys() - self.pruned(model, step).keys())
-        states = [
-            {s: v for s, v in model.items() if s not in expired[:count]}
-            for count in range(len(expired) + 1)
-        ]
-        options = {"metrics": metrics, "local": local, "overwrite": kind == "overwrite"}
-        return lambda: (manager.save(step, tree(self.version), **options), manager.wait()), states
+        if step is None:
+            step = max(self.steps, default=0) + self.rng.randint(1, 2)
+            self.times[step] = self.version
+        local = self.rng.choice([None, f"at {self.version}"]) if may_be_directory else None
+        held = Held(self.version, local, {"loss": self.rng.random()})
+
+        def save(manager, version=held.version, **options):
+            return manager.save(step, tree(version), metrics=held.metrics, local=local, **options)
+
+        return save, self.rules.states_after_saving(self.steps | {step: held}, step, self.times)
+
+    def save(self):
+        save, states = self.next_save()
+        return lambda: (save(self.manager), self.manager.wait()), states
+
+    def overwrite(self):
+        step = self.some_step()
+        save, states = self.next_save(step, not self.is_a_file(step))
+        return lambda: save(self.manager, overwrite=True).result(), states
+
+    def retry(self):
+        save, states = self.next_save()
+
+        def call():
+            with pytest.raises(OSError):
+                save(self.manager, progress=disk_full).result()
+            save(self.manager).result()
+
+        return call, states
+
+    def race(self):
+        save, states = self.next_save()
+        rival = self.trainer()
+        with Gate() as gate:
+            first, second = save(self.manager, progress=gate), save(rival, version=-1)
+        assert isinstance(second.exception(), ckpt.StepExistsError)
+        first.result()
+        return None, states
+
+    def save_behind(self):
+        for free in sorted({*range(max(self.steps))} - self.steps.keys())[-1:]:
+            with pytest.raises(ckpt.CheckpointError, match="rewind"):
+                self.manager.save(free, tree(-1))
+        return None, [self.steps]
+
+    def evaluate(self):
+        step, metrics = self.some_step(), {"loss": self.rng.random()}
+        after = self.steps | {step: self.steps[step]._replace(metrics=metrics)}
+        return lambda: self.opened().add_metrics(step, metrics), [after]
+
+    def delete(self):
+        step = self.some_step()
+        return lambda: self.manager.delete(step), [without(self.steps, [step])]
+
+    def rewind(self):
+        step = self.some_step()
+        return lambda: self.manager.rewind(step), states_of_rewinding(self.steps, step)
+
+    def clean(self):
+        return lambda: self.manager.clean(older_than=0), [self.steps]
+
+    def reopen(self):
+        self.restart()
+        return None, [self.steps]
+
+    def copy(self):
+        """The run goes on in a plain copy, whose files all have one time and share nothing."""
+        self.copy_files(self.copies, self.copies + 1)
+        self.copies += 1
+        self.reader = self.opened(read_only=True)
+        return self.reopen()
+
+    def undisturbed(self, call):
+        call()
+        return False
+
+    def take_a_step(self):
+        name = self.rng.choice(self.OPERATIONS) if self.steps else "save"
+        name = "rewind" if len(self.steps) > MOST_STEPS else name
+        call, states = getattr(self, name)()
+        way = self.rng.choice([*self.mishaps(), self.undisturbed])
+        was_cut_short = call is not None and way(call)
+        found = self.stored()
+        allowed = [self.steps, *states] if was_cut_short else states[-1:]
+        assert found in allowed, (name, way.__name__, found, allowed)
+        self.steps = found
+        if way == self.killed or not found:
+            self.restart()
+        return [name, *[way.__name__] * was_cut_short]
+
+    def check_that_clean_leaves_only_steps(self):
+        self.manager.clean(older_than=0)
+        assert self.stored() == self.steps
+        for step in self.steps:
+            self.manager.delete(step)
+        assert self.all_files() == []
+
+
+class OnDisk(Machine):
+    def mishaps(self):
+        return self.killed, self.interrupted
+
+    def is_a_file(self, step):
+        return os.path.isfile(self.reader.path(step))
+
+    def all_files(self):
+        return [file for file in Path(self.root, str(self.copies)).rglob("*") if file.is_file()]
+
+    def copy_files(self, old, new):
+        shutil.copytree(f"{self.root}/{old}", f"{self.root}/{new}", copy_function=shutil.copy)
 
     def killed(self, call):
         """Whether a forked child died in the call."""
@@ -101,7 +207,6 @@ class Machine:
         if pid := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             assert status in (0, -signal.SIGKILL)
-            self.restart()
             return status != 0
 
         def hook(name, function, arguments):
@@ -118,51 +223,105 @@ class Machine:
             os._exit(1)
 
     def interrupted(self, call):
-        with signal_at(
-            self.rng.randrange(self.rng.choice([100, 700])), ctrl_c, "pyjaxckpt"
-        ) as fired:
+        point = self.rng.randrange(self.rng.choice([100, 700]))
+        with signal_at(point, ctrl_c, "pyjaxckpt") as fired:
             call()
-        self.manager.wait()
+        try:
+            self.manager.wait()
+        except OSError as error:  # the failure that a retry had yet to catch
+            assert fired and "No space" in str(error)
         return bool(fired)
 
-    def undisturbed(self, call):
-        call()
-        return False
 
-    def take_a_step(self):
-        call, states = self.choose()
-        way = self.rng.choice([self.killed, self.interrupted, self.undisturbed])
-        was_cut_short = way(call)
-        found = self.on_disk()
-        assert found in ([self.model, *states] if was_cut_short else states[-1:]), (found, states)
-        self.model = found
-        return was_cut_short
+class InBucket(Machine):
+    def __init__(self, store, seed):
+        self.server = store.server
+        super().__init__(store.url(str(seed)), seed, store.options)
 
-    def check_that_clean_leaves_only_steps(self):
-        self.manager.clean()
-        assert self.on_disk() == self.model
-        for step in self.model:
-            self.manager.delete(step)
-        assert [file for file in self.folder.rglob("*") if file.is_file()] == []
+    def mishaps(self):
+        return self.killed, self.reply_lost
+
+    def prefix(self, copies):
+        return f"{self.root.removeprefix('gs://bucket/')}/{copies}/"
+
+    def is_a_file(self, step):
+        return self.reader.path(step).removeprefix("gs://bucket/") in self.server.objects
+
+    def all_files(self):
+        return [key for key in self.server.objects if key.startswith(self.prefix(self.copies))]
+
+    def copy_files(self, old, new):
+        for key in self.all_files():
+            copy = self.prefix(new) + key.removeprefix(self.prefix(old))
+            self.server.put(copy, self.server.objects[key].data)
+
+    def with_faults(self, call, hook, is_faulty):
+        counter, fired = itertools.count(), []
+
+        def fault(request):
+            if is_faulty(next(counter)):
+                fired.append(request)
+                return 403 if hook == "before" else 503
+
+        setattr(self.server, hook, fault)
+        try:
+            call()
+        except (OSError, ckpt.CheckpointError):
+            assert fired
+            return True
+        finally:
+            with contextlib.suppress(OSError):
+                self.manager.wait()
+            self.server.heal()
+        return bool(fired) and hook == "before"
+
+    def killed(self, call):
+        """To a store, a dead writer is one from which no further request arrives."""
+        last = self.rng.randrange(self.rng.choice([10, 60]))
+        return self.with_faults(call, "before", lambda number: number >= last)
+
+    def reply_lost(self, call):
+        lost = self.rng.randrange(30)
+        return self.with_faults(call, "after", lambda number: number == lost)
 
 
-def the_disk_matches_the_model(root):
-    cut_short = 0
-    for seed in range(SEEDS):
-        machine = Machine(root / str(seed), seed)
-        cut_short += sum(machine.take_a_step() for _ in range(CALLS))
+def machines(folder, kind, seeds):
+    if kind == "disk":
+        yield from (OnDisk(folder / str(seed), seed, None) for seed in seeds)
+        return
+    from support import stores
+
+    with pytest.MonkeyPatch.context() as patch:
+        stores.keep_to_this_machine(patch)
+        stores.make_small_and_quick(patch)
+        store = stores.open_gcs(patch, folder)
+        store.server.page_size = 20
+        for seed in seeds:
+            yield InBucket(store, seed)
+            store.server.objects.clear()
+            store.server.requests.clear()
+
+
+def the_run_matches_the_model(folder, kind, seeds):
+    counts = collections.Counter()
+    for machine in machines(folder, kind, seeds):
+        for _ in range(CALLS):
+            counts.update(machine.take_a_step())
         machine.check_that_clean_leaves_only_steps()
-    assert cut_short > SEEDS * CALLS / 5
+    print(dict(counts))
+    assert counts["killed"] > len(seeds) * CALLS / 20
 
 
-def test_the_disk_matches_the_model(tmp_path):
-    (outcome,) = scenarios.finish([scenarios.start(__file__, tmp_path)])
-    outcome.check("the_disk_matches_the_model")
+@pytest.mark.parametrize("kind", [pytest.param("disk", marks=pytest.mark.core), "bucket"])
+def test_the_run_matches_the_model(tmp_path, kind):
+    (outcome,) = scenarios.finish([scenarios.start(__file__, tmp_path, kind, 0, SEEDS[kind])])
+    outcome.check("the_run_matches_the_model")
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".*(already has step|fork)")
+    warnings.filterwarnings("ignore", ".*(could not be deleted|old version remain|fork)")
     atomic._sync = lambda fd: None  # a killed process loses nothing that it has written
     step_locks._file_system_of = lambda _: "ext4"
-    SEEDS = int(sys.argv[2]) if sys.argv[2:] else SEEDS
-    scenarios.run([the_disk_matches_the_model], Path(sys.argv[1]))
+    folder, kind, first, count = sys.argv[1:]
+    seeds = range(int(first), int(first) + int(count))
+    scenarios.run([the_run_matches_the_model], Path(folder), kind, seeds)

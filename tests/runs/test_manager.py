@@ -1,3 +1,5 @@
+import contextlib
+import inspect
 import math
 import os
 import shutil
@@ -82,8 +84,6 @@ def test_an_old_step_goes_only_after_the_new_one_is_committed(tmp_path, collecti
     manager = ckpt.Manager(tmp_path, keep_last=1, collective=collective)
     manager.save(1, tree(1))
     manager.save(2, tree(2), progress=disk_full).exception()
-    with pytest.raises(OSError, match="No space"):
-        manager.wait()
     with Gate() as gate:
         manager.save(2, tree(2), progress=gate)
         assert gate.reached.wait(120)
@@ -106,13 +106,43 @@ def test_an_existing_step_needs_overwrite(tmp_path, collective):
     assert manager.steps() == [2]
 
 
-def test_a_save_below_the_latest_is_not_dropped(tmp_path):
-    manager = ckpt.Manager(tmp_path, keep_last=1)
-    manager.save(30, 30)
-    for step in (10, 11):
-        with pytest.warns(ckpt.CheckpointWarning, match=r"already has step 30.*rewind\("):
-            manager.save(step, step)
-        assert manager.steps() == [step, 30]
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_new_step_below_the_latest_is_refused(tmp_path, overwrite):
+    manager = ckpt.Manager(tmp_path, keep_last=2)
+    manager.save(20, 20)
+    manager.save(30, 30).result()
+    for one in (manager, ckpt.Manager(tmp_path)):
+        with pytest.raises(ckpt.CheckpointError, match=r"already has step 30.*rewind\(") as caught:
+            one.save(25, 25, overwrite=overwrite)
+        assert caught.value.code == "step-behind"
+    manager.save(20, "again", overwrite=True)
+    manager.rewind(20)
+    manager.save(25, 25)
+    assert (manager.steps(), manager.load(20)) == ([20, 25], "again")
+
+
+def test_another_writers_later_steps_do_not_push_ours_out(tmp_path):
+    ours = ckpt.Manager(tmp_path, keep_last=2)
+    ours.save(1, 1).result()
+    for step in (900, 1000):
+        ckpt.Manager(tmp_path).save(step, step).result()
+    ours.save(2, 2).result()
+    with pytest.raises(ckpt.CheckpointError, match="already has step 1000"):
+        ours.save(3, 3)
+    assert ours.steps() == [1, 2, 900, 1000]
+
+
+def test_a_step_takes_the_options_of_save(tmp_path):
+    assert set(inspect.signature(ckpt.save).parameters) - {"path"} <= set(
+        inspect.signature(ckpt.Manager.save).parameters
+    )
+    manager = ckpt.Manager(tmp_path)
+    manager.save(1, np.ones(2), collective=True)
+    assert os.path.isdir(manager.path(1))
+    with pytest.raises(ValueError, match="timeout"):
+        manager.save(2, 2, timeout=0)
+    with pytest.raises(TypeError, match="programs"):
+        manager.save(2, 2, programs=[])
 
 
 @pytest.mark.parametrize(
@@ -244,11 +274,14 @@ def test_it_can_be_read_during_training(tmp_path, collective):
         reader.result()
 
 
-@pytest.mark.filterwarnings("ignore:.*already has step")
 def test_threads_can_share_a_manager(tmp_path):
+    def save(step):
+        with contextlib.suppress(ckpt.CheckpointError):  # another thread was ahead
+            return manager.save(step, step) and step
+
     with ckpt.Manager(tmp_path) as manager, ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda step: manager.save(step, step), range(12)))
-    assert [manager.load(step) for step in manager.steps()] == list(range(12))
+        saved = list(filter(None, pool.map(save, range(1, 13))))
+    assert [manager.load(step) for step in manager.steps()] == saved and saved[-1] == 12
 
 
 @pytest.mark.parametrize(
@@ -277,14 +310,10 @@ def test_bad_steps_and_metrics(tmp_path, step, metrics, error, message):
     assert not os.listdir(tmp_path)
 
 
-def test_starting_again_in_an_old_run_warns(tmp_path):
-    with ckpt.Manager(tmp_path) as manager:
-        manager.save(200, 0)
-    with ckpt.Manager(tmp_path) as manager, pytest.warns(ckpt.CheckpointWarning, match="step 200"):
-        manager.save(10, 0)
+def test_a_repeated_save_writes_what_a_first_one_would(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1.0)
+    monkeypatch.setattr("secrets.token_hex", lambda count: "00" * count)
 
-
-def test_a_repeated_save_writes_what_a_first_one_would(tmp_path):
     def tree(step):
         return {"w": np.full(1 + step // 3, step), "step": step, "flag": [True, 1][step % 2]}
 

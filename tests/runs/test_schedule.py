@@ -70,6 +70,24 @@ def test_a_preempted_loop_stops_on_a_saved_step(tmp_path, earlier_handler, momen
     assert (step, manager.steps(), earlier_handler) == (6, [4, 6], [])
 
 
+@pytest.mark.parametrize("passes_on", [False, True])
+def test_a_handler_that_is_installed_later_shares_the_signal(tmp_path, earlier_handler, passes_on):
+    heard, earlier = [], signal.getsignal(signal.SIGTERM)
+
+    def later(*arguments):
+        heard.append("later")
+        if passes_on:
+            replaced(*arguments)
+
+    with ckpt.Manager(tmp_path, on_preemption=True) as manager:
+        replaced = signal.signal(signal.SIGTERM, later)
+        assert not manager.should_save(1)
+        signal.raise_signal(signal.SIGTERM)
+        assert manager.should_save(2) and manager.preempted
+    assert heard == ["later"] and signal.getsignal(signal.SIGTERM) is later
+    signal.signal(signal.SIGTERM, earlier)
+
+
 def test_every_manager_hears_the_signal(tmp_path, earlier_handler):
     first, second = (ckpt.Manager(tmp_path / name, on_preemption=True) for name in "ab")
     with second:

@@ -99,13 +99,11 @@ def test_local_state_goes_with_its_step(tmp_path):
 def test_verify_checks_local_state(tmp_path, harm):
     step = filled(tmp_path, [1], "mine").path()
     (file,) = entry(tmp_path, 1).glob("*-local-*")
-    # As if two processes had saved, so that the loss of one file can be seen.
-    shutil.copy(file, str(file).replace("0-of-1", "0-of-2"))
-    second = file.rename(str(file).replace("0-of-1", "1-of-2"))
     ckpt.verify(step)
-    harm(second)
-    with pytest.raises(ckpt.FormatError, match="local-1-of-2"):
-        ckpt.verify(step)
+    harm(file)
+    for call in (lambda: ckpt.verify(step), ckpt.Manager(tmp_path).load_local):
+        with pytest.raises(ckpt.FormatError, match="local-0-of-1"):
+            call()
 
 
 def test_a_stray_file_cannot_claim_countless_processes(tmp_path):
@@ -128,8 +126,7 @@ def test_an_evaluation_that_ends_later_picks_the_best(tmp_path, local):
     assert len(os.listdir(tmp_path)) == 3
     with pytest.raises(ckpt.StepNotFoundError):
         evaluator.add_metrics(1, {"late": 1})
-    with pytest.warns(ckpt.CheckpointWarning):
-        trainer.save(2, "another", overwrite=True, local=local)
+    trainer.save(2, "another", overwrite=True, local=local)
     assert trainer.metrics(2) == {}
 
 
@@ -155,11 +152,30 @@ def test_metrics_of_a_step_that_retention_deletes(tmp_path, monkeypatch, local):
         ckpt.Manager(tmp_path).metrics(2)
 
 
-def test_steps_are_kept_by_the_time_of_their_files(tmp_path):
+def test_steps_are_kept_by_the_time_that_they_record(tmp_path, monkeypatch):
+    def save_at(hour, step, **options):
+        monkeypatch.setattr("time.time", lambda: 3600 * hour)
+        manager = ckpt.Manager(tmp_path, keep_every_seconds=7200)
+        manager.save(step, step, **options).result()
+        os.utime(entry(tmp_path, step), (0, 0))
+        return manager.steps()
+
     for step, hour in enumerate([0, 1, 2.5, 3, 4, 4.6]):
-        filled(tmp_path, [step])
-        os.utime(entry(tmp_path, step), (3600 * hour,) * 2)
-    assert filled(tmp_path, [6, 7, 8], keep_every_seconds=7200).steps() == [0, 2, 5, 6, 8]
+        save_at(hour, step)
+    assert save_at(5, 6) == [0, 2, 5, 6]
+    assert save_at(5.5, 2, overwrite=True) == [0, 2, 5, 6]
+    save_at(1000, 7)  # by a clock that is wrong
+    for step, hour in [(8, 7), (9, 8), (10, 9.5)]:
+        save_at(hour, step)
+    assert save_at(10, 11) == [0, 2, 5, 7, 8, 10, 11]
+
+
+def test_a_step_that_records_no_time_is_kept(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:  # as release 1.1 saved them
+        patch.setattr("pyjaxckpt._format.step_facts.added_to", lambda manifest, _: manifest)
+        filled(tmp_path, [1, 2], "mine")
+    manager = filled(tmp_path, [3, 4, 5], keep_every_seconds=3600)
+    assert (manager.steps(), manager.load_local(1)) == ([1, 2, 3, 5], "mine")
 
 
 def test_a_step_that_another_program_deleted_does_not_count_as_kept(tmp_path, monkeypatch):
@@ -179,7 +195,7 @@ def test_the_cost_of_a_save_does_not_grow_with_the_run(tmp_path, monkeypatch):
     system = System().install(monkeypatch)
     for step in range(1601, 1621):
         manager.save(step, step).result()
-    assert 1 <= listed.count(str(tmp_path)) <= 3
+    assert 1 <= listed.count(str(tmp_path)) <= 6
     assert len(system.calls) < 20 * 80
     assert manager.steps() == [*range(0, 1600, 10), 1610, 1619, 1620]
 

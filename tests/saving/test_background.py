@@ -1,9 +1,12 @@
 import asyncio
+import functools
 import gc
+import io
 import os
 import threading
+import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,7 @@ from support import scenarios
 from support.gate import Gate, disk_full
 
 import pyjaxckpt as ckpt
+from pyjaxckpt._format.container import FRAME_BYTES
 
 pytestmark = pytest.mark.core
 
@@ -23,7 +27,7 @@ def test_values_are_safe_once_the_call_returns(tmp_path):
     metadata = {"seen": [1]}
     expected = ckpt.dumps(tree, metadata=metadata)
     with Gate() as gate:
-        ckpt.save_async(tmp_path / "ahead", np.ones(2), progress=gate)
+        ckpt.save_async(tmp_path / "file", np.ones(2), progress=gate)
         future = ckpt.save_async(tmp_path / "file", tree, metadata=metadata)
         jax.jit(lambda x: x * 0, donate_argnums=0)(tree["donated"]).block_until_ready()
         tree["deleted"].delete()
@@ -33,7 +37,7 @@ def test_values_are_safe_once_the_call_returns(tmp_path):
         metadata["seen"].append(2)
         assert not future.done()
         assert not future.cancel()
-    assert future.result() is None
+    future.result()
     assert (tmp_path / "file").read_bytes() == expected
 
 
@@ -55,7 +59,7 @@ def test_a_relative_path_is_fixed_at_the_call(tmp_path, monkeypatch):
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path)
     with Gate() as gate:
-        ckpt.save_async("ahead", np.ones(2), progress=gate)
+        ckpt.save_async("file", np.ones(2), progress=gate)
         future = ckpt.save_async("file", 5)
         monkeypatch.chdir("other")
     future.result()
@@ -119,9 +123,13 @@ def test_a_failure_reaches_the_future_and_spares_the_rest(tmp_path, capsys):
 
 
 def test_a_dropped_failure_is_printed_at_once(tmp_path, capsys):
+    deadline = time.monotonic() + 60
     ckpt.save_async(tmp_path / "file", np.ones(3), progress=disk_full)
-    ckpt.save_async(tmp_path / "next", 2).result()
-    assert "No space" in capsys.readouterr().err
+    ckpt.save_async(tmp_path / "file", 2).result()
+    printed = ""
+    while "No space" not in printed and time.monotonic() < deadline:
+        printed += capsys.readouterr().err
+    assert "No space" in printed
 
 
 @pytest.mark.parametrize("progress", [None, disk_full])
@@ -130,7 +138,7 @@ def test_a_finished_save_lets_go_of_its_copy(tmp_path, progress):
     tracemalloc.start()
     try:
         future = ckpt.save_async(tmp_path / "file", array, progress=progress)
-        ckpt.save_async(tmp_path / "next", 2).result()
+        ckpt.save_async(tmp_path / "file", 2).result()
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -139,15 +147,60 @@ def test_a_finished_save_lets_go_of_its_copy(tmp_path, progress):
     assert held < array.nbytes / 2
 
 
-def test_a_callback_can_save(tmp_path):
-    called = threading.Event()
+@pytest.mark.parametrize("call", ["save", "save_async", "manager"])
+def test_a_callback_can_save_and_wait(tmp_path, call):
+    manager, finished = ckpt.Manager(tmp_path / "run"), Future()
+    calls = {
+        "save": lambda: ckpt.save(tmp_path / "file", "last"),
+        "save_async": lambda: ckpt.save_async(tmp_path / "file", "last").result(),
+        "manager": lambda: manager.save(2, "last").result(),
+    }
     with Gate() as gate:
-        first = ckpt.save_async(tmp_path / "file", np.ones(2), progress=gate)
-        first.add_done_callback(lambda _: (ckpt.save(tmp_path / "file", 1), called.set()))
-        second = ckpt.save_async(tmp_path / "file", 2)
-    second.result(120)
-    assert called.is_set()
-    assert ckpt.load(tmp_path / "file") == 2
+        first = manager.save(1, np.ones(2), progress=gate)
+        first.add_done_callback(lambda _: finished.set_result(calls[call]()))
+        ckpt.save_async(tmp_path / "file", np.ones(2), progress=gate)
+    finished.result(120)
+    assert (manager.load() if call == "manager" else ckpt.load(tmp_path / "file")) == "last"
+
+
+def test_saves_to_other_places_do_not_wait(tmp_path):
+    streams = io.BytesIO(), io.BytesIO()
+    with Gate() as gate:
+        ckpt.Manager(tmp_path / "slow").save(1, np.ones(2), progress=gate)
+        slow = ckpt.save_async(streams[0], np.ones(2), progress=gate)
+        ckpt.Manager(tmp_path / "fast").save(1, 1).result(120)
+        ckpt.save_async(streams[1], 1).result(120)
+        assert not slow.done()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda path: ckpt.load(path)["w"],
+        lambda path: ckpt.load_into(path, {"w": np.zeros(3)})["w"],
+        lambda path: ckpt.load_arrays(path)["w"],
+        lambda path: np.ones(ckpt.info(path).arrays["w"].shape),
+        lambda path: ckpt.Manager(path.parent).load()["w"],
+        lambda path: ckpt.Manager(path.parent).load(1)["w"],
+    ],
+)
+def test_a_read_waits_for_saves_to_its_path(tmp_path, read):
+    path = tmp_path / "step-00000001.jaxckpt"
+    ckpt.save(path, {"w": np.zeros(2)})
+    with ThreadPoolExecutor() as pool, Gate() as gate:
+        ckpt.save_async(path, {"w": np.ones(3)}, progress=gate)
+        reading = pool.submit(read, path)
+        wait([reading], 0.1)
+    assert reading.result().tolist() == [1, 1, 1]
+
+
+def test_the_result_tells_what_the_save_took(tmp_path):
+    with Gate() as gate:
+        future = ckpt.save_async(tmp_path / "file", np.ones(100), progress=gate)
+        time.sleep(0.05)
+    result = future.result()
+    assert (result.path, result.nbytes) == (str(tmp_path / "file"), 800)
+    assert 0 < result.held_seconds <= result.seconds - 0.05
 
 
 def test_inside_an_event_loop(tmp_path):
@@ -216,11 +269,20 @@ def test_other_directories_and_files_are_not_replaced(tmp_path):
     assert ckpt.load(tmp_path / "file") == 1
 
 
-def test_too_many_shards_are_refused_and_tidied_up(tmp_path, monkeypatch):
-    monkeypatch.setattr("pyjaxckpt._format.limits.MANIFEST_BYTES", 1000)
-    with pytest.raises(ckpt.UnsupportedError, match="fewer arrays"):
-        ckpt.save(tmp_path / "c", [np.ones(1) for _ in range(20)], collective=True)
-    assert not os.listdir(tmp_path / "c")
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_manifest_past_its_limit_is_refused_before_any_data(tmp_path, monkeypatch, compress):
+    tree = [np.zeros(1000 + i) for i in range(60)]
+    save = functools.partial(ckpt.save, collective=True, compress=compress)
+    save(tmp_path / "fits", tree)
+    size = (tmp_path / "fits" / "manifest.jaxckpt").stat().st_size - FRAME_BYTES
+    monkeypatch.setattr("pyjaxckpt._format.limits.MANIFEST_BYTES", size - 1)
+    with pytest.raises(ckpt.UnsupportedError, match="among 2 checkpoints.*fewer arrays"):
+        save(tmp_path / "refused", tree)
+    assert not (tmp_path / "refused").exists()
+    save(tmp_path / "half", tree[:30])
+    save(tmp_path / "stacked", np.concatenate(tree))
+    monkeypatch.setattr("pyjaxckpt._format.limits.MANIFEST_BYTES", int(size * 1.1))
+    save(tmp_path / "near the limit", tree)
 
 
 ENDING = """
@@ -241,9 +303,33 @@ ending.set()
 
 def test_a_program_that_ends_finishes_its_saves(tmp_path):
     (outcome,) = scenarios.finish([scenarios.start("-c", ENDING, tmp_path)])
-    assert outcome.status == 0, outcome.output
+    assert outcome.status == 1, outcome.output
     for tree in (ckpt.load(tmp_path / "slow"), ckpt.load(tmp_path / "at-exit")):
         assert tree.sum() == 1 << 20
     assert ckpt.Manager(tmp_path / "run").steps() == [3]
     assert f"save to {tmp_path / 'lost'} failed" in outcome.output
     assert "No space" in outcome.output
+
+
+STATUS = """
+import atexit, sys
+atexit.register(print, "tidied up")
+import numpy as np, pyjaxckpt as ckpt
+from support.gate import disk_full
+
+log = open(sys.argv[1] + ".log", "w")
+log.write("unflushed")
+manager = ckpt.Manager(sys.argv[1])
+save = lambda: manager.save(1, np.ones(3), progress=disk_full)
+"""
+ENDINGS = {"save()": 1, "save().exception()": 0, "atexit.register(save)": 1}
+
+
+def test_a_failure_that_nothing_has_seen_fails_the_program(tmp_path):
+    processes = [
+        scenarios.start("-c", STATUS + line, tmp_path / str(i)) for i, line in enumerate(ENDINGS)
+    ]
+    outcomes = scenarios.finish(processes)
+    assert [outcome.status for outcome in outcomes] == list(ENDINGS.values())
+    assert all("tidied up" in outcome.output for outcome in outcomes)
+    assert [file.read_text() for file in tmp_path.glob("*.log")] == ["unflushed"] * 3

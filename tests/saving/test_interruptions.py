@@ -17,8 +17,8 @@ from support.gate import Gate
 from support.interrupts import ctrl_c, signal_at
 
 import pyjaxckpt as ckpt
-from pyjaxckpt._saving import background
-from pyjaxckpt._storage import atomic
+from pyjaxckpt._storage import atomic, background
+from pyjaxckpt._storage.local import LocalPlace
 
 pytestmark = pytest.mark.core
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.core
 def ctrl_c_anywhere_leaves_the_queue_working(folder):
     manager = ckpt.Manager(folder / "interrupted", keep_last=1)
     for point in itertools.count():
-        with signal_at(point, ctrl_c, "_saving") as fired:
+        with signal_at(point, ctrl_c, "_saving", "_storage/background") as fired:
             ckpt.save_async(folder / "a", point).result()
             manager.save(2 * point, point)
             manager.wait()
@@ -42,10 +42,17 @@ def a_signal_handler_can_save_anywhere(folder):
         manager = ckpt.Manager(folder / f"handled-{point}")
         slow = lambda *_: time.sleep(0.002)
         handler = lambda: manager.save(1, np.ones(2), overwrite=True, progress=slow)  # noqa: B023
+        expected = {0}
         with manager, signal_at(point, handler, "background") as fired:
-            manager.save(0, 0)
+            try:
+                manager.save(0, 0)
+            except ckpt.CheckpointError as error:  # the handler's later step came first
+                assert error.code == "step-behind"
+                expected = set()
             manager.wait()
-        assert ckpt.Manager(folder / f"handled-{point}").steps() == [0, 1][: 1 + len(fired)]
+        assert set(ckpt.Manager(folder / f"handled-{point}").steps()) == expected | {
+            *[1] * len(fired)
+        }
         if not fired:
             break
     assert point > 10
@@ -77,7 +84,7 @@ def a_forked_child_does_not_wait_for_its_parent(folder):
                 signal.raise_signal(signal.SIGTERM)  # which must not be handled here
             os._exit(1)
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGTERM
-    background.wait_for(None)
+    background.wait_for(LocalPlace(str(folder)), and_within=True)
 
 
 def no_backend_is_started(folder):

@@ -1,8 +1,10 @@
 """Saved by 2 processes, loaded by 1, 2 and 4. The file is also its own worker script."""
 
 import contextlib
+import dataclasses
 import functools
 import os
+import random
 import shutil
 import signal
 import sys
@@ -15,13 +17,14 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
-from support import cluster, scenarios
-from support.gate import disk_full
+from support import cluster, run_model, scenarios
+from support.gate import Gate, disk_full
 from support.sharded_state import assert_state, counting_reads, mesh_of, spread, state, values
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._arrays import jax_internals
 from pyjaxckpt._io import writer
+from pyjaxckpt._saving import peers, replica_samples
 from pyjaxckpt._saving.peers import Peers
 
 
@@ -113,9 +116,6 @@ def a_manager_stays_in_step_after_a_failure(folder):
             manager.wait()
     with pytest.raises(OSError, match="No space"):
         manager.save(2, version(2)).result()
-    if me() == 0:
-        with pytest.raises(OSError, match="No space"):
-            manager.wait()
     manager.save(3, version(3))
     assert manager.steps() == [3]
 
@@ -183,12 +183,8 @@ def a_refused_save_uses_up_its_turn_whatever_the_tree(folder):
     for culprit in (0, 1):
         first = threading.Lock() if me() == culprit else version(20)
         with pytest.raises(ckpt.UnsupportedError, match="lock"):
-            refused = ckpt.save_async(folder / "state", first)
-            accepted = ckpt.save_async(folder / "state", version(21 + culprit))
-            refused.result()
-        if me() == culprit:
-            accepted = ckpt.save_async(folder / "state", version(21 + culprit))
-        accepted.result()
+            ckpt.save_async(folder / "state", first)
+        ckpt.save_async(folder / "state", version(21 + culprit)).result()
         assert_state(ckpt.load(folder / "state"), 21 + culprit)
 
 
@@ -214,7 +210,7 @@ def an_interrupt_just_before_the_commit_discards_nothing(folder):
 
     def interrupted(self, *arguments):
         answer = exchange(self, *arguments)
-        if me() == 1 and self.round == 2:
+        if me() == 1 and self.round == 3:
             raise KeyboardInterrupt
         return answer
 
@@ -260,8 +256,11 @@ def clocks_that_differ_give_one_answer(folder):
     assert set(np.diff([0, *manager.steps()])) <= {6, 7} and len(manager.steps()) >= 2
 
 
-def a_signal_to_one_process_saves_all(folder):
+def a_signal_to_one_process_saves_all(folder, has_own_handler=False):
     with ckpt.Manager(folder / "run", on_preemption=True, timeout=60) as manager:
+        heard = []
+        if has_own_handler:
+            signal.signal(signal.SIGTERM, lambda *_: heard.append(me()))
         for step in range(0, 60_000, 10):
             if (step, me()) == (30, 1):
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -271,10 +270,109 @@ def a_signal_to_one_process_saves_all(folder):
             if manager.preempted:
                 break
     assert step > 30 and (manager.steps(), manager.load_all_local()) == ([step], [0, 1])
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, print)
-    with pytest.warns(ckpt.CheckpointWarning, match="own SIGTERM handler"):
-        ckpt.Manager(folder / "run", on_preemption=True)
+    assert heard == ([1] if has_own_handler and me() else [])
+
+
+def a_signal_is_heard_beside_another_handler(folder):
+    a_signal_to_one_process_saves_all(folder, has_own_handler=True)
+
+
+def replicas_of_any_size_must_agree(folder):
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("hosts", "model"))
+    for spec in (P(), P("model"), P(None, "model")):
+        weights = np.zeros((512, 512), "float32")
+        good = spread(weights, NamedSharding(mesh, spec))
+        ckpt.save(folder / "state", {"good": good})
+        weights[300:] = me()
+        tree = {"good": good, "bad": spread(weights, NamedSharding(mesh, spec))}
+        with pytest.raises(ckpt.MismatchError, match="processes 0 and 1 .* at bad, so"):
+            ckpt.save_async(folder / "state", tree).result()
+
+
+def a_retry_is_made_by_all_processes(folder):
+    for step in (19, 20, 21):
+        tree = [version(step), threading.Lock() if (me(), step) == (1, 20) else None]
+        try:
+            future = ckpt.save_async(folder / "latest", tree, timeout=60)
+        except ckpt.UnsupportedError:
+            future = ckpt.save_async(folder / "latest", [tree[0], None], timeout=60)
+        future.result()
+        assert_state(ckpt.load(folder / "latest")[0], step)
+
+
+def a_restarted_process_goes_on_from_its_last_turn(folder):
+    ckpt.save(folder / "state", version(1))
+    if me() == 1:
+        peers._turns_with.cache_clear()
+    else:
+        with pytest.raises(TimeoutError):
+            ckpt.save(folder / "state", version(3), timeout=0.1)
+    jax_internals.coordinator().wait_at_barrier("restarted", 60_000)
+    ckpt.save(folder / "state", version(2), timeout=60)
+    ckpt.verify(folder / "state")
+    assert_state(ckpt.load(folder / "state"), 2)
+
+
+def a_run_matches_its_model(folder):
+    """Both processes draw the same calls. `RUN_SEEDS` widens the search."""
+    for seed in range(int(os.environ.get("RUN_SEEDS", "1"))):
+        _follow_the_model(folder / str(seed), random.Random(seed))
+
+
+def _follow_the_model(folder, rng):
+    rules = dataclasses.replace(run_model.Rules.drawn(rng), keep_every_seconds=None)
+    options = {"metric": "loss", "incremental": rng.random() < 0.5, **dataclasses.asdict(rules)}
+    manager, steps = ckpt.Manager(folder, timeout=60, **options), {}
+    calls = ["save", "save", "overwrite", "fail", "refuse", "restart", "rewind", "evaluate"]
+    for number in range(1, 26):
+        call, culprit = rng.choice(calls) if steps else "save", rng.randrange(2)
+        is_new = call in ("save", "fail", "refuse")
+        step = max(steps, default=0) + 1 if is_new else rng.choice([*steps])
+        metrics = {"loss": rng.random()}
+        save = functools.partial(
+            manager.save, step, metrics=metrics, local=(number, me()), overwrite=not is_new
+        )
+        if call == "fail":
+            with pytest.raises(OSError, match="No space"):
+                save(version(0), progress=disk_full if me() == culprit else None).result()
+        if call == "refuse":
+            with pytest.raises(ckpt.UnsupportedError):
+                save(threading.Lock() if me() == culprit else version(0))
+        if is_new or call == "overwrite":
+            save(version(number)).result()
+            held = run_model.Held(number, [(number, 0), (number, 1)], metrics)
+            steps = rules.states_after_saving(steps | {step: held}, step, {})[-1]
+        elif call == "rewind":
+            manager.rewind(step)
+            steps = run_model.states_of_rewinding(steps, step)[-1]
+        elif call == "evaluate":
+            steps[step] = steps[step]._replace(metrics=metrics)
+            if me() == culprit:
+                manager.add_metrics(step, metrics)
+        elif me() == culprit:
+            manager = ckpt.Manager(folder, timeout=60, **options)
+            peers._turns_with.cache_clear()
+        jax_internals.coordinator().wait_at_barrier(f"{folder.name}-{number}", 60_000)
+        assert (manager.steps(), manager.best_step()) == (sorted(steps), rules.ranked(steps)[0])
+        for step, held in steps.items():
+            assert_state(manager.load(step), held.version)
+            assert (manager.load_all_local(step), manager.metrics(step)) == held[1:]
+        jax_internals.coordinator().wait_at_barrier(f"{folder.name}-{number}-read", 60_000)
+
+
+def samples_are_the_same_on_a_device_and_on_the_host(folder):
+    array = jax.numpy.arange(300 * 70).reshape(300, 70)
+    sample = replica_samples.sample_on_device(array)
+    np.testing.assert_array_equal(sample, replica_samples._sample(array))
+    assert len(np.unique(sample % 70)) == 70 and len(sample) < 2 * replica_samples.ELEMENTS
+
+
+def a_slow_save_holds_up_no_other(folder):
+    with Gate() as gate:
+        slow = ckpt.save_async(folder / "slow", version(1), progress=gate if me() else None)
+        ckpt.save_async(folder / "fast", version(2)).result(60)
+    slow.result()
+    assert_state(ckpt.load(folder / "slow"), 1)
 
 
 def four_processes_load_it(folder):
@@ -347,6 +445,12 @@ ON_TWO = [
     replicated_counters_must_agree,
     an_interrupt_just_before_the_commit_discards_nothing,
     a_run_with_local_state_and_frozen_weights,
+    replicas_of_any_size_must_agree,
+    a_retry_is_made_by_all_processes,
+    a_restarted_process_goes_on_from_its_last_turn,
+    a_run_matches_its_model,
+    a_slow_save_holds_up_no_other,
+    samples_are_the_same_on_a_device_and_on_the_host,
     clocks_that_differ_give_one_answer,
     a_signal_to_one_process_saves_all,
 ]
@@ -357,6 +461,7 @@ SCENARIOS = {
         *ON_TWO,
         *ON_FOUR,
         two_processes_save_for_others,
+        a_signal_is_heard_beside_another_handler,
         a_writer_dies,
         the_leader_dies,
     )
@@ -399,6 +504,12 @@ def test_on_four_processes(saved_by_two, tmp_path):
     for outcome in on_cluster(4, tmp_path, *ON_FOUR):
         for scenario in ON_FOUR:
             outcome.check(scenario.__name__)
+
+
+def test_preemption_beside_another_handler(tmp_path):
+    """JAX's service tells of pre-emption only once, so this needs a cluster of its own."""
+    for outcome in on_cluster(2, tmp_path, a_signal_is_heard_beside_another_handler):
+        outcome.check("a_signal_is_heard_beside_another_handler")
 
 
 def test_on_one_process(saved_by_two):

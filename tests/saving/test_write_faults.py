@@ -217,5 +217,5 @@ def test_a_file_gets_the_permissions_of_any_new_file(tmp_path, monkeypatch, mask
 def test_a_refused_tree_touches_nothing(tmp_path, write):
     write(path := tmp_path / STEP, OLD)
     with pytest.raises(ckpt.UnsupportedError, match="later"):
-        write(path, {**NEW, "later": iter([])})
+        write(path, {**NEW, "later": (x for x in [])})
     assert version(path) == 1 and files_under(tmp_path) == [STEP]

@@ -5,7 +5,8 @@ import itertools
 import signal
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from support.stores import PIECE
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._storage import driver_errors
+from pyjaxckpt._storage.remote import RemotePlace
 
 
 def on(*kinds):
@@ -37,6 +39,103 @@ def save(store, name, tree, **options):
 
 def load(store, name, **options):
     return ckpt.load(store.url(name), **store.keywords, **options)
+
+
+# Runs
+
+
+@on_writable
+@both_sizes
+def test_an_exclusive_write_replaces_nothing(store, new):
+    for name in ("free", "taken"):
+        with suppress(FileExistsError), store.place(name).exclusive().create() as write:
+            write([new])
+            if name == "taken":
+                store.put(name, b"first")
+    assert (store.get("free"), store.get("taken")) == (new, b"first")
+    assert sorted(store.place().list()) == ["free", "taken"]
+
+
+@on_buckets
+@pytest.mark.parametrize("local", [None, "mine"])
+def test_a_step_whose_commit_is_repeated_does_not_mistake_itself_for_a_rival(store, local):
+    manager, lost = ckpt.Manager(store.root, **store.keywords), []
+
+    def lose_the_first_reply(request):
+        is_last = local is None or "manifest" in request.url
+        if is_last and store.server.is_commit(request) and not lost:
+            lost.append(request)
+            return 503
+
+    store.server.after = lose_the_first_reply
+    error = manager.save(1, "ours", local=local).exception()
+    assert lost and not isinstance(error, FileExistsError)
+    assert (manager.load(), manager.load_local()) == ("ours", local)
+
+
+@on("s3", "gcs")
+@pytest.mark.parametrize("stalls", ["all", "the commit"])
+def test_a_stalled_store_times_out(store, stalls):
+    released = threading.Event()
+
+    def stall(request):
+        if stalls == "all" or store.server.is_commit(request):
+            released.wait(120)
+            return 403
+
+    store.server.before = stall
+    try:
+        with pytest.raises(TimeoutError, match="within 0.5 s.*raise `timeout`"):
+            ckpt.Manager(store.root, timeout=0.5, **store.keywords).save(1, 1).result()
+    finally:
+        released.set()
+
+
+@on("s3", "gcs")
+@pytest.mark.parametrize("local", [None, "mine"])
+def test_ranking_reads_only_the_summaries_of_new_steps(store, local, monkeypatch):
+    monkeypatch.setattr(store.server, "page_size", 1000, raising=False)
+    trainer = ckpt.Manager(store.root, metric="loss", **store.keywords)
+    reader = ckpt.Manager(store.root, read_only=True, **store.keywords)
+    state = {f"layer {i}": np.ones(1) for i in range(500)}
+
+    def cost_of_best(expected):
+        store.server.requests.clear()
+        with counting_reads_of(RemotePlace) as sizes:
+            assert reader.best_step() == expected
+        return len(store.server.requests), sum(sizes)
+
+    for step in range(1, 7):
+        trainer.save(step, state, metrics={"loss": 1 / step}, local=local).result()
+    assert cost_of_best(6) == (1 + 6, 6 * 1024)
+    assert cost_of_best(6) == (1, 0)
+    trainer.add_metrics(2, {"loss": 0.01})
+    assert cost_of_best(2)[0] == 2
+    trainer.save(3, state, metrics={"loss": 0}, local=local, overwrite=True).result()
+    assert cost_of_best(3) == (2, 1024)
+
+
+@contextmanager
+def counting_reads_of(cls):
+    sizes, get = [], cls.get
+
+    def counted(*arguments):
+        sizes.append(len(data := get(*arguments)))
+        return data
+
+    with mock.patch.object(cls, "get", counted):
+        yield sizes
+
+
+@on("s3")
+def test_a_retry_is_logged(store, caplog):
+    save(store, "file", 1)
+    faults = iter([503])
+    store.server.before = lambda request: next(faults, None)
+    assert load(store, "file") == 1
+    assert [(r.event, r.errno) for r in caplog.records if r.name == "pyjaxckpt"] == [
+        ("retry", errno.EBUSY)
+    ]
 
 
 # Reading

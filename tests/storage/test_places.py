@@ -61,7 +61,7 @@ def test_a_background_save_is_not_moved_by_chdir(tmp_path):
     with Gate() as gate:
         futures = [ckpt.save_async("a", TREE, progress=gate), ckpt.save_async("b", TREE)]
         os.chdir("elsewhere")
-    assert [future.result() for future in futures] == [None, None]
+    assert [future.exception() for future in futures] == [None, None]
     assert files_under(tmp_path) == ["a", "b"]
 
 

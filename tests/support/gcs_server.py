@@ -38,7 +38,7 @@ def _json(body, status=200, headers=None):
 
 class GcsServer(FaultyServer):
     def __init__(self):
-        self.objects, self.uploads = {}, {}
+        self.objects, self.uploads, self._must_be_new = {}, {}, set()
         self.folders = None  # a set makes the bucket hierarchical: folders outlive their objects
         self.page_size = 3
         self.most_per_request = None  # the real server may also keep only a part of a piece
@@ -106,7 +106,7 @@ class GcsServer(FaultyServer):
         return Response(stored.data[start:stop], 206)
 
     def _list(self, query):
-        prefix, delimiter = query.get("prefix", ""), query["delimiter"]
+        prefix, delimiter = query.get("prefix", ""), query.get("delimiter", "\0")
         found = {
             prefix + "".join(key.removeprefix(prefix).partition(delimiter)[:2])
             for key in [*self.objects, *(self.folders or set()) - {prefix}]
@@ -124,6 +124,8 @@ class GcsServer(FaultyServer):
             return self._continue_upload(request, request.args["upload_id"])
         assert request.args["uploadType"] == "resumable"
         number, key = str(next(self._numbers)), request.json["name"]
+        if request.args.get("ifGenerationMatch") == "0":
+            self._must_be_new.add(number)
         self.uploads[number] = (key, bytearray())
         address = f"{request.base_url}?name={quote(key)}&upload_id={number}"
         return _json({}, headers={"Location": address})
@@ -148,5 +150,8 @@ class GcsServer(FaultyServer):
             held += request.data[len(held) - int(start) :][: self.most_per_request]
         if total == "*" or len(held) < int(total):
             return Response(status=308, headers={"Range": f"bytes=0-{len(held) - 1}"})
+        if number in self._must_be_new and key in self.objects:
+            del self.uploads[number]
+            return self.refusal(412)
         self.uploads[number] = (key, None)
         return _json(self.put(key, held))

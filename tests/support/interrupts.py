@@ -5,13 +5,14 @@ from contextlib import contextmanager, suppress
 
 
 @contextmanager
-def signal_at(point, handler, only_in=""):
+def signal_at(point, handler, *only_in):
     """Yields a list, which stays empty if the block ends before it comes to that point."""
     fired, left = [], point
 
     def count(frame, event, argument):
         nonlocal left
-        if event in ("call", "c_return") and only_in in frame.f_code.co_filename:
+        is_watched = any(part in frame.f_code.co_filename for part in only_in or [""])
+        if event in ("call", "c_return") and is_watched:
             left -= 1
             if left < 0 and frame.f_code.co_filename != __file__:
                 sys.setprofile(None)
