@@ -38,8 +38,8 @@ class Run:
 
     def _list(self) -> list[int]:
         numbers = list(steps.list_steps(self.place))
-        self._has_listed = True
         self._highest = max(numbers, default=None)
+        self._has_listed = True  # last, in case of Ctrl-C
         return numbers
 
     def numbers(self) -> list[int]:

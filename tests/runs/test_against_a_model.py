@@ -304,7 +304,8 @@ def machines(folder, kind, seeds):
 
 def the_run_matches_the_model(folder, kind, seeds):
     counts = collections.Counter()
-    for machine in machines(folder, kind, seeds):
+    for seed, machine in zip(seeds, machines(folder, kind, seeds)):
+        print("seed", seed)
         for _ in range(CALLS):
             counts.update(machine.take_a_step())
         machine.check_that_clean_leaves_only_steps()

@@ -180,7 +180,7 @@ def test_save_arrays_passes_over_code_and_refuses_to_lose_data():
         jax.eval_shape(lambda w: ckpt.save_arrays("f.npz", {"w": w, "b": np.ones(1)}), 1.0)
     with pytest.raises(ValueError, match="End it in .safetensors"):
         ckpt.save_arrays("f.jaxckpt", ARRAYS)
-    with pytest.warns(ckpt.CheckpointWarning, match="call save_arrays"):
+    with pytest.raises(ckpt.UnsupportedError, match="call save_arrays"):
         ckpt.save("f.safetensors", ARRAYS)
 
 
