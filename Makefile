@@ -43,7 +43,7 @@ test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 	$(PYTEST) -m browser
 
 test-torch: $(VENV)/.has-test $(VENV)/.has-torch
-	$(PYTEST) -m torch tests/weights
+	$(PYTEST) -m torch tests/weights tests/foreign
 
 test-census: $(VENV)/.has-test
 	$(BIN)/python -m pytest -m census tests/objects/trust

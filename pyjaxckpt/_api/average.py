@@ -8,10 +8,10 @@ from .._convert.convert import ConvertOptions, write_as
 from .._errors import warn
 from .._runtime.display import bullets
 from .._runtime.progress import Progress
-from .._storage.locate import Location, StorageOptions, locate
+from .._storage.locate import Location, StorageOptions, locate, locate_saved
 from .._weights.averaging import averaged, shares_of
 from .._weights.names import Selection
-from .._weights.open import locate_weights, open_document
+from .._weights.open import open_document
 
 
 def average(
@@ -50,7 +50,7 @@ def average(
     """
     if isinstance(sources, (str, os.PathLike)):
         raise TypeError(f"sources is a list of paths: write [{sources!r}, ...]")
-    places = [locate_weights(source, storage_options) for source in sources]
+    places = [locate_saved(source, storage_options) for source in sources]
     if not places:
         raise ValueError("there are no sources to average")
     shares = shares_of(weights, len(places))

@@ -25,7 +25,7 @@ from .._storage.base import Place
 from .._storage.locate import Location, StorageOptions, locate_saved
 from .._storage.streams import BytesPlace
 from .._weights.lazy_array import Handle
-from .._weights.open import locate_weights, read_document
+from .._weights.open import read_document
 from .._weights.table import PathTable
 from .keywords import LoadKeywords
 
@@ -105,7 +105,8 @@ def load(
     options = options._replace(stand_ins=stand_ins)
     if isinstance(path, Handle):  # from Reader.load
         return _load_from(path, options, replace)
-    place = locate_saved(path, storage_options)
+    in_full = select is None and arrays not in ("lazy", "abstract")
+    place = locate_saved(path, storage_options, in_full=in_full)
     if arrays == "lazy":
         with checkpoint.prefix_errors_with(place):
             opened = checkpoint.open_one_version(place)
@@ -218,7 +219,7 @@ def load_into(
     with transfers.allow_transfers():
         if isinstance(path, Mapping):
             return fill_from(document_of_mapping(path))
-        place = locate_weights(path, storage_options)
+        place = locate_saved(path, storage_options, in_full=select is None)
         with _journal_of(place):
             return read_document(place, fill_from)
 

@@ -10,7 +10,7 @@ from .._runtime import journal
 from .._runtime.progress import Progress, tracking
 from .._storage.locate import Location, StorageOptions, locate_saved
 from .._weights.names import Selection, selected_arrays
-from .._weights.open import locate_weights, read_document
+from .._weights.open import read_document
 
 
 def load_arrays(
@@ -48,7 +48,7 @@ def load_arrays(
             arrays = [whole for (whole,) in read_many(requests, advance=advance)]
         return dict(zip(chosen.values(), arrays))
 
-    place = locate_weights(path, storage_options)
+    place = locate_saved(path, storage_options, in_full=select is None)
     with journal.loading(place.name):
         return read_document(place, read)
 

@@ -7,10 +7,10 @@ from typing import Any, Self, Unpack
 from .._format.graph.paths import TreePath
 from .._inspect.info import Info, info_of
 from .._io.document import CheckpointDocument
-from .._storage.locate import Location, StorageOptions
+from .._storage.locate import Location, StorageOptions, locate_saved
 from .._weights.lazy_array import Handle, LazyArray, lazy
 from .._weights.names import DocumentIndex, hint_for
-from .._weights.open import locate_weights, open_document
+from .._weights.open import open_document
 from .keywords import LoadKeywords
 
 
@@ -36,7 +36,7 @@ class Reader(Mapping[str, LazyArray]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's own would read every array
 
     def __init__(self, path: Location, *, storage_options: StorageOptions = None) -> None:
-        document = open_document(locate_weights(path, storage_options))
+        document = open_document(locate_saved(path, storage_options))
         self._handle = Handle(document)
         if isinstance(document, CheckpointDocument):
             document.files.hold_parts()
@@ -112,6 +112,7 @@ class Reader(Mapping[str, LazyArray]):
         if number is None:
             hint = hint_for(str(name), list(self._numbers))
             raise KeyError(f"{self._handle.name} has no array {name}. {hint}".rstrip())
+        self._sources[number].check_readable()
         return lazy(self._sources[number], self._handle)
 
     def _find(self, name: TreePath) -> int | None:

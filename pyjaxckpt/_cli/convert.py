@@ -112,8 +112,7 @@ def run(args: argparse.Namespace) -> int:
     from .._convert.convert import ConvertOptions, convert
     from .._convert.runs import convert_run
     from .._format.encodings import FAST
-    from .._storage.locate import locate
-    from .._weights.open import locate_weights
+    from .._storage.locate import locate, locate_saved
 
     options = ConvertOptions(
         source_format=args.source_format,
@@ -130,7 +129,7 @@ def run(args: argparse.Namespace) -> int:
         strict=args.strict,
         force=args.force,
     )
-    source = locate_weights(args.source)
+    source = locate_saved(args.source, in_full=not args.select)
     destination = locate(args.destination)
     run_report = convert_run(source, destination, options)
     report = run_report or convert(source, destination, options)

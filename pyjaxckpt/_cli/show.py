@@ -94,7 +94,10 @@ def _as_json(found: Info, arrays: list[str]) -> dict[str, Any]:
         **summary_of(found),
         "features": found.features,
         "libraries": found.libraries,
-        "arrays": {path: dataclasses.asdict(found.arrays[path]) for path in arrays},
+        "arrays": {
+            path: dataclasses.asdict(found.arrays[path]) for path in arrays if path in found.arrays
+        },
+        "unreadable": found.unreadable,
         "programs": {name: dataclasses.asdict(one) for name, one in found.programs.items()},
         "fingerprints": definitions_of(found),
         "source": found.source and dataclasses.asdict(found.source),

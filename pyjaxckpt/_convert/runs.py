@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from .._errors import UnsupportedError
 from .._foreign import detect, runs, trees
+from .._foreign.orbax.steps import as_strict_json
 from .._foreign.reading import refusing_deep_trees
 from .._format import limits
-from .._io import sniff, steps
+from .._io import recognition, steps
 from .._io.document import Document
 from .._storage.base import Place
 from .._weights.open import read_document
@@ -26,10 +27,12 @@ def convert_run(source: Place, destination: Place, options: ConvertOptions) -> R
     if options.hex_only or options.raw_dtype or options.shard_bytes:
         raise UnsupportedError("--hex, --raw-dtype and --shard-size are not for a run.", "usage")
     targets = {number: destination.child(steps.entry_name(number)) for number in found}
+    metadata, losses = as_strict_json(runs.metadata_of(source))
     step_options = dataclasses.replace(options, target_format="jaxckpt")
 
     def read_step(number: int, action: Callable[[Document], T]) -> T:
-        return read_document(found[number], action, options.for_reading._replace(step=number))
+        reading = options.for_reading._replace(step=number, run_metadata=metadata)
+        return read_document(found[number], action, reading)
 
     def write_step(number: int) -> Report:
         def write(document: Document) -> Report:
@@ -40,7 +43,6 @@ def convert_run(source: Place, destination: Place, options: ConvertOptions) -> R
         return read_step(number, write)
 
     # Look at every step before writing any.
-    losses = runs.losses_of(source)
     for number in found:
         check_free(targets[number], options.force)
         lost = read_step(number, lambda document: document.losses)
@@ -65,11 +67,11 @@ def _asks_for_a_run(destination: Place, options: ConvertOptions) -> bool:
 
 
 def _steps_of(source: Place) -> dict[int, Place]:
-    if source.kind() != "directory" or sniff.is_orbax_folder(source.list()):
+    if source.kind() != "directory" or recognition.is_orbax_folder(source.list()):
         return {}
     found: dict[int, Place] = {}
     for number, entry in runs.list_steps(source):
-        if not isinstance(number, int) or number in found or number > limits.SAFE_INTEGER:
+        if not isinstance(number, int) or number in found or not 0 <= number <= limits.SAFE_INTEGER:
             raise UnsupportedError(
                 f"{entry.name} does not have a whole step number of its own. Rename it, or move it"
                 " out of the run."

@@ -2,13 +2,13 @@
 
 import os
 
-from .._errors import FormatError, UnsupportedError
+from .._errors import UnsupportedError
 from .._format import container
-from .._io import framing, sniff
+from .._io import framing, recognition
 from .._storage.base import Place, Source
-from . import orbax, safetensors, shard_sets
+from . import safetensors, shard_sets
+from .orbax import steps
 
-_BY_CONTENT = {"safetensors": "safetensors", "zip": "npz", "msgpack": "flax", "json": "json"}
 _BY_SUFFIX = {
     shard_sets.INDEX_SUFFIX: "safetensors",
     safetensors.SUFFIX: "safetensors",
@@ -33,7 +33,7 @@ def of_destination(place: Place) -> str:
 
 
 def content_of(source: Source) -> str | None:
-    return sniff.foreign_format(bytes(source.read(0, min(source.size, 4096))))
+    return recognition.kind_of(recognition.head_of(source), source.name)
 
 
 def of_file(source: Source) -> str:
@@ -44,27 +44,23 @@ def of_file(source: Source) -> str:
     if content is None and source.size:
         return _by_suffix(source.name) or "jaxckpt"
     if content == "json":
-        return shard_sets.format_of_index(source.name) or "json"
-    return _BY_CONTENT.get(content or "", "jaxckpt")
+        is_index = source.name.lower().endswith(shard_sets.INDEX_SUFFIX)
+        return shard_sets.format_of_index(source.name) or ("safetensors" if is_index else "json")
+    return (content and recognition.KINDS[content].format) or "jaxckpt"
+
+
+def _format_of_entry(name: str) -> str | None:
+    return shard_sets.format_of_index(name) if name.endswith(".json") else _by_suffix(name)
 
 
 def of_directory(place: Place) -> str:
     entries = place.list()
     if container.MANIFEST_NAME in entries:
         return "jaxckpt"
-    if sniff.is_orbax_folder(entries):
+    if recognition.is_orbax_folder(entries) or recognition.is_orbax_tree(place, entries):
         return "orbax"
     for wanted in ("safetensors", "flax"):
-        if wanted in (shard_sets.format_of_index(name) or _by_suffix(name) for name in entries):
+        if wanted in map(_format_of_entry, entries):
             return wanted
-    if orbax.is_folder_of_items(place, entries):
-        return "orbax"
-    steps = [name for name in entries if name.startswith("step-") or name[-1].isdecimal()]
-    steps = [name for name in steps if name.startswith("step-") or entries[name] is None]
-    if steps:
-        latest = max(steps, key=lambda name: (len(name), name))
-        or_manager = ", or open it with Manager" if latest.startswith("step-") else ""
-        raise FormatError(
-            f"it looks like a run of steps. Name one, such as {latest}{or_manager}.", "convert"
-        )
-    return "jaxckpt"
+    is_ours = recognition.checkpoints_in(entries)
+    return "orbax" if not is_ours and steps.is_folder_of_items(place, entries) else "jaxckpt"

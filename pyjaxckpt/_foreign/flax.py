@@ -6,19 +6,18 @@ msgpack would hold each array in memory to unpack it, so it reads only what lies
 import functools
 import itertools
 import math
-import re
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 from .._format import limits
 from .._format.dtypes import ITEM_BYTES
 from .._io.array_source import ArraySource
-from .._storage.base import Place, Source
+from .._storage.base import Source
 from .imported import Imported, foreign_array, unreadable
 from .sources import RawFile, as_file, damaged
 
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
+_TUPLE = 4  # which Orbax has added
 _CHUNKED = "__msgpack_chunked_array__"
 
 # The first bytes of msgpack values, and where it matters the width of the length that follows.
@@ -32,21 +31,15 @@ _MOST_ITEMS = 64  # of a list inside an extension, for which msgpack reserves ro
 _FREE_PATH_LENGTH = 1 << 20
 
 
-def is_file(place: Place) -> bool:
-    """Whether a file begins as a msgpack map whose first key is a string."""
-    with closing(place.open()) as source:
-        head = bytes(source.read(0, min(source.size, 6)))
-    return re.match(rb"(?s)([\x81-\x8f]|\xde..|\xdf....)[\xa1-\xbf\xd9]", head) is not None
-
-
-def read_file(source: Source) -> Imported:
+def read_file(source: Source, stored_elsewhere: Callable[[str], Any] | None = None) -> Imported:
+    """`stored_elsewhere` gives the value for the name in one of Orbax's placeholders."""
     try:
         import msgpack
     except ImportError as error:
         raise ImportError("Flax's files need msgpack: install pyjaxckpt's `flax` extra") from error
     limit = min(max(source.size, _READ_BYTES), 2**31 - 1)
     unpacker = functools.partial(msgpack.Unpacker, read_size=_READ_BYTES, max_buffer_size=limit)
-    parser = _Parser(source, unpacker)
+    parser = _Parser(source, unpacker, stored_elsewhere or _not_in_this_file)
     try:
         tree = parser.value()
     except (msgpack.OutOfData, EOFError):
@@ -59,8 +52,15 @@ def read_file(source: Source) -> Imported:
     return Imported(tree)
 
 
+def _not_in_this_file(name: str) -> ArraySource:
+    return unreadable("a value that Orbax keeps beside this file. Name their folder instead")
+
+
 class _Parser:
-    def __init__(self, source: Source, unpacker: Callable[..., Any]) -> None:
+    def __init__(
+        self, source: Source, unpacker: Callable[..., Any], stored_elsewhere: Callable[[str], Any]
+    ) -> None:
+        self._stored_elsewhere = stored_elsewhere
         self._source = source
         self._unpacker = unpacker
         self.file = as_file(source)
@@ -76,14 +76,14 @@ class _Parser:
             raise limits.exceeded(what, self._path_limit)
         first = self._number(1)
         if first in _FIXED_EXTENSIONS:
-            return self._extension(_FIXED_EXTENSIONS[first])
+            return self._extension(_FIXED_EXTENSIONS[first], path_length)
         if first in _EXTENSIONS:
-            return self._extension(self._number(_EXTENSIONS[first]))
+            return self._extension(self._number(_EXTENSIONS[first]), path_length)
         self.file.seek(-1, 1)
         if first in _LISTS:
             return [self.value(path_length + 1) for _ in range(self._unpack("read_array_header"))]
         if first not in _MAPS:
-            return self._unpack("unpack")
+            return self._unless_placeholder(self._unpack("unpack"))
         count = self._unpack("read_map_header")
         items = {}
         for _ in range(count):
@@ -92,6 +92,14 @@ class _Parser:
         if len(items) < count:
             raise ValueError("a key appears twice")
         return _joined(items) if _CHUNKED in items else items
+
+    def _unless_placeholder(self, value: Any) -> Any:
+        if type(value) is not str:
+            return value
+        if value.startswith("//GDAPlaceholder:"):
+            return unreadable("an array of many hosts. Restore it with Flax, and save the result")
+        is_placeholder = value.startswith(("PLACEHOLDER://", "AGGREGATED://"))
+        return self._stored_elsewhere(value.partition("://")[2]) if is_placeholder else value
 
     def _key(self) -> Any:
         key = self.value()
@@ -113,13 +121,15 @@ class _Parser:
         self.file.seek(start + unpacker.tell())
         return result
 
-    def _extension(self, size: int) -> Any:
+    def _extension(self, size: int, path_length: int) -> Any:
         code = self._number(1)
         end = self.file.tell() + size
         if end > self._source.size:
             raise EOFError
         if code == _COMPLEX:
             value: Any = complex(*self._unpack("unpack"))
+        elif code == _TUPLE:
+            value = tuple(self.value(path_length))
         elif code in (_ARRAY, _SCALAR):
             value = self._array("jax" if code == _ARRAY else "scalar")
         else:

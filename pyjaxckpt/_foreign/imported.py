@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._format.manifest import Array
 from .._io.array_source import ArraySource, Stream
 from .._io.blocks import BlockFile
-from .._io.document import Loss
+from .._io.document import Loss, Unreadable
 from .further_names import FurtherNames
 
 _NOT_FOR_JAX = frozenset(
@@ -39,4 +39,5 @@ def foreign_array(
 
 def unreadable(problem: str) -> ArraySource:
     """Stands for a value that cannot be converted, so that the caller can still skip it."""
-    return ArraySource(foreign_array("uint8", (0,), tuple).header, tuple, problem)
+    header = Unreadable(path="", kind="jax", dtype="uint8", shape=(0,), shards=[], problem=problem)
+    return ArraySource(header, tuple, problem)

@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 from .._errors import FormatError, UnsupportedError
 from .._format import dtypes, regions
 from .._format.manifest import Region
+from .._io import recognition
 from .._io.array_source import CHUNK_BYTES, ArraySource, stream_many
 from .._runtime.display import one_line
 from .._storage.base import Place, Source, Write
@@ -55,11 +56,7 @@ def read(source: Source, options: ReadOptions) -> Imported:
         archive = zipfile.ZipFile(as_file(source))
     members = [member for member in archive.infolist() if not member.is_dir()]
     if any(member.filename.endswith(".pkl") for member in members):
-        raise FormatError(
-            "it holds a pickle, as PyTorch's files do. That can run code and is never read here."
-            " If you trust it, load it yourself and write safetensors.",
-            "convert",
-        )
+        raise FormatError(recognition.advice("torch", source.name, "it"), "convert")
     if options.is_limited:
         _check_memory(members, source.size)
     arrays = {}
@@ -102,12 +99,12 @@ def _array(
             raise
         return unreadable(f"a dtype that NumPy itself cannot read back ({one_line(str(error))})")
     if dtype.hasobject:
-        return unreadable("Python objects, which are stored as a pickle and never read here")
+        return unreadable(recognition.advice("pickled arrays", source.name, "Python objects. This"))
     if dtype.kind == "V" and not dtype.names:
         if raw_dtype is None or dtypes.ITEM_BYTES[raw_dtype] != dtype.itemsize:
             return unreadable(
                 f"{dtype.itemsize}-byte values whose dtype NumPy did not record. If you know it,"
-                " name it, as in --raw-dtype bfloat16"
+                " name it, as in `pyjaxckpt convert FILE NEW.jaxckpt --raw-dtype bfloat16`"
             )
         dtype = dtypes.numpy_dtype(raw_dtype)
     name = dtypes.name_of(dtype)
@@ -123,8 +120,14 @@ def _array(
     if member.compress_type != zipfile.ZIP_STORED or not dtype.isnative:
         return array
 
+    @functools.cache
+    def check() -> None:
+        """A member has only one checksum, for all of it."""
+        for _ in chunks():
+            pass
+
     def pick(region: Region) -> np.ndarray:
-        """Read a region unchecked, since a member has only one checksum for all of it."""
+        check()
         lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size))
         offset = member.header_offset + _LOCAL_HEADER.size + sum(lengths) + start
         return RawFile(source).array(offset, name, shape).read(region)

@@ -1,21 +1,24 @@
 """Read a file of any other format into a document, whose arrays are not read yet."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from .._errors import FormatError
 from .._format import layout
 from .._format.manifest import Step
-from .._io.document import FLAT_FORMATS, Document
+from .._io import recognition
+from .._io.document import FLAT_FORMATS, Document, Loss
 from .._io.text_form import read_text
+from .._runtime.display import one_line
 from .._storage.base import Place, Source
-from . import detect, flax, further_names, npz, orbax, safetensors, shard_sets, trees
+from . import detect, flax, further_names, npz, safetensors, shard_sets, trees
 from .imported import Imported
 from .options import ReadOptions
+from .orbax import steps as orbax_steps
 from .sources import OpenFiles
 
 
@@ -63,8 +66,17 @@ def _find(place: Place, given_format: str | None, files: OpenFiles) -> _Found:
         if form not in ("safetensors", "flax"):
             raise
         places = shard_sets.model_in(place, form)
-        return _Found(form, places, files.open(places[0]))
+        source = files.open(places[0])
+        _refuse_other_kind(source)
+        return _Found(form, places, source)
     return _Found(given_format or detect.of_file(source), [place], source)
+
+
+def _refuse_other_kind(source: Source) -> None:
+    kind = detect.content_of(source)
+    if kind and recognition.KINDS[kind].format is None:
+        subject = f"its file {one_line(os.path.basename(source.name), 200)}"
+        raise FormatError(recognition.advice(kind, source.name, subject), "magic")
 
 
 def _open_file(place: Place, files: OpenFiles) -> tuple[Place, Source]:
@@ -92,7 +104,7 @@ def _document(found: _Found, options: ReadOptions, files: OpenFiles) -> Document
                 tree.setdefault(alias, tree[own])
     else:
         tree = trees.with_paths(imported.tree)
-    contents, graph, arrays = trees.describe(tree, imported.metadata)
+    contents, graph, arrays = trees.describe(tree, {**options.run_metadata, **imported.metadata})
     if options.step is not None:
         contents = structs.replace(contents, step=Step(options.step, dict(imported.metrics)))
     layout.check_contents(contents, [array.header for array in arrays])
@@ -102,18 +114,23 @@ def _document(found: _Found, options: ReadOptions, files: OpenFiles) -> Document
         arrays,
         format=found.format,
         files=files,
-        losses=imported.losses,
+        losses=[*imported.losses, *_hidden(options.run_metadata, imported.metadata)],
         names_by_value=imported.names.by_value,
     )
 
 
+def _hidden(of_run: Mapping[str, Any], own: Mapping[str, Any]) -> list[Loss]:
+    keys = [key for key in of_run if own.get(key, of_run[key]) != of_run[key]]
+    return [Loss("the run's metadata where a step has another value", keys)] if keys else []
+
+
 def _import(found: _Found, options: ReadOptions, files: OpenFiles) -> Imported:
     if found.format == "orbax" or found.source is None:
-        return orbax.read(found.places[0], files, options)
+        return orbax_steps.read(found.places[0], files, options)
     if found.format == "npz":
         return npz.read(found.source, options)
     read_file = safetensors.read_file if found.format == "safetensors" else flax.read_file
-    is_index = detect.content_of(found.source) == "json"
+    is_index = found.source.name.endswith(".json") or detect.content_of(found.source) == "json"
     if is_index:
         imported = shard_sets.read_index(found.places[0], found.source, files, read_file)
     elif len(found.places) > 1:

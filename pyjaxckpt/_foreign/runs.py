@@ -1,36 +1,49 @@
 """The steps of a run that Orbax's CheckpointManager or Flax's save_checkpoint has written."""
 
+import math
 import re
 from contextlib import suppress
+from typing import Any
 
-from .._io.document import Loss
+from .._io import recognition
 from .._storage.base import Place
-from . import flax, orbax
+from .orbax import commits, steps
 from .sources import read_json
 
-_NAME = re.compile(r"(?:.*?[^0-9.])??([0-9]+)(\.[0-9]+)?")  # such as 100 or checkpoint_100
+# Such as 100 or checkpoint_100. Flax spells any int or float as Python does.
+_NAME = re.compile(r"(?:.*?[^0-9.])??((?:(?<![^_])-)?[0-9]+)((?:\.[0-9]+)?(?:e[-+][0-9]+)?)")
 
 
-def list_steps(run: Place, above: float = -1) -> list[tuple[float, Place]]:
+def list_steps(run: Place, above: float = -math.inf) -> list[tuple[float, Place]]:
     """List the finished steps in rising order. Flax allows fractions, and several prefixes."""
-    found: list[tuple[float, Place]] = []
-    for name, size in sorted(run.list().items()):
+    named = []
+    for name, size in run.list().items():
         match = _NAME.fullmatch(name)
+        if match and not commits.is_temporary(name):
+            number = float(match[1] + match[2]) if match[2] else int(match[1])
+            named.append((number, name, size))
+    found: list[tuple[float, Place]] = []
+    are_marked = False
+    for number, name, size in sorted(step for step in named if step[0] > above):
         entry = run.child(name)
-        if match is None or orbax.is_temporary(name):
-            continue
-        number = float(match[1] + match[2]) if match[2] else int(match[1])
-        if number <= above:
-            continue
-        with suppress(OSError):
-            if orbax.is_finished_step(entry) if size is None else flax.is_file(entry):
+        with suppress(FileNotFoundError, PermissionError):
+            if size is None and steps.is_step(entry, entries := entry.list()):
+                if commits.is_finished(entry, entries, needs_a_mark=are_marked):
+                    found.append((number, entry))
+                are_marked = are_marked or commits.MARK in entries
+            elif size and recognition.is_msgpack_map(entry):
                 found.append((number, entry))
-    return sorted(found, key=lambda step: step[0])
+    return found
 
 
-def losses_of(run: Place) -> list[Loss]:
-    """What a run has beside its steps."""
-    file = run.child("metadata").child("_ROOT_METADATA")
-    content = read_json(file, "Orbax's _ROOT_METADATA") if file.kind() == "file" else None
-    has_metadata = isinstance(content, dict) and content.get("custom_metadata")
-    return [Loss("the run's own metadata")] if has_metadata else []
+def metadata_of(run: Place) -> dict[str, Any]:
+    """What a CheckpointManager was given as `metadata`, in the layout of any release."""
+    folder = run.child("metadata")
+    entries = folder.list() if folder.kind() == "directory" else {}
+    content: Any = None
+    if "_ROOT_METADATA" in entries:
+        root = read_json(folder.child("_ROOT_METADATA"), "Orbax's _ROOT_METADATA")
+        content = root.get("custom_metadata") or root.get("custom") if type(root) is dict else root
+    if not content and entries.get("metadata"):
+        content = read_json(folder.child("metadata"), "the run's metadata")
+    return content if isinstance(content, dict) else {"metadata": content} if content else {}

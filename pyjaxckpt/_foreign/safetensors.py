@@ -20,6 +20,7 @@ from .._format.manifest import Shape
 from .._format.records import Count
 from .._io.array_source import ArraySource, stream_many
 from .._io.document import Loss
+from .._runtime.display import one_line
 from .._storage.base import Source, Write
 from .imported import Imported, unreadable
 from .sources import RawFile, damaged
@@ -78,7 +79,9 @@ def read_file(source: Source) -> Imported:
 def _array(file: RawFile, start: int, name: str, entry: _Entry) -> ArraySource:
     dtype = _DTYPES.get(entry.dtype)
     if dtype is None:
-        return unreadable(f"the packed or unknown dtype {entry.dtype}")
+        return unreadable(
+            f"the packed or unknown dtype {one_line(entry.dtype, 40)}, as {list(entry.shape)[:32]}"
+        )
     first, stop = entry.data_offsets
     if math.prod(entry.shape) * ITEM_BYTES[dtype] != stop - first:
         raise damaged(f"the bytes of '{name}' do not add up to its shape")

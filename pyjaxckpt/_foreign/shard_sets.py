@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._errors import FormatError
+from .._io import recognition
 from .._io.array_source import ArraySource
 from .._io.document import Loss
 from .._runtime.display import one_line
 from .._storage.base import Place, Source
 from . import safetensors
 from .imported import Imported
-from .sources import OpenFiles, damaged, parse_json
+from .sources import OpenFiles, damaged, parse_json, read_json
 
 INDEX_SUFFIX = ".index.json"
 DEFAULT_SHARD_BYTES = 5 * 10**9
@@ -25,7 +26,10 @@ DEFAULT_SHARD_BYTES = 5 * 10**9
 Shards = list[tuple[Place, dict[str, ArraySource]]]
 _ReadFile = Callable[[Source], Imported]
 
-_USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
+_USUAL_NAMES = {
+    "safetensors": ("model.safetensors", "model.safetensors.index.json"),
+    "flax": ("flax_model.msgpack", "flax_model.msgpack.index.json"),
+}
 _SUFFIXES = {"safetensors": ".safetensors", "flax": ".msgpack"}
 # A variant's name may come before the ending, as in model.safetensors.index.fp16.json.
 _INDEX = re.compile(r"\.(safetensors|msgpack)(\.[\w-]+)?\.index(\.[\w-]+)?\.json$")
@@ -40,7 +44,12 @@ class _Index(msgspec.Struct):
 def format_of_index(name: str) -> str | None:
     match = _INDEX.search(name.lower())
     if match is None:
-        return "safetensors" if name.lower().endswith(INDEX_SUFFIX) else None
+        is_of_another_format = name.lower().endswith((".bin.index.json", ".h5.index.json"))
+        return (
+            "safetensors"
+            if name.lower().endswith(INDEX_SUFFIX) and not is_of_another_format
+            else None
+        )
     return "flax" if match[1] == "msgpack" else "safetensors"
 
 
@@ -48,7 +57,10 @@ def model_in(directory: Place, wanted: str) -> list[Place]:
     """A folder's one index, or its one file, or else all the shards of its one model."""
     entries = sorted(directory.list())
     # `transformers` takes these first, whatever else the folder holds.
-    for name in _USUAL_NAMES if wanted == "safetensors" else ():
+    chosen = _named_by_config(directory) if "config.json" in entries else None
+    if chosen and wanted == "safetensors":
+        return [directory.child(chosen)]
+    for name in _USUAL_NAMES[wanted]:
         if name in entries:
             return [directory.child(name)]
     indexes = [name for name in entries if _INDEX.search(name) and format_of_index(name) == wanted]
@@ -68,6 +80,22 @@ def model_in(directory: Place, wanted: str) -> list[Place]:
     return list(map(directory.child, found))
 
 
+def _named_by_config(directory: Place) -> str | None:
+    try:
+        config = read_json(directory.child("config.json"), "config.json")
+    except FormatError:  # the weights do not depend on it
+        return None
+    name = config.get("transformers_weights") if isinstance(config, dict) else None
+    return _inside(name, "config.json") if isinstance(name, str) else None
+
+
+def _inside(name: str, namer: str) -> str:
+    if not {"", ".", ".."}.isdisjoint(name.split("/")) or set(name) & set("\\:\0"):
+        shown = one_line(name, 200)
+        raise FormatError(f"{namer} names '{shown}', which is not beside it.", "convert")
+    return name
+
+
 def other_shards(place: Place) -> list[Loss]:
     """What is lost by reading one file, if its name says that it is a shard."""
     numbered = _NUMBERED.search(os.path.basename(place.name))
@@ -83,9 +111,7 @@ def _decode_index(source: Source) -> _Index:
     except msgspec.ValidationError as error:
         raise FormatError(f"not a safetensors index: {one_line(str(error))}.", "convert") from None
     for name in sorted(set(index.weight_map.values())):
-        if name in ("", ".", "..") or set(name) & set("/\\:\0"):
-            shown = one_line(name, 200)
-            raise FormatError(f"the index names '{shown}', which is not beside it.", "convert")
+        _inside(name, "the index")
     return index
 
 
@@ -107,8 +133,8 @@ def read_shards(
     metadata.pop("total_size", None)
     arrays: dict[str, Any] = {}
     losses = []
-    for place in places:
-        file = os.path.basename(place.name)
+    listed = sorted(set(index.weight_map.values())) if index else []
+    for place, file in zip(places, listed or [os.path.basename(place.name) for place in places]):
         shard = _read_shard(place, files, read_file)
         held = dict(_flat(shard.tree))
         notes = shard.metadata
@@ -129,7 +155,10 @@ def read_shards(
 def _read_shard(place: Place, files: OpenFiles, read_file: _ReadFile) -> Imported:
     shown = one_line(os.path.basename(place.name), 200)
     try:
-        return read_file(files.open(place))
+        source = files.open(place)
+        if place.name.endswith((".bin", ".h5")):  # the index of such files has the same form
+            raise FormatError(recognition.advice_for_file(source, "it") or "no weights.", "magic")
+        return read_file(source)
     except FileNotFoundError:
         raise FormatError(f"the shard {shown} is missing. Copy it too.", "convert") from None
     except FormatError as error:
@@ -201,7 +230,9 @@ def _earlier_files(single: Place, index: Place, stem: str) -> list[Place]:
         closing(index.open()) as source,
     ):
         listed = _decode_index(source).weight_map.values()
-        names.update(name for name in listed if name.endswith(safetensors.SUFFIX))
+        names.update(
+            name for name in listed if name.endswith(safetensors.SUFFIX) and "/" not in name
+        )
     names.discard(os.path.basename(single.name))
     places = [*map(index.sibling, sorted(names)), index, single]
     return [place for place in places if _is_file(place)]

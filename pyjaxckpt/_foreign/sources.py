@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import FormatError
 from .._format import limits, strict_json
 from .._format.manifest import Block, Shard
+from .._io import recognition
 from .._io.array_source import ArraySource
 from .._runtime.display import one_line
 from .._storage.base import NEARBY, Place, Source
@@ -24,10 +25,11 @@ class OpenFiles:
         self._versions: list[tuple[Place, object]] = []
         self.stored_bytes = 0
 
-    def open(self, place: Place) -> Source:
+    def open(self, place: Place, *, is_counted: bool = True) -> Source:
         source = place.open()
         self._sources.append(source)
-        self.stored_bytes += source.size
+        recognition.refuse_pointer(source)
+        self.stored_bytes += source.size * is_counted
         if not place.opens_snapshots:
             self.watch(place)
         return source
@@ -82,6 +84,7 @@ def parse_json(data: bytes, what: str, is_strict: bool = True) -> Any:
 def read_json(place: Place, what: str) -> Any:
     """JSON as Python writes it, with NaN and Infinity."""
     with closing(place.open()) as source:
+        recognition.refuse_pointer(source)
         return parse_json(source.read_all(), what, is_strict=False)
 
 

@@ -17,7 +17,7 @@ from .._format.graph import paths, patterns, traversal
 from .._format.graph.nodes import Graph, Program
 from .._format.graph.slots import signature_text
 from .._format.manifest import Array, Sharding
-from .._io.document import OWN_FORMATS, Document
+from .._io.document import OWN_FORMATS, Document, Unreadable
 from .._objects.reflect.lookup import MAIN
 from .._runtime.display import one_line, visible_lines
 from .._runtime.gc_pause import deferred_collection
@@ -138,6 +138,7 @@ class Info:
         path: Where it was read from.
         metadata: What was given to `save` as `metadata`.
         arrays: Each array by its tree path. A shared array is under its first path.
+        unreadable: For each value of another library's file that cannot be read, why not.
         names: Every class, function and singleton that the file refers to.
         libraries: The versions that wrote it, and under `__main__` the name of its script.
         step: The step's number, if a `Manager` saved it.
@@ -151,6 +152,7 @@ class Info:
     path: str
     metadata: dict[str, Any]
     arrays: dict[str, ArrayInfo]
+    unreadable: dict[str, str]
     names: tuple[str, ...]
     libraries: dict[str, str]
     step: int | None
@@ -193,10 +195,14 @@ def info_of(document: Document) -> Info:
     step = contents.step
     shardings = [_sharding_info(sharding) for sharding in contents.shardings]
     metrics = {} if step is UNSET else step.metrics
+    unreadable = {a.path: a.problem for a in document.headers if isinstance(a, Unreadable)}
     return Info(
         path=document.name,
         metadata=copy.deepcopy(contents.metadata),
-        arrays={array.path: _array_info(array, shardings) for array in document.headers},
+        arrays={
+            a.path: _array_info(a, shardings) for a in document.headers if a.path not in unreadable
+        },
+        unreadable=unreadable,
         names=tuple(contents.names),
         libraries=hints.without_hints(contents.libraries),
         step=None if step is UNSET else step.number,
@@ -265,6 +271,7 @@ def heading(found: Info, width: int | None = 400, name: str = "") -> list[str]:
     sizes = f"{labels.size(found.nbytes)} ({labels.size(found.stored_bytes)} stored)"
     listed = [
         (name or found.path, f"{labels.counted(len(found.arrays), 'array')}, {elements}, {sizes}"),
+        ("unreadable", ", ".join(found.unreadable)),
         ("step", "" if found.step is None else str(found.step)),
         ("metrics", metrics_text(found.metrics)),
         ("metadata", json.dumps(found.metadata, ensure_ascii=False) if found.metadata else ""),

@@ -48,6 +48,13 @@ class ArraySource(msgspec.Struct, frozen=True, eq=False, gc=False):
     def dtype(self) -> np.dtype:
         return dtypes.numpy_dtype(self.header.dtype)
 
+    def check_readable(self) -> None:
+        if self.problem:
+            stop = "" if "\n" in self.problem else "."  # not after a line of code
+            raise UnsupportedError(
+                f"cannot read {paths.shown(self.header.path)}: {self.problem}{stop}"
+            )
+
     def with_header(self, **changes: Any) -> "ArraySource":
         """The same values, described differently."""
         return msgspec.structs.replace(self, header=msgspec.structs.replace(self.header, **changes))
@@ -176,8 +183,7 @@ def _slab_requests(
 
 
 def _stream_of(array: ArraySource) -> Iterator[np.ndarray]:
-    if array.problem:
-        raise UnsupportedError(f"cannot read {paths.shown(array.header.path)}: {array.problem}.")
+    array.check_readable()
     assert callable(array.origin)
     return iter(array.origin())
 

@@ -20,12 +20,18 @@ from .._format.manifest import Features, Manifest
 from .._runtime.display import one_line
 from .._runtime.gc_pause import deferred_collection
 from .._storage.base import Place, Source
-from . import framing, sniff
+from . import framing, recognition
 
 T = TypeVar("T")
 
 _MAX_OPEN_PARTS = 128
 _MAX_REOPENINGS = 20
+
+
+class NoManifestError(FormatError):
+    def __init__(self, entries: recognition.Entries) -> None:
+        super().__init__(f"a directory with no {container.MANIFEST_NAME}.", "part")
+        self.entries = entries
 
 
 class Checkpoint:
@@ -41,12 +47,33 @@ class Checkpoint:
             self.manifest_bytes, self.manifest_offset = framing.read_manifest(self.source)
             with deferred_collection():
                 self.manifest = _decode(self.manifest_bytes)
-                layout.check(self.manifest, self.manifest_offset)
+                self._check_layout()
             _check_declared(layout.features_used(self.manifest), self.manifest.features.storage)
         except BaseException:
             self.source.close()
             raise
         self._is_directory = is_directory
+
+    def _check_layout(self) -> None:
+        try:
+            layout.check(self.manifest, self.manifest_offset)
+        except FormatError as error:
+            if error.code == "layout" and self._follows_another_checkpoint():
+                raise FormatError(
+                    recognition.advice("several", self.place.name), "layout"
+                ) from None
+            raise
+
+    def _follows_another_checkpoint(self) -> bool:
+        ends = [
+            shard.offset + sum(block.stored_bytes for block in shard.blocks)
+            for array in self.manifest.arrays
+            for shard in array.shards
+        ]
+        start = self.manifest_offset - max(ends, default=len(container.PREAMBLE))
+        seam = container.END_MAGIC + container.PREAMBLE
+        offset = start - len(container.END_MAGIC)
+        return offset > 0 and bytes(self.source.read(offset, len(seam))) == seam
 
     @property
     def has_readable_graph(self) -> bool:
@@ -106,7 +133,8 @@ class Checkpoint:
         except (FileNotFoundError, IsADirectoryError):
             raise FormatError(f"the part {name} is missing. Copy it too.", "part") from None
         if source.size != parts.sizes[number]:
-            source.close()
+            with closing(source):
+                recognition.refuse_pointer(source)
             raise FormatError(
                 f"the part {name} has {source.size:,} bytes and not {parts.sizes[number]:,}:"
                 " it is cut off or damaged. Copy it again.",
@@ -124,7 +152,7 @@ class Checkpoint:
                 return True
         if not self._is_directory and self.place.opens_snapshots:
             return False
-        with suppress(CheckpointError, OSError), closing(open_one_version(self.place)) as now:
+        with suppress(CheckpointError, OSError), closing(open_exactly(self.place)) as now:
             return now.manifest_bytes != self.manifest_bytes
         return False
 
@@ -147,6 +175,23 @@ def read(place: Place, action: Callable[[Checkpoint], T], first: Checkpoint | No
 
 
 def open_one_version(place: Place) -> Checkpoint:
+    """Open a checkpoint, or the only one that a folder holds."""
+    try:
+        return open_exactly(place)
+    except NoManifestError as error:
+        return open_inside(place, error)
+
+
+def open_inside(folder: Place, error: "NoManifestError") -> Checkpoint:
+    held = recognition.checkpoints_in(error.entries)
+    if len(held) != 1:
+        advice = recognition.advice_for_folder(folder, error.entries)
+        raise FormatError(f"{error} {advice}", error.code) from None
+    with prefix_errors_with(folder.child(held[0])):
+        return open_exactly(folder.child(held[0]))
+
+
+def open_exactly(place: Place) -> Checkpoint:
     """Open a checkpoint, again if it was replaced between two requests and so looked damaged."""
     version: object = UNSET
     for _ in range(_MAX_REOPENINGS):
@@ -194,8 +239,7 @@ def _open(place: Place) -> tuple[Source, bool]:
     except (FileNotFoundError, IsADirectoryError):
         if place.kind() != "directory":
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), place.name) from None
-    advice = sniff.advice_for_folder(place.list())
-    raise FormatError(f"a directory with no {container.MANIFEST_NAME}. {advice}", "part")
+    raise NoManifestError(place.list())
 
 
 def _open_manifest(directory: Place) -> Source:

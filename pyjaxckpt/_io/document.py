@@ -30,6 +30,12 @@ class Loss(NamedTuple):
         return f"{self.what}: {', '.join(self.where[:4])}{more}" if self.where else self.what
 
 
+class Unreadable(Array, kw_only=True, gc=False, frozen=True):
+    """In the place of the header of a value that cannot be read. It has no elements."""
+
+    problem: str
+
+
 class Files(Protocol):
     """The open files that a document's arrays are read from."""
 

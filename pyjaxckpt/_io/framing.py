@@ -14,7 +14,7 @@ from .._format.container import (
     manifest_checksum,
 )
 from .._storage.base import NEARBY, Source
-from .sniff import advice_for
+from .recognition import advice_for_file
 
 
 def read_manifest(source: Source) -> tuple[bytes, int]:
@@ -24,16 +24,16 @@ def read_manifest(source: Source) -> tuple[bytes, int]:
     is_cheap = source.size <= tail_bytes or source.tuning is NEARBY
     if source.size <= tail_bytes:
         tail = source.read_all()
-        check_preamble(tail)
+        _check_head(source, tail)
     else:
         if is_cheap:
-            check_preamble(read_head(source))
+            check_preamble(source)
         tail = bytes(source.read(source.size - tail_bytes, tail_bytes))
     try:
         return _find_manifest(source, tail)
     except FormatError:
         if not is_cheap:
-            check_preamble(read_head(source))
+            check_preamble(source)
         raise
 
 
@@ -75,13 +75,17 @@ def _cut_off(size: int) -> FormatError:
     )
 
 
-def check_preamble(head: bytes) -> None:
+def check_preamble(source: Source) -> None:
+    _check_head(source, read_head(source))
+
+
+def _check_head(source: Source, head: bytes) -> None:
     if not head:
         raise FormatError("the file is empty. Save or copy it again.", "truncated")
     if len(head) < len(PREAMBLE) and MAGIC.startswith(head[: len(MAGIC)]):
         raise _cut_off(len(head))
     if not head.startswith(MAGIC):
-        raise FormatError(f"not a pyjaxckpt checkpoint. {advice_for(head)}".strip(), "magic")
+        raise FormatError(f"not a pyjaxckpt checkpoint. {advice_for_file(source)}".strip(), "magic")
     (version,) = struct.unpack_from("<I", head, len(MAGIC))
     if version != VERSION:
         advice = "It is too new: upgrade pyjaxckpt." if version > VERSION else "It is damaged."

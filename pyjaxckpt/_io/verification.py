@@ -24,7 +24,7 @@ from .checkpoint import Checkpoint, read
 def check(checkpoint: Checkpoint, progress: Progress = False) -> None:
     """`verify`, for a checkpoint that is open."""
     # Opening a remote file takes its preamble on trust.
-    framing.check_preamble(framing.read_head(checkpoint.source))
+    framing.check_preamble(checkpoint.source)
     if checkpoint.has_readable_graph:
         rules.check_paths(checkpoint.graph, checkpoint.manifest.arrays)
     else:  # a graph that is too new must still be strict JSON

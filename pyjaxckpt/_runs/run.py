@@ -1,5 +1,6 @@
 """The directory of a run: find its steps, read them while others write, and delete them."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
@@ -45,7 +46,7 @@ class Run:
     def numbers(self) -> list[int]:
         """The committed steps, in rising order. Another library's later steps are refused."""
         numbers = self._list()
-        foreign = runs.list_steps(self.place, above=max(numbers, default=-1))
+        foreign = runs.list_steps(self.place, above=max(numbers, default=-math.inf))
         if foreign:
             latest, entry = foreign[-1]
             raise CheckpointError(

@@ -96,6 +96,10 @@ class Place(ABC):
         """The same place, where a request that a store does not answer fails after so long."""
         return self
 
+    def to_read_in_full(self) -> "Place":
+        """The same place, where a store that has a cache of whole files makes use of it."""
+        return self
+
     def exclusive(self) -> "Place":
         """The same place, where `create` raises FileExistsError and never replaces a file."""
         return self

@@ -112,7 +112,7 @@ def with_retries(name: str, request: Callable[[], T]) -> T:
             with os_errors(name):
                 return request()
         except OSError as error:
-            if not _may_pass(error) or time.monotonic() > deadline:
+            if not may_pass(error) or time.monotonic() > deadline:
                 raise
             text = f"trying again after this: {error.strerror}"
             journal.note("retry", name, text, logging.WARNING, errno=error.errno)
@@ -171,7 +171,7 @@ def _told(error: Exception) -> str:
     return f"the server answered {status} ({words})" if status else words
 
 
-def _may_pass(error: OSError) -> bool:
+def may_pass(error: OSError) -> bool:
     return (
         isinstance(error, (ConnectionError, TimeoutError)) or status_of(error) in _PASSING_STATUSES
     )

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +16,7 @@ from .driver_internals import strip_protocol
 from .gcs import GcsPlace
 from .remote import RemotePlace
 from .s3 import S3Place
-from .web import RemoteHubPlace, WebPlace
+from .web import WebPlace, with_exact_addresses
 
 # By class, since other drivers answer to the same protocols and lack what these places call.
 _PLACES: dict[str, type[RemotePlace]] = {
@@ -22,8 +24,10 @@ _PLACES: dict[str, type[RemotePlace]] = {
     "gcsfs.GCSFileSystem": GcsPlace,
     "adlfs.AzureBlobFileSystem": AzurePlace,
     "fsspec.HTTPFileSystem": WebPlace,
-    "huggingface_hub.HfFileSystem": RemoteHubPlace,
 }
+# Others, such as those of tar and FTP, share one handle or connection between all their files.
+_SAFE_FOR_THREADS = {"fsspec.MemoryFileSystem", "fsspec.LocalFileSystem", "fsspec.ArrowFSWrapper"}
+_LOCKS: "weakref.WeakKeyDictionary[Any, threading.RLock]" = weakref.WeakKeyDictionary()
 _PARTS_OF_URL = re.compile(r"(?:[^:/]+::)*(?P<protocol>[^:/]+)://(?P<rest>.*)", re.S)
 _DISGUISE = "~two~colons~"
 
@@ -57,8 +61,24 @@ def place_in(filesystem: Any, path: str, name: str) -> Place:
         if "fsspec.WholeFileCacheFileSystem" in classes and isinstance(place, RemotePlace):
             return CachedPlace(place, filesystem)
         return place
+    if "huggingface_hub.HfFileSystem" in classes:
+        from .hub import place_on_hub  # only now, since it imports the Hub's client
+
+        return place_on_hub(filesystem, path, name)
+    if "fsspec.HTTPFileSystem" in classes:
+        filesystem = with_exact_addresses(filesystem)
     kind = next((_PLACES[known] for known in classes if known in _PLACES), RemotePlace)
-    return kind(filesystem, path, name)
+    member, _, archive = name.partition("::")
+    if archive and "://" in member and _wraps_another_store(type(filesystem)):
+        place = kind(filesystem, path, member).in_archive(archive)
+    else:
+        place = kind(filesystem, path, name)
+    is_safe = getattr(filesystem, "async_impl", False) or not _SAFE_FOR_THREADS.isdisjoint(classes)
+    return (
+        place
+        if is_safe
+        else place.one_request_at_a_time(_LOCKS.setdefault(filesystem, threading.RLock()))
+    )
 
 
 def _class_names(filesystem: Any) -> list[str]:

@@ -38,11 +38,13 @@ def locate(path: "Location | Place", storage_options: StorageOptions = None) -> 
     raise TypeError(f"expected a path, URL or binary file, not {type(path).__name__} ({hint})")
 
 
-def locate_saved(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
+def locate_saved(
+    path: "Location | Place", storage_options: StorageOptions = None, *, in_full: bool = False
+) -> Place:
     """A place to read, once this process's background saves to it have ended."""
     place = locate(path, storage_options)
     background.wait_for(place)
-    return place
+    return place.to_read_in_full() if in_full else place
 
 
 def _path_of(url: str) -> str:

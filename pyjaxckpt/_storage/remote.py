@@ -5,7 +5,7 @@ import copy
 import errno
 import secrets
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from .._runtime.threads import within
@@ -40,11 +40,10 @@ class Entry(NamedTuple):
 
 
 class RemoteSource(Source):
-    tuning = FAR_AWAY
-
     def __init__(self, place: "RemotePlace", entry: Entry, tail: bytes = b"") -> None:
         assert entry.size is not None
         self._place = place
+        self.tuning = place.tuning
         self.name = place.name
         self.size = entry.size
         self._tag = entry.tag
@@ -55,13 +54,21 @@ class RemoteSource(Source):
             return b""
         if offset < self.size - len(self._tail):
             data = self._place.get(offset, offset + size)
-            if len(data) == size:
-                return data
-            if len(data) != self.size:
-                raise self.shrank()
+            if len(data) != self.size or size == self.size:
+                return self._completed(data, offset, size)
             self._tail = data  # the server ignores ranges
         tail = self._tail
         return memoryview(tail)[offset - self.size + len(tail) :][:size]
+
+    def _completed(self, data: bytes, offset: int, size: int) -> bytes:
+        """A server may send only the start of a range."""
+        pieces, received = [data], len(data)
+        while received < size and pieces[-1]:
+            pieces.append(self._place.get(offset + received, offset + size))
+            received += len(pieces[-1])
+        if received != size:
+            raise self.shrank()
+        return b"".join(pieces)
 
     def has_changed(self) -> bool:
         try:
@@ -83,10 +90,27 @@ class RemotePlace(Place):
         self._address = address
         self.name = urls.shown(address)
         self._timeout = DEFAULT_TIMEOUT
+        self._archive = ""
         self._is_exclusive = False
+        self._turn: AbstractContextManager[Any] = nullcontext()
 
     def _at(self, path: str, address: str) -> Self:
-        return type(self)(self._fs, path, address).with_timeout(self._timeout)
+        place = type(self)(self._fs, path, address)
+        place._timeout, place._turn, place.tuning = self._timeout, self._turn, self.tuning
+        return place.in_archive(self._archive) if self._archive else place
+
+    def in_archive(self, archive: str) -> Self:
+        """For a member, as in `tar://member::archive`. Its name ends as the member's does."""
+        place = copy.copy(self)
+        place._archive = archive
+        place.name = self._address.replace("://", f"://({urls.shown(archive)})/", 1)
+        return place
+
+    def one_request_at_a_time(self, lock: AbstractContextManager[Any]) -> Self:
+        place = copy.copy(self)
+        place._turn = lock
+        place.tuning = self.tuning._replace(workers=1)  # in order, or a gzip stream starts again
+        return place
 
     def with_timeout(self, seconds: float) -> Self:
         place = copy.copy(self)
@@ -100,7 +124,7 @@ class RemotePlace(Place):
 
     @property
     def address(self) -> str:
-        return self._address
+        return f"{self._address}::{self._archive}" if self._archive else self._address
 
     def entry(self) -> Entry:
         """Raises FileNotFoundError if nothing is here."""
@@ -110,7 +134,8 @@ class RemotePlace(Place):
         """As much of this range as the file has."""
         try:
             if end is None:  # a whole file may rightly take any time
-                return with_retries(self.name, lambda: self._fetch(start, end))
+                with self._turn:
+                    return with_retries(self.name, lambda: self._fetch(start, end))
             return self._ask(lambda: self._fetch(start, end))
         except OSError as error:
             if status_of(error) == 416:  # it is empty, or was replaced by a shorter one
@@ -160,8 +185,10 @@ class RemotePlace(Place):
             self._fs.invalidate_cache(self._path)  # the program may use the same client
 
     def child(self, name: str) -> Self:
-        path, address = (f"{base.rstrip('/')}/{name}" for base in (self._path, self._address))
-        return self._at(path, address)
+        # The root of an archive has an empty path, and an address that ends in its two slashes.
+        path = f"{self._path.rstrip('/')}/{name}" if self._path else name
+        folder = self._address if self._address.endswith("://") else self._address.rstrip("/") + "/"
+        return self._at(path, folder + name)
 
     def sibling(self, name: str) -> Self:
         path, address = (
@@ -234,7 +261,11 @@ class RemotePlace(Place):
         return self._in_time(os_errors(self.name)(request))
 
     def _in_time(self, request: Callable[[], T]) -> T:
-        outcome = within(self._timeout, request)
+        def in_turn() -> T:
+            with self._turn:
+                return request()
+
+        outcome = within(self._timeout, in_turn)
         if not outcome.done():
             raise stalled(self.name, self._timeout)
         return outcome.result()
@@ -300,7 +331,7 @@ class RemotePlace(Place):
         file = self._call(lambda: self._fs.open(temporary, "wb"))
         try:
             yield lambda buffers: self._call(lambda: StreamPlace(file).write(buffers))
-            with os_errors(self.name):  # some drivers send the whole file now
+            with self._turn, os_errors(self.name):  # some drivers send the whole file now
                 file.close()
             self._refuse_if_taken()
         except BaseException:
@@ -310,7 +341,7 @@ class RemotePlace(Place):
                 self._call(lambda: self._fs.rm_file(temporary))
             raise
         try:
-            with os_errors(self.name):  # or copy it now
+            with self._turn, os_errors(self.name):  # or copy it now
                 self._move_from(temporary)
         except OSError as error:  # a move that is not atomic may have left no other whole copy
             error.add_note(f"The new file may remain as {temporary}.")

@@ -8,7 +8,7 @@ from typing import Any
 from . import driver_internals, uploads
 from .base import Source, Version, Write
 from .driver_errors import os_error, status_of
-from .remote import Entry, RemotePlace, RemoteSource, entry_of
+from .remote import Entry, RemotePlace, RemoteSource
 
 
 class S3Place(RemotePlace):
@@ -50,16 +50,29 @@ class S3Place(RemotePlace):
         bucket, key, _ = self._fs.split_path(self._path)
         query = {"Bucket": bucket, "Prefix": f"{key}/" if key else "", "MaxKeys": 1}
         with suppress(FileNotFoundError):  # no such bucket
-            return "Contents" in self._fs.call_s3("list_objects_v2", self._fs.req_kw, **query)
+            while True:  # a page may be empty, as after many deletions, and yet not be the last
+                page = self._fs.call_s3("list_objects_v2", self._fs.req_kw, **query)
+                if "Contents" in page or not page.get("IsTruncated"):
+                    return "Contents" in page
+                query["ContinuationToken"] = page["NextContinuationToken"]
         return False
 
     def _forget(self) -> None:
         """Leave the cache of listings alone, since `_stat` and `_children` pass it by."""
 
     def _stat(self) -> Entry:
-        info = self._fs.info(self._path, refresh=True)
-        written = info.get("LastModified")
-        return entry_of(info, written.timestamp() if written else None)
+        # s3fs's own `info` takes an empty first page of a listing for an empty folder.
+        bucket, key, version = self._fs.split_path(self._path)
+        wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+        if key:
+            with suppress(FileNotFoundError):
+                found = self._fs.call_s3("head_object", self._fs.req_kw, **wanted)
+                written = found.get("LastModified")
+                modified = written.timestamp() if written else None
+                return Entry("file", found["ContentLength"], found.get("ETag", ""), modified)
+        if key and not self._has_children():
+            raise FileNotFoundError(self._path)
+        return Entry("directory")
 
     def _children(self) -> dict[str, int | None]:
         return self._sizes(self._fs.ls(self._path, detail=True, refresh=True))

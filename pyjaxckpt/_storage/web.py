@@ -1,6 +1,7 @@
-"""Addresses that can only be read: web servers, and the Hugging Face Hub."""
+"""Addresses that can only be read: web servers, and the like."""
 
 import errno
+import re
 from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
@@ -10,8 +11,11 @@ from .base import Source, Write
 from .driver_errors import os_error
 from .remote import Entry, RemotePlace, entry_of
 
+_STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_CONTENT_RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+)")
 
-class _ReadOnlyPlace(RemotePlace):
+
+class ReadOnlyPlace(RemotePlace):
     def create(self, size_hint: int = 0) -> AbstractContextManager[Write]:  # type: ignore[override]
         raise os_error(errno.EROFS, self.name, "read-only: save to a file and upload that")
 
@@ -19,19 +23,27 @@ class _ReadOnlyPlace(RemotePlace):
         raise os_error(errno.EROFS, self.name, "read-only: nothing can be deleted here")
 
 
-class RemoteHubPlace(_ReadOnlyPlace):
-    def _forget(self) -> None:
-        self._fs.dircache.clear()  # invalidate_cache would also forget the repository
-
-    def _fetch(self, start: int, end: int | None) -> bytes:
-        # With its default cache, the driver reads ahead.
-        return self._fs.cat_file(self._path, start=start, end=end, cache_type="none")
+def with_exact_addresses(filesystem: Any) -> Any:
+    """A client that sends an address as it is spelt, since a signature covers that very text."""
+    options = filesystem.storage_options
+    client = {"requote_redirect_url": False, **(options.get("client_kwargs") or {})}
+    return type(filesystem)(**options | {"encoded": True, "client_kwargs": client})
 
 
-class WebPlace(_ReadOnlyPlace):
+def _escaped(url: str) -> str:
+    """Escape what no address may hold, such as a space, and leave all else as it is."""
+    from yarl import URL
+
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc}"
+    rest = _STRAY_PERCENT.sub("%25", url[len(origin) :])
+    return str(URL(origin)).rstrip("/") + quote(rest, safe="%/:=&?~#+!$,;'@()*[]")
+
+
+class WebPlace(ReadOnlyPlace):
     def __init__(self, filesystem: Any, path: str, address: str) -> None:
         super().__init__(filesystem, path, address)
-        self._path = path  # a server may tell an address from the same with a slash
+        self._path = _escaped(path)  # a server may tell an address from the same with a slash
 
     def open(self) -> Source:
         try:
@@ -63,7 +75,26 @@ class WebPlace(_ReadOnlyPlace):
         return entry_of(info)
 
     def _fetch(self, start: int, end: int | None) -> bytes:
+        return self._await(self._download(start, end))
+
+    async def _download(self, start: int, end: int | None) -> bytes:
+        """The driver would not tell a reply that is cut short, as HTTP allows, from the end."""
+        session = await self._fs.set_session()
         # A server that compresses would count the range in compressed bytes.
         headers = {**self._fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        span = {} if end is None and not start else {"start": start, "end": end}
-        return self._fs.cat_file(self._path, headers=headers, **span)
+        pieces: list[bytes] = []
+        while True:
+            if start or end is not None:
+                headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+            options = self._fs.kwargs | {"headers": headers}
+            async with session.get(self._fs.encode_url(self._path), **options) as reply:
+                reply.raise_for_status()
+                pieces.append(await reply.read())
+            span = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
+            if reply.status != 206:  # the server ignores ranges
+                return pieces[-1]
+            if span and int(span[1]) != start:
+                raise OSError(errno.EIO, "the server sent another range than it was asked for")
+            start += len(pieces[-1])
+            if not (span and pieces[-1]) or start >= min(int(span[2]), end or int(span[2])):
+                return b"".join(pieces)

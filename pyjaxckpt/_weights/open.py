@@ -1,40 +1,18 @@
 """The one opener: a checkpoint, or a file of any other format, as a document."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TypeVar
 
 from .._errors import FormatError, warn
 from .._foreign.options import ReadOptions
 from .._io import checkpoint
 from .._io.document import CheckpointDocument, Document
-from .._storage import hub
 from .._storage.base import Place
-from .._storage.locate import Location, StorageOptions, locate_saved
 
 T = TypeVar("T")
 
-_FOREIGN_SUFFIXES = (".safetensors", ".json", ".npz", ".msgpack")
-_USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 _DEFAULTS = ReadOptions()
-
-
-def locate_weights(path: "Location | Place", storage_options: StorageOptions = None) -> Place:
-    """Like `locate_saved`, but other libraries' files on the Hub go through its cache.
-
-    A checkpoint does not, since it is verified, and is read only as far as it is needed.
-    """
-    place = locate_saved(path, storage_options)
-    cached = hub.in_cache(path, dict(storage_options or {})) if isinstance(path, str) else None
-    if cached is None or ".jaxckpt" in cached.name:
-        return place
-    if cached.name.endswith(_FOREIGN_SUFFIXES):
-        return cached
-    for name in _USUAL_NAMES:
-        # The general route reports whatever else may be wrong.
-        with suppress(OSError), closing(cached.child(name).open()):
-            return cached.child(name)
-    return place
 
 
 def open_document(place: Place, options: ReadOptions = _DEFAULTS) -> Document:
@@ -45,10 +23,12 @@ def open_document(place: Place, options: ReadOptions = _DEFAULTS) -> Document:
             assert document is not None  # since its format was given
             return document
         try:
-            return CheckpointDocument(checkpoint.open_one_version(place))
+            return CheckpointDocument(checkpoint.open_exactly(place))
         except (FormatError, FileNotFoundError) as error:
             may_be_foreign = options.format is None and _may_be_foreign(place, error)
             document = _open_foreign(place, options) if may_be_foreign else None
+            if document is None and isinstance(error, checkpoint.NoManifestError):
+                return CheckpointDocument(checkpoint.open_inside(place, error))
             if document is None:
                 raise
             return document

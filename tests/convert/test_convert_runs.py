@@ -32,11 +32,11 @@ def test_an_orbax_run_goes_on_under_a_manager(tmp_path):
     assert not new.exists()
 
     report = converted(old, new)
-    assert (report.arrays, len(report.files), len(report.losses)) == (2, 2, 2)
+    assert (report.arrays, len(report.files), len(report.losses)) == (2, 2, 1)
     manager = ckpt.Manager(new, keep_best=1, metric="eval.loss")
     assert manager.metrics() == {"eval.loss": 0.7, "eval.tops.0": 1, "eval.tops.1": math.inf}
     assert manager.load_into({"w": np.zeros(2)})["w"].tolist() == [10, 10]
-    assert ckpt.info(manager.path()).metadata == {"by": "me"}
+    assert ckpt.info(manager.path()).metadata == {"name": "first", "by": "me"}
     manager.save(11, 0)
     assert manager.steps() == [9, 11]
     with pytest.raises(FileExistsError, match="--force"):

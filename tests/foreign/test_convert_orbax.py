@@ -72,7 +72,7 @@ def test_an_nnx_state_returns_to_its_model(convert, tmp_path):
 
 
 def test_an_array_of_many_chunks_and_runs(convert, tmp_path, monkeypatch):
-    monkeypatch.setattr("pyjaxckpt._foreign.orbax.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("pyjaxckpt._foreign.orbax.arrays.CHUNK_BYTES", 1000)
     tree = {"w": noise("int16", (64, 48, 2))}
     chunked = ocp.args.PyTreeSave(tree, save_args={"w": ocp.SaveArgs(chunk_byte_size=512)})
     with ocp.PyTreeCheckpointer() as checkpointer:

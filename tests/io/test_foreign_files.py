@@ -66,7 +66,7 @@ def test_the_cause_is_named(tmp_path, name):
         with pytest.raises(ckpt.FormatError, match=message) as caught:
             read(path)
         assert caught.value.code == code
-        assert str(caught.value).count(str(path)) == 1
+        assert str(caught.value).splitlines()[0].count(str(path)) == 1
 
 
 @pytest.mark.parametrize("read", READERS)

@@ -2,19 +2,23 @@
 
 import errno
 import itertools
+import shutil
 import signal
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from support.faulty_server import HANG_UP
 from support.stores import PIECE
+from werkzeug.wrappers import Response
 
 import pyjaxckpt as ckpt
 from pyjaxckpt._storage import driver_errors
+from pyjaxckpt._storage.base import FAR_AWAY
 from pyjaxckpt._storage.remote import RemotePlace
 
 
@@ -25,8 +29,9 @@ def on(*kinds):
 
 BUCKETS = ("s3", "gcs", "azure")
 on_buckets, on_servers = on(*BUCKETS), on("http", *BUCKETS)
-on_writable = on("local", "memory", "cached", *BUCKETS)
-on_all = on("local", "memory", "cached", "http", *BUCKETS)
+on_writable = on("local", "memory", "cached", "ftp", *BUCKETS)
+on_all = on("local", "memory", "cached", "ftp", "http", *BUCKETS)
+on_dated = on("local", "memory", "cached", "http", *BUCKETS)  # FTP tells no versions apart
 both_layouts = pytest.mark.parametrize("collective", [False, True], ids=["file", "directory"])
 LARGE = np.random.default_rng(0).bytes(2 * PIECE + 5)
 both_sizes = pytest.mark.parametrize("new", [b"new", LARGE], ids=["small", "large"])
@@ -172,7 +177,7 @@ def test_what_is_missing_is_named(store):
             assert (caught.value.errno, caught.value.filename) == (errno.ENOENT, store.url(name))
 
 
-@on_all
+@on_dated
 def test_a_file_knows_its_age_and_its_neighbours(store):
     store.put("folder/a", b"1")
     store.put("folder/b c", b"2")
@@ -183,7 +188,7 @@ def test_a_file_knows_its_age_and_its_neighbours(store):
     assert store.place("folder/").sibling("other").name == store.url("other")
 
 
-@on_all
+@on_dated
 def test_an_overwrite_of_the_same_size_is_noticed(store):
     old, new = LARGE[:100_000], LARGE[1:100_001]
     store.put("a", old)
@@ -214,6 +219,73 @@ def test_a_trailing_slash_names_a_directory(store):
         save(store, "a/", 1)
     save(store, "a/", 2, collective=True)
     assert load(store, "a/") == load(store, "a") == 2
+
+
+@pytest.mark.parametrize("kind", ["tar", "gztar", "zip", "ftp"])
+def test_a_driver_with_one_handle_gives_the_right_bytes(open_store, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(RemotePlace, "tuning", FAR_AWAY._replace(request_bytes=1 << 20))
+    tree = {f"w{i}": np.arange(150_000.0) + i / 8 for i in range(4)}
+    ckpt.save(tmp_path / "all/file.jaxckpt", tree)
+    ckpt.save_arrays(tmp_path / "all/shards/model.safetensors", tree, shard_size=3 << 20)
+    ckpt.Manager(tmp_path / "all/run").save(3, tree, local="mine").result()
+    if kind == "ftp":
+        store = open_store(kind).under("one handle")
+        for file in filter(Path.is_file, tmp_path.rglob("*")):
+            store.put(str(file.relative_to(tmp_path / "all")), file.read_bytes())
+        url, options = store.url, store.keywords
+    else:
+        archive = shutil.make_archive(tmp_path / "archive", kind, tmp_path, "all")
+        url, options = lambda name: f"{kind[-3:]}://all/{name}::{archive}", {}
+    manager = ckpt.Manager(url("run"), **options)
+    names = "file.jaxckpt", "shards", "shards/model.safetensors.index.json"
+    for path in (*map(url, names), manager.path()):
+        np.testing.assert_equal(ckpt.load_arrays(path, **options), tree)
+    assert manager.load_local() == "mine"
+    with pytest.raises(FileNotFoundError, match="absent"):
+        ckpt.load(url("absent"), **options)
+
+
+@on("http", "gcs", "s3")
+@both_layouts
+def test_replies_that_hold_only_the_start_of_a_range(store, collective, monkeypatch):
+    save(store, "a", np.arange(50_000), collective=collective)
+    answer = store.server.answer
+
+    def cut_short(request):
+        first, _, last = request.headers.get("Range", "bytes=-")[6:].partition("-")
+        if first and last:
+            request.environ["HTTP_RANGE"] = f"bytes={first}-{min(int(last), int(first) + 9999)}"
+        return answer(type(request)(request.environ))
+
+    monkeypatch.setattr(store.server, "answer", cut_short)
+    np.testing.assert_array_equal(load(store, "a"), np.arange(50_000))
+
+
+@on("http")
+def test_an_address_reaches_the_server_as_it_was_spelt(store):
+    ckpt.save_arrays(
+        store.writer.url("model.safetensors"), {"a": np.ones(1), "b": np.ones(1)}, shard_size=8
+    )
+    query = "type=a%2Fb&Signature=x%7Ey%3d+z"
+    store.server.requests.clear()
+    assert len(ckpt.load_arrays(f"{store.url('model.safetensors.index.json')}?{query}")) == 2
+    assert {request.query_string.decode() for request in store.server.requests} == {query}
+
+
+@on("s3")
+def test_an_empty_page_does_not_end_a_listing(store, monkeypatch):
+    ckpt.Manager(store.root, **store.keywords).save(1, "state", local=0).result()
+    answer = store.server.answer
+    empty = "<IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>"
+
+    def begin_with_an_empty_page(request):
+        if "list-type" in request.args and "continuation-token" not in request.args:
+            return Response(f"<ListBucketResult>{empty}</ListBucketResult>")
+        query = request.environ["QUERY_STRING"].replace("continuation-token=on", "")
+        return answer(type(request)(request.environ | {"QUERY_STRING": query}))
+
+    monkeypatch.setattr(store.server, "answer", begin_with_an_empty_page)
+    assert ckpt.Manager(store.root, **store.keywords).load() == "state"
 
 
 # Writing

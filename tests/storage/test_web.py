@@ -1,6 +1,5 @@
-"""Read-only addresses: fsspec's and the Hub's real clients against a server on 127.0.0.1."""
+"""Read-only addresses: fsspec's real client against a server on 127.0.0.1."""
 
-import json
 import logging
 import socket
 import threading
@@ -10,16 +9,15 @@ import pytest
 from werkzeug.exceptions import Forbidden
 from werkzeug.serving import make_server
 from werkzeug.utils import send_from_directory
-from werkzeug.wrappers import Request, Response
+from werkzeug.wrappers import Request
 
 import pyjaxckpt as ckpt
 
 TREE = {"big": np.arange(1 << 20), "small": np.arange(5)}
-REPOSITORY = "someone/model"
 
 
 class Site:
-    """Files under /files and /no-ranges, and as much of the Hub's interface as a reader needs."""
+    """Files under /files and /no-ranges."""
 
     def __init__(self, folder):
         self.folder, self.requests, self.sent = folder, [], 0
@@ -29,11 +27,7 @@ class Site:
 
     def _answer(self, request):
         self.requests.append(request)
-        path = request.path.replace(f"/{REPOSITORY}/resolve/main/", "/files/")
-        area, _, name = path[1:].partition("/")
-        if area == "api":
-            body = self._describe(request, name.removeprefix(f"models/{REPOSITORY}"))
-            return Response(json.dumps(body), mimetype="application/json")
+        area, _, name = request.path[1:].partition("/")
         if area == "private":
             raise Forbidden
         response = send_from_directory(
@@ -42,35 +36,15 @@ class Site:
         self.sent += response.content_length * (request.method == "GET")
         return response
 
-    def _describe(self, request, route):
-        if route.startswith("/tree/main"):
-            paths = (self.folder / route.removeprefix("/tree/main").lstrip("/")).glob("*")
-        elif route == "/paths-info/main":
-            paths = [self.folder / name for name in request.form.getlist("paths")]
-        else:
-            return {"id": REPOSITORY}
-        return [
-            {
-                "path": path.relative_to(self.folder).as_posix(),
-                "type": "directory" if path.is_dir() else "file",
-                "size": path.stat().st_size,
-                "oid": "0" * 40,
-            }
-            for path in paths
-            if path.exists()
-        ]
-
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     ckpt.save(site.folder / "file", TREE)
     ckpt.save(site.folder / "directory", TREE, collective=True)
-    ckpt.Manager(site.folder / "run").save(7, TREE).result()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, site, threaded=True)
     site.url = f"http://127.0.0.1:{server.server_port}"
-    site.hub = {"storage_options": {"endpoint": site.url, "token": False}}
     threading.Thread(target=server.serve_forever, daemon=True).start()
     resolve = socket.getaddrinfo
 
@@ -81,7 +55,6 @@ def site(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr(socket, "getaddrinfo", only_loopback)
-        patch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         yield site
     server.shutdown()
     server.server_close()
@@ -98,27 +71,15 @@ def test_a_web_address(site, area, name):
 
 @pytest.mark.parametrize("name", ["file", "directory"])
 def test_only_what_is_selected_is_fetched(site, name):
-    for url, options in [(f"{site.url}/files", {}), (f"hf://{REPOSITORY}", site.hub)]:
-        site.sent = 0
-        np.testing.assert_equal(
-            ckpt.load(f"{url}/{name}", select="small", **options), TREE["small"]
-        )
-        assert 0 < site.sent < 100_000
-
-
-def test_a_run_on_the_hub(site):
-    manager = ckpt.Manager(f"hf://{REPOSITORY}/run", **site.hub)
-    assert manager.steps() == [7]
-    np.testing.assert_equal(manager.load(), TREE)
+    site.sent = 0
+    np.testing.assert_equal(ckpt.load(f"{site.url}/files/{name}", select="small"), TREE["small"])
+    assert 0 < site.sent < 100_000
 
 
 def test_refusals_are_operating_system_errors(site):
     with pytest.raises(FileNotFoundError, match="absent"):
         ckpt.load(f"{site.url}/files/absent")
-    with pytest.raises(FileNotFoundError, match="absent"):
-        ckpt.load(f"hf://{REPOSITORY}/absent", **site.hub)
     with pytest.raises(PermissionError, match="403"):
         ckpt.load(f"{site.url}/private/file")
-    for url, options in [(f"{site.url}/files", {}), (f"hf://{REPOSITORY}", site.hub)]:
-        with pytest.raises(OSError, match="read-only"):
-            ckpt.save(f"{url}/new", 1, **options)
+    with pytest.raises(OSError, match="read-only"):
+        ckpt.save(f"{site.url}/files/new", 1)

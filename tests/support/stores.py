@@ -2,8 +2,11 @@
 
 import asyncio
 import dataclasses
+import functools
 import gzip
+import logging
 import socket
+import threading
 import types
 from collections.abc import Callable
 from urllib.parse import quote
@@ -108,6 +111,20 @@ def open_memory(patch, folder):
     return Store("memory://bucket", can_copy=False)
 
 
+def open_ftp(patch, folder):
+    from pyftpdlib import authorizers, handlers, servers
+
+    logging.getLogger("pyftpdlib").addHandler(logging.NullHandler())
+    users = authorizers.DummyAuthorizer()
+    users.add_user("dummy", "dummy", str(folder), perm="elradfmw")
+    handler = type("Handler", (handlers.FTPHandler,), {"authorizer": users})
+    server = servers.FTPServer(("127.0.0.1", 0), handler)
+    serve = functools.partial(server.serve_forever, 0.02, handle_exit=False)
+    threading.Thread(target=serve, daemon=True).start()
+    options = {"username": "dummy", "password": "dummy"}
+    return Store(f"ftp://127.0.0.1:{server.address[1]}", options, can_copy=False)
+
+
 def open_http(patch, folder):
     server = WebServer(folder)
     writer = Store(str(folder))
@@ -156,6 +173,7 @@ def open_azure(patch, folder):
 OPENERS = {
     "local": open_local,
     "memory": open_memory,
+    "ftp": open_ftp,
     "http": open_http,
     "s3": open_s3,
     "gcs": open_gcs,

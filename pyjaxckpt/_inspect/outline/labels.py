@@ -8,6 +8,7 @@ from ..._format import scalars
 from ..._format.graph import nodes
 from ..._format.graph.nodes import Node, Ref
 from ..._format.manifest import ArrayHeader, Sharding
+from ..._io.document import Unreadable
 from ..._runtime.display import one_line
 from .source import source_of
 
@@ -28,6 +29,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def of_array(array: ArrayHeader) -> str:
+    if isinstance(array, Unreadable):
+        return f"unreadable: {one_line(array.problem, 200)}"
     if array.prng:  # the last axis holds the words of one key
         return f"key<{one_line(array.prng, 40)}>{list(array.shape[:-1])}"
     return f"{array.dtype}{list(array.shape)}"

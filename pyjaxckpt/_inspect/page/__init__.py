@@ -60,6 +60,8 @@ def render(
 
 
 def _measure(array: ArraySource, advance: Advance | None) -> dict[str, Any]:
+    if array.problem:
+        return {"count": 0, "nan": 0, "inf": 0, "zeros": 0}
     found = Statistics(array.header.dtype)
     try:
         with closing(array.chunks()) as chunks:
