@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+import equinox as eqx
 import fsspec
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -161,6 +163,37 @@ def test_only_what_is_asked_for_is_fetched_from_a_bucket(bucket, tmp_path, optio
         sent.clear()
         np.testing.assert_array_equal(reader["c"][9:12, 700:900], weights["c"][9:12, 700:900])
     assert sum(sent) < weights["c"].nbytes / 2
+
+
+class Affine(eqx.Module):
+    kernel: jax.Array
+    bias: jax.Array
+
+    def __call__(self, x):
+        return x @ self.kernel + self.bias
+
+
+def test_one_model_comes_from_every_source(bucket, folder, tmp_path):
+    layer = tree(1)["params"]["layers"][0]
+    trained, like = (
+        Affine(**jax.tree.map(jnp.asarray, layer)),
+        Affine(jnp.zeros((2, 3)), jnp.zeros(3)),
+    )
+    (tmp_path / "flax.msgpack").write_bytes(serialization.to_bytes(layer))
+    ckpt.save_arrays(tmp_path / "shards/model.safetensors", layer, shard_size=24)
+    url = upload(bucket, folder / "0.12.13/plain")
+    models = [
+        *(
+            ckpt.load_into(source, like)
+            for source in (layer, tmp_path / "flax.msgpack", tmp_path / "shards")
+        ),
+        *(
+            ckpt.load_into(folder / release / "plain", like, select="params.layers.0")
+            for release in RELEASES
+        ),
+        ckpt.load_into(url, like, select="params.layers.0", **bucket.keywords),
+    ]
+    assert [model(jnp.ones(2)).tolist() for model in models] == [trained(jnp.ones(2)).tolist()] * 10
 
 
 def test_on_gcs_an_old_checkpoint_needs_its_mark(bucket, folder):
