@@ -12,6 +12,7 @@ import jax
 from . import (
     accelerator,
     fingerprints,
+    growth,
     incremental,
     memory,
     programs,
@@ -28,6 +29,7 @@ ON_CPU = (
     "speed",
     "memory",
     "scaling",
+    "growth",
     "background",
     "structure",
     "loop",
@@ -39,6 +41,7 @@ ON_CPU = (
 ON_ACCELERATOR = ("accelerator", "background")
 _WHOLE_PARTS = {
     "background": scaling.background,
+    "growth": growth.measure,
     "structure": structure.measure,
     "loop": structure.loop_slowdown,
     "weights": weights.measure,

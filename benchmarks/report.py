@@ -9,7 +9,7 @@ from .workloads import GPT2, LARGE, SMALL, SMOL
 
 _STRUCTURE_TARGETS = (
     ("Manager.save holds", "cloudpickle.dumps", 1.5, 0.5),
-    ("load", "pickle.loads", 1.0, 0.6),
+    ("load", "pickle.loads", 1.0, 0.5),
     ("load_into", "tree_deserialise_leaves", 1.0, 0.5),
 )
 _LISTS = {
@@ -53,9 +53,12 @@ def _targets(results: dict[str, Any]) -> Iterable[tuple[str, float, float, float
     if speed:
         busy = ratio(LARGE, OURS, "processor time to save", [FLOOR])
         yield f"Processor time to save {LARGE}, to raw I/O", busy, 1.3, 0.7
+        yield f"Load {LARGE} from the disk", ratio(LARGE, OURS, "cold load"), 1.3, 0.9
     for library, times in results.get("structure", {}).items():
         for ours, peer, most, aim in _STRUCTURE_TARGETS:
             yield f"{library} state: {ours}, to {peer}", times[ours] / times[peer], most, aim
+        first = times["new process, load"] / times["new process, pickle"]
+        yield f"{library} state: import and load in a new process, to pickle", first, 1.0, 0.9
     for what in ("save", "load") if speed else ():
         yield f"{what.title()} {SMALL}", ratio(SMALL, OURS, what), 1.0, 0.5
         for work in (SMOL, GPT2):
@@ -91,6 +94,8 @@ def markdown(results: dict[str, Any]) -> str:
         tables.append(_by_rows("Peak memory, to a payload of 512 MiB", results["memory"]))
     if "scaling" in results:
         tables.append(_by_rows("Scaling", results["scaling"]))
+    if "growth" in results:
+        tables.append(_by_rows("Bytes read, and ten times the size", results["growth"]))
     if "structure" in results:
         tables.append(_by_rows("A training state, in milliseconds", results["structure"]))
     tables += [_table(_LISTS[part], results[part].items()) for part in _LISTS if part in results]

@@ -14,56 +14,15 @@ import cloudpickle
 import equinox as eqx
 import jax
 import numpy as np
-import optax
 from flax import nnx
 
 import pyjaxckpt as ckpt
 
-from . import timing
+from . import timing, training_states
+from .training_states import STATES, nnx_state
 
-BLOCKS, WIDTH = 48, 8
 _LOOP_STEPS = 4000
 _PROCESS_ROUNDS = 5
-
-
-class NnxBlock(nnx.Module):
-    def __init__(self, rngs: nnx.Rngs) -> None:
-        self.attention = nnx.MultiHeadAttention(2, WIDTH, decode=False, rngs=rngs)
-        self.norm1, self.norm2 = (nnx.LayerNorm(WIDTH, rngs=rngs) for _ in range(2))
-        self.up = nnx.Linear(WIDTH, 4 * WIDTH, rngs=rngs)
-        self.down = nnx.Linear(4 * WIDTH, WIDTH, rngs=rngs)
-
-
-class NnxModel(nnx.Module):
-    def __init__(self, blocks: int, rngs: nnx.Rngs) -> None:
-        self.blocks = nnx.List([NnxBlock(rngs) for _ in range(blocks)])
-
-
-class EquinoxBlock(eqx.Module):
-    attention: eqx.nn.MultiheadAttention
-    norm1: eqx.nn.LayerNorm
-    norm2: eqx.nn.LayerNorm
-    mlp: eqx.nn.MLP
-
-    def __init__(self, key: jax.Array) -> None:
-        self.attention = eqx.nn.MultiheadAttention(
-            2, WIDTH, use_query_bias=True, use_output_bias=True, key=key
-        )
-        self.norm1, self.norm2 = eqx.nn.LayerNorm(WIDTH), eqx.nn.LayerNorm(WIDTH)
-        self.mlp = eqx.nn.MLP(WIDTH, WIDTH, 4 * WIDTH, 1, key=key)
-
-
-def nnx_state(blocks: int = BLOCKS) -> Any:
-    model = NnxModel(blocks, nnx.Rngs(0))
-    return {"model": model, "optimizer": nnx.Optimizer(model, optax.adamw(1e-3), wrt=nnx.Param)}
-
-
-def equinox_state(blocks: int = BLOCKS) -> Any:
-    model = [EquinoxBlock(jax.random.key(seed)) for seed in range(blocks)]
-    return {"model": model, "opt_state": optax.adamw(1e-3).init(eqx.filter(model, eqx.is_array))}
-
-
-STATES: dict[str, Callable[..., Any]] = {"NNX": nnx_state, "Equinox": equinox_state}
 
 
 def after_a_step(state: Any) -> Any:
@@ -106,18 +65,18 @@ def _race(state: Any, folder: Path, rounds: int) -> dict[str, float]:
 
 
 def _first_load(folder: Path) -> dict[str, float]:
-    """From the start of a new process, which must import the model's libraries either way."""
+    """In a new process that has imported the model's libraries, as it must for either."""
     scripts = {
-        "new process, imports alone": "",
         "new process, load": "import pyjaxckpt; pyjaxckpt.load('state.jaxckpt')",
         "new process, pickle": "import pickle; pickle.load(open('state.pickle', 'rb'))",
     }
-    start = f"import os, {__name__}; os.chdir({str(folder)!r})"
+    start = f"import os, time, {training_states.__name__}; os.chdir({str(folder)!r})"
     samples: dict[str, list[float]] = {name: [] for name in scripts}
     for _ in range(_PROCESS_ROUNDS):  # in turns, so that a slow spell does not fall on one of them
         for name, script in scripts.items():
-            command = [sys.executable, "-c", f"{start}; {script}"]
-            samples[name].append(timing.timed(subprocess.check_call, command)[0])
+            timed = f"began = time.perf_counter(); {script}; print(time.perf_counter() - began)"
+            printed = subprocess.check_output([sys.executable, "-c", f"{start}; {timed}"])
+            samples[name].append(float(printed))
     return {name: 1000 * min(seconds) for name, seconds in samples.items()}
 
 

@@ -20,6 +20,7 @@ from ._errors import (
     UntrustedError as UntrustedError,
 )
 from ._runtime import source_texts as _source_texts
+from ._runtime.gc_pause import deferred_collection as _deferred_collection
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -118,7 +119,8 @@ if not TYPE_CHECKING:  # a type checker goes by the imports above
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        with _deferred_collection():  # a full one, over JAX's objects, takes as long as our imports
+            globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

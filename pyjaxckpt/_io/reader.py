@@ -1,7 +1,9 @@
 """Read regions of a checkpoint's arrays: in merged requests, on threads, checking each block."""
 
+import bisect
 import itertools
 import math
+import operator
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
@@ -22,6 +24,8 @@ from .blocks import BlockFile, BlockGroup, LocatedBlock, groups_ahead, located_b
 Wanted = tuple[Array, Sequence[Region] | None]
 
 _MAPPED_BATCH_BYTES = 16 << 20
+FILLED_AHEAD_BYTES = 256 << 20  # a block that later slabs than these need is read again
+_POSITION = operator.attrgetter("position")
 
 
 def wanted_bytes(array: Array, wanted: Sequence[Region] | None) -> int:
@@ -86,9 +90,7 @@ class _Planner:
     def batches(self) -> Iterator[_Batch]:
         batch = _Batch()
         tuning = self._file.tuning
-        for array, wanted in self._requests:
-            reads: list[_BlockRead] = []
-            results = self._plan(array, wanted, reads)
+        for results, reads in self._plans():
             for read in reads:
                 most = _MAPPED_BATCH_BYTES if read.is_mapped else tuning.request_bytes
                 is_alike = not batch.reads or batch.reads[0].is_mapped == read.is_mapped
@@ -99,6 +101,24 @@ class _Planner:
                 batch.reads.append(read)
             batch.finished.append(results)
         yield batch
+
+    def _plans(self) -> Iterator[tuple[list[np.ndarray], list[_BlockRead]]]:
+        """For each request, its empty results, and the reads after which they are full."""
+        requests, index = self._requests, 0
+        while index < len(requests):
+            array, wanted = requests[index]
+            stop = index + 1
+            while (
+                wanted and stop < len(requests) and requests[stop][0] is array and requests[stop][1]
+            ):
+                stop += 1
+            if stop > index + 1:
+                slabs = [slab for _, slab in requests[index:stop] if slab]
+                yield from _Slabs(array, slabs, self._allocator).plans()
+            else:
+                reads: list[_BlockRead] = []
+                yield self._plan(array, wanted, reads), reads
+            index = stop
 
     def _plan(
         self, array: Array, wanted: Sequence[Region] | None, reads: list[_BlockRead]
@@ -113,8 +133,7 @@ class _Planner:
             if region in shards:
                 results.append(self._plan_whole_shard(array, shards[region], region.shape, reads))
             else:
-                buffer = self._allocator.take(wanted_bytes(array, [region]))
-                results.append(np.ndarray(region.shape, numpy_dtype(array.dtype), buffer))
+                results.append(_empty(array, region, self._allocator))
                 cut.append((region, results[-1]))
         for held, shard in shards.items() if cut else ():
             targets = [(region, result) for region, result in cut if regions.overlap(region, held)]
@@ -142,6 +161,74 @@ class _Planner:
         return np.ndarray(shape, numpy_dtype(array.dtype), buffer)
 
 
+class _Slabs:
+    """Requests for one array in a row. A block that several of them need is read for all at once.
+
+    Where shards split the columns, every slab cuts across a block of each shard.
+    """
+
+    def __init__(self, array: Array, slabs: list[Sequence[Region]], allocator: Allocator) -> None:
+        self._array = array
+        self._slabs = slabs
+        self._allocator = allocator
+        self._ends = list(itertools.accumulate(wanted_bytes(array, slab) for slab in slabs))
+        self._results: dict[int, list[tuple[Region, np.ndarray]]] = {}
+        self._served: dict[tuple[int, int], int] = {}  # by a block's address, up to which slab
+
+    def plans(self) -> Iterator[tuple[list[np.ndarray], list[_BlockRead]]]:
+        array = self._array
+        shards = [
+            (layout.region_of(array, shard), list(located_blocks(array, shard)))
+            for shard in array.shards
+        ]
+        for index in range(len(self._slabs)):
+            stop = bisect.bisect_right(self._ends, self._ends[index] + FILLED_AHEAD_BYTES)
+            reads = [read for shard in shards for read in self._reads(*shard, index, stop)]
+            yield [result for _, result in self._targets(index)], reads
+            del self._results[index]
+
+    def _targets(self, index: int) -> list[tuple[Region, np.ndarray]]:
+        if index not in self._results:
+            self._results[index] = [
+                (region, _empty(self._array, region, self._allocator))
+                for region in self._slabs[index]
+            ]
+        return self._results[index]
+
+    def _blocks_for(self, held: Region, blocks: list[LocatedBlock], index: int) -> range:
+        wanted = [region for region in self._slabs[index] if regions.overlap(region, held)]
+        if not wanted:
+            return range(0)
+        first, last = (
+            bisect.bisect_right(blocks, element * ITEM_BYTES[self._array.dtype], key=_POSITION)
+            for element in regions.span(held, wanted)
+        )
+        return range(first - 1, last)
+
+    def _reads(
+        self, held: Region, blocks: list[LocatedBlock], index: int, stop: int
+    ) -> Iterator[_BlockRead]:
+        for number in self._blocks_for(held, blocks, index):
+            located = blocks[number]
+            if self._served.get((located.part, located.offset), -1) >= index:
+                continue
+            users = [index]
+            for later in range(index + 1, stop):
+                needed = self._blocks_for(held, blocks, later)
+                if number in needed:
+                    users.append(later)
+                elif needed:  # the slabs have moved on
+                    break
+            self._served[located.part, located.offset] = users[-1]
+            targets = [target for user in users for target in self._targets(user)]
+            yield from _read_into(located, held, targets)
+
+
+def _empty(array: Array, region: Region, allocator: Allocator) -> np.ndarray:
+    buffer = allocator.take(wanted_bytes(array, [region]))
+    return np.ndarray(region.shape, numpy_dtype(array.dtype), buffer)
+
+
 def _reads_of_part_of_shard(
     array: Array, shard: Shard, held: Region, targets: list[tuple[Region, np.ndarray]]
 ) -> Iterator[_BlockRead]:
@@ -149,15 +236,22 @@ def _reads_of_part_of_shard(
     lowest, highest = regions.span(held, [region for region, _ in targets])
     for located in located_blocks(array, shard):
         first = located.position // item_bytes
-        stop = first + located.block.size // item_bytes
-        if stop <= lowest or highest < first:
-            continue
-        copies = regions.copies(held, first, stop, targets)
-        target = copies[0].as_target(located.block.size) if len(copies) == 1 else None
-        if target is not None:
-            yield _BlockRead(located, target)
-        elif copies:
-            yield _BlockRead(located, None, copies)
+        if lowest < first + located.block.size // item_bytes and first <= highest:
+            yield from _read_into(located, held, targets)
+
+
+def _read_into(
+    located: LocatedBlock, held: Region, targets: list[tuple[Region, np.ndarray]]
+) -> Iterator[_BlockRead]:
+    """The read of a block of the shard that holds `held`, if any target wants some of it."""
+    item_bytes = ITEM_BYTES[located.array.dtype]
+    first = located.position // item_bytes
+    copies = regions.copies(held, first, first + located.block.size // item_bytes, targets)
+    target = copies[0].as_target(located.block.size) if len(copies) == 1 else None
+    if target is not None:
+        yield _BlockRead(located, target)
+    elif copies:
+        yield _BlockRead(located, None, copies)
 
 
 def _fetch(file: BlockFile, batch: _Batch, coder: Coder) -> int:

@@ -1,5 +1,6 @@
 """`LazyArray`, and the hold on an open file that lazy arrays share with their reader."""
 
+import functools
 import math
 import weakref
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from .._io.array_source import ArraySource, stream_many
 from .._io.document import Document
 from . import derived
 from .casts import Casts
+from .names import DocumentIndex
 
 
 class _OpenFile:
@@ -23,6 +25,11 @@ class _OpenFile:
     def __init__(self, document: Document) -> None:
         self.document = document
         weakref.finalize(self, document.close).atexit = False
+
+    @functools.cached_property
+    def index(self) -> DocumentIndex:
+        """Kept, since a reader may load each of thousands of subtrees."""
+        return DocumentIndex(self.document)
 
 
 class Handle:

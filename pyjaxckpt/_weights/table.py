@@ -192,6 +192,9 @@ class Use(NamedTuple):
         return self.file_names[0]
 
 
+_RulesBySteps = dict[tuple[str, ...], list[tuple[re.Pattern[str], Rule, int]]]
+
+
 class Table:
     """Finds the rule for a path. One for a subtree gives way to one for something inside it."""
 
@@ -203,18 +206,18 @@ class Table:
         self.rules = [Rule(key, entry) for key, entry in (entries or {}).items()]
         self._unused = dict.fromkeys(self.rules)
         self._literal: defaultdict[str, list[tuple[Rule, int]]] = defaultdict(list)
-        # By the number of dots, and by the last step unless that has a placeholder.
-        self._general: defaultdict[tuple[int, str], list[tuple[re.Pattern[str], Rule, int]]] = (
-            defaultdict(list)
-        )
+        # By the number of steps, by which of them have no placeholder, and by those steps.
+        self._general: defaultdict[int, dict[tuple[int, ...], _RulesBySteps]] = defaultdict(dict)
         for rule in self.rules:
             for position, target in enumerate(rule.targets):
                 if rule.is_literal:
                     self._literal[target].append((rule, position))
                     continue
-                last = target.rpartition(".")[2]
-                key = target.count("."), "" if "{" in last else last
-                self._general[key].append((re.compile(expression_for(target)), rule, position))
+                steps = target.split(".")
+                fixed = {i: step for i, step in enumerate(steps) if not set(step) & set("{}")}
+                alike = self._general[len(steps)].setdefault(tuple(fixed), defaultdict(list))
+                expression = re.compile(expression_for(target))
+                alike[tuple(fixed.values())].append((expression, rule, position))
 
     def find_for(self, leaf: Leaf) -> Use | None:
         """The rule for a leaf. Its name comes before its path, which may only count positions."""
@@ -246,8 +249,9 @@ class Table:
 
     def _uses(self, name: str, rest: str) -> list[Use]:
         uses = [Use(rule, position, {}, rest) for rule, position in self._literal.get(name, ())]
-        for last in {name.rpartition(".")[2], ""}:
-            for expression, rule, position in self._general.get((name.count("."), last), ()):
+        steps = name.split(".")
+        for fixed, alike in self._general.get(len(steps), {}).items():
+            for expression, rule, position in alike.get(tuple(steps[i] for i in fixed), ()):
                 match = expression.fullmatch(name)
                 uses += [Use(rule, position, match.groupdict(), rest)] if match else []
         return uses

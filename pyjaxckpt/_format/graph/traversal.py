@@ -167,6 +167,7 @@ class Index:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._tables: dict[int, dict[str, tuple[int, Any]]] = {}
+        self._children_of: dict[int, dict[str, Any]] = {}
 
     def table_of(self, value: Any) -> dict[str, tuple[int, Any]]:
         node = self.graph.node_of(value)
@@ -187,8 +188,15 @@ class Index:
     def is_array(self, value: Any) -> bool:
         return type(value) is Ref and value.array >= 0
 
-    def children(self, value: Any) -> dict[str, Any]:
+    def children(self, value: Any) -> Mapping[str, Any]:
         """The values one step from `value`."""
+        if self.graph.node_of(value) is None:
+            return {}
+        if value.node not in self._children_of:
+            self._children_of[value.node] = self._find_children(value)
+        return self._children_of[value.node]
+
+    def _find_children(self, value: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
         while value is not UNSET:
             table = self.table_of(value)

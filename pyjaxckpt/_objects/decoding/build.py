@@ -1,5 +1,6 @@
 """Build live objects from a checked graph, without recursion and without constructors."""
 
+import collections
 import functools
 from collections.abc import Callable, Mapping
 from itertools import chain
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._errors import CheckpointError, FormatError, MismatchError
 from ..._format import scalars
-from ..._format.graph import ordering
+from ..._format.graph import nodes, ordering
 from ..._format.graph.nodes import Codec, Custom, Dict, Graph, Node, Pytree, Ref, Tuple
 from ..._format.graph.values import LITERALS
 from ..._runtime.display import one_line
@@ -26,6 +27,12 @@ def computed(make: Callable[..., Any], *values: Any) -> Node:
     """A node whose object is `make` of some built values. No file can hold one."""
     items: list[Any] = [_Maker(make), *values]
     return Tuple(items)
+
+
+def _may_have_an_original(node: Node) -> bool:
+    if type(node) in (nodes.Closure, nodes.Lambda, nodes.Codec):
+        return True
+    return bool(getattr(node, "same_as", "") or getattr(node, "singleton", ""))
 
 
 def is_computed(node: Node | None) -> bool:
@@ -73,18 +80,21 @@ class Subgraph:
         return self._successors[index]
 
     @functools.cached_property
-    def static_nodes(self) -> set[int]:
-        """The nodes that are in a dictionary's key, or in what JAX takes for static data."""
+    def static_candidates(self) -> set[int]:
+        """The functions and held objects that are in a key, or in JAX's static data."""
+        holders = collections.defaultdict(list)
+        for index, successors in self._successors.items():
+            for successor in successors:
+                holders[successor].append(index)
+        candidates = [i for i in self.order if _may_have_an_original(self.graph.nodes[i])]
+        around = ordering.with_all_holders(candidates, holders.__getitem__)
         starts = []
-        for index in self.order:
-            node = self.graph.nodes[index]
-            if self._successors[index]:
-                values = node.values()
-                static = (
-                    range(len(values)) if node.codec_name == "treedef" else node.static_positions()
-                )
-                starts += ordering.targets([*node.hashed_values(), *(values[i] for i in static)])
-        return set(ordering.finish_order(starts, self._successors.__getitem__)[0])
+        for node in map(self.graph.nodes.__getitem__, around):
+            values = node.values()
+            static = range(len(values)) if node.codec_name == "treedef" else node.static_positions()
+            starts += ordering.targets([*node.hashed_values(), *(values[i] for i in static)])
+        inside = ordering.finish_order(starts, lambda i: self._successors[i] if i in around else ())
+        return set(inside[0])
 
     def groups(self) -> list[Any]:
         """Indices of nodes, and lists of those on a cycle. Each needs only the earlier ones."""
@@ -111,7 +121,7 @@ class Builder:
         """Return the subgraph's value. `explain` gives a node's path, and advice for its error."""
         self._order = subgraph.order
         self._literal_dicts = subgraph.literal_dicts
-        self._loading.is_static = lambda: self._current in subgraph.static_nodes
+        self._loading.is_static = lambda: self._current in subgraph.static_candidates
         try:
             for group in subgraph.groups():
                 if type(group) is int and not _runs_hooks(self._graph.nodes[group]):

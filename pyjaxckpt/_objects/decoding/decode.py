@@ -33,11 +33,14 @@ def load_tree(document: Document, options: LoadOptions, replace: edits.Replace =
         document = document.edited(graph=edited)
         options = options._replace(edits=given)
     # Paths use the file's own field names, so fields are renamed after they are looked up.
-    index, prefix = DocumentIndex(document).subtree(options.select)
+    whole = (
+        options.handle.file().index if options.handle and not replace else DocumentIndex(document)
+    )
+    index, prefix = whole.subtree(options.select)
     holder = _holder_of_selection(document, options)
     if holder:
         options = options._replace(select=options.select[: holder.depth])
-        index, prefix = DocumentIndex(document).subtree(options.select)
+        index, prefix = whole.subtree(options.select)
     graph = Graph(document.graph.root, index.graph.nodes)
     try:
         plan = plan_load(graph, index.graph.root, options, document.contents.libraries, prefix)

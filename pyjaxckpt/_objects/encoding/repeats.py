@@ -25,6 +25,7 @@ from ..._runtime.gc_pause import deferred_collection
 from ..kinds import identity, state_hooks
 from ..kinds.custom import USER_CODECS
 from ..libraries import adapter_for
+from ..reflect import lookup
 from ..reflect.contents import SCALARS
 from .describe import Describer
 from .encode import Encoded, encode
@@ -112,9 +113,10 @@ class _Plan:
         self._check_sharing(values, objects, arrays)
         _require(not narrower.replaced or narrower.replaced.keys().isdisjoint(map(id, objects)))
         for name, place in self._name_places.items():
-            _require(
-                type(values[place]) not in SCALARS and describer.describe(values[place]) == name
-            )
+            value = values[place]
+            # To name a bare marker again would mean a search of every module.
+            if type(value) is not object or lookup.find(name) is not value:
+                _require(type(value) not in SCALARS and describer.describe(value) == name)
         # An instance that has become a global is stored with a hint, or by its name.
         for index in identity.possibly_held(objects, describer.saving):
             _described_values(self._graph.nodes[index], objects[index], describer)

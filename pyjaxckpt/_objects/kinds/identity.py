@@ -47,7 +47,7 @@ def hint_for(obj: Any, layout: ClassLayout, saving: Saving) -> dict[str, str]:
 def _search_bases(cls: type, saving: Saving) -> None:
     """Let the search cover each module whose defaults and attributes the class may have."""
     for module in _modules_of_bases(cls):
-        saving.namer.references.include(module)
+        saving.namer.references.include(module, is_library=library_of(module) is not None)
 
 
 @lookup.cached_by_class
@@ -69,14 +69,14 @@ def possibly_held(objects: Sequence[Any], saving: Saving) -> list[int]:
             _search_bases(cls, saving)
             packages.add(package)
     for package in packages:
-        held |= ids & search.globals_in(package).keys()
+        held |= ids & search.ids_of_globals(package)
     held |= ids & search.ids_of_members()
     return [position for position, obj in enumerate(objects) if id(obj) in held] if held else []
 
 
 def _holder_of(obj: Any, home: str, search: global_references.GlobalReferences) -> str | None:
     # A script's globals are its working variables, and not constants.
-    places = [] if home == MAIN else search.globals_in(lookup.package_of(home)).get(id(obj))
+    places = [] if home == MAIN else search.places_of(obj, lookup.package_of(home))
     if not places:
         return search.member_that_is(obj)
     # Importing the class imports its module and those above it, so these are sure to be there.

@@ -141,7 +141,7 @@ class Namer:
         for module in filter(lookup.is_public, likely if name else ()):  # this spares a search
             if lookup.is_public(name) and lookup.find(f"{module}:{name}") is obj:
                 return f"{module}:{name}"
-        places = self.references.globals_in(package).get(id(obj), [])
+        places = self.references.places_of(obj, package)
         if not places:
             return None
         if library:  # which other modules are imported must not change the name

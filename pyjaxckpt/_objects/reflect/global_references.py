@@ -3,6 +3,8 @@
 A holder is spelt `module:qualified.name`, or `module:function(parameter)` for a default.
 """
 
+import collections
+import functools
 import sys
 import types
 from collections.abc import Iterable, Iterator, KeysView
@@ -39,12 +41,17 @@ def defaults_of(function: Any) -> list[tuple[str, Any]]:
 
 def _modules_of(package: str) -> list[tuple[str, Any]]:
     """The imported modules of a package. "" means all packages."""
-    prefix = f"{package}." if package else ""
-    return [
-        (name, module)
-        for name, module in list(sys.modules.items())
-        if (name.startswith(prefix) or name == package) and lookup.is_module(module)
-    ]
+    modules = sys.modules.copy()
+    names = _names_by_package(tuple(modules)).get(package, ()) if package else modules
+    return [(name, modules[name]) for name in names if lookup.is_module(modules[name])]
+
+
+@functools.lru_cache(maxsize=1)
+def _names_by_package(modules: tuple[str, ...]) -> dict[str, list[str]]:
+    found = collections.defaultdict(list)
+    for name in modules:
+        found[lookup.package_of(name)].append(name)
+    return dict(found)
 
 
 class GlobalReferences:
@@ -69,6 +76,11 @@ class GlobalReferences:
             self._globals[package] = index
         return self._globals[package]
 
+    def places_of(self, obj: Any, package: str) -> list[tuple[str, str]]:
+        """The module and the name of each global of a package that is this object."""
+        is_global = id(obj) in self.ids_of_globals(package)
+        return self.globals_in(package).get(id(obj), []) if is_global else []
+
     def ids_of_globals(self, package: str) -> set[int]:
         """The keys of `globals_in`, which are much quicker to list than its names."""
         if package not in self._ids:
@@ -77,12 +89,12 @@ class GlobalReferences:
                 ids.update(map(id, list(lookup.own_dict(module).values())))
         return self._ids[package]
 
-    def include(self, module: str) -> None:
+    def include(self, module: str, *, is_library: bool = False) -> None:
         """Let `member_that_is` search a module's classes and functions too."""
         if module not in self._searched:
             self._searched.add(module)
-            for holder, value in _members_of(module):
-                self._members.setdefault(id(value), holder)
+            search = _holders_in_library if is_library else _holders_in
+            self._members = search(module, sys.modules.get(module)) | self._members
 
     def ids_of_members(self) -> KeysView[int]:
         return self._members.keys()
@@ -116,6 +128,14 @@ def _code_in(place: str, value: Any, module: str, depth: int) -> Iterator[tuple[
     for spelling, held in inner if depth else ():
         if type(held) not in _DATA:
             yield from _code_in(spelling, held, module, depth - 1)
+
+
+def _holders_in(name: str, module: Any) -> dict[int, str]:
+    return {id(value): holder for holder, value in reversed(list(_members_of(name)))}
+
+
+# A known library's defaults do not change, and to list them is a fifth of a repeated save's time.
+_holders_in_library = functools.lru_cache(maxsize=1024)(_holders_in)
 
 
 def _members_of(module: str) -> Iterator[tuple[str, Any]]:

@@ -87,6 +87,8 @@ def match(index: traversal.Index, mirror: Any, model: Any) -> list[Pair]:
         seen.add(mapping.node)
         keyed = index.children(mapping)
         offered = index.children(counterpart)
+        if len(keyed) > 2 * len(offered):  # it has two steps for a key, and most models are small
+            return []
         steps = [step for step in keyed if not paths.leads_to_key(step)]
         # A list of NNX keeps its items as attributes, under their numbers as text.
         found = [offered.get(step, offered.get(f'["{step}"]')) for step in steps]
