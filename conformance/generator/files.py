@@ -153,6 +153,11 @@ class File:
         self.features = sorted({*self.features, *listed})
         return self
 
+    def needing(self, *features: str) -> Self:
+        """Only a reader with these features can be asked for the answer."""
+        self.features = list(dict.fromkeys([*self.features, *features]))
+        return self
+
     def spelt(self, spell: Callable[[Any], bytes]) -> Self:
         self._spell = spell
         return self

@@ -68,6 +68,7 @@ def _in_encoding(encoding: str, mark: str = "", root: str = "\u00e9\U0001f600") 
 
 def cases() -> Cases:
     yield from _examples()
+    yield from _features()
     yield from _every_element_type()
     yield from _numbers_of_the_table()
     yield from valid(
@@ -154,6 +155,29 @@ def cases() -> Cases:
     yield from invalid("S4", in_a_text=edited({"arrays.0.sharding": 0}, jax("", [1])))
     yield from invalid("N2", in_a_text=edited({"names": DROP}, name("a:b")))
     yield from invalid("W2", before_w3=edited({"jaxckpt": 2, "future": 1}))
+
+
+def _features() -> Cases:
+    def listing(features: list[Any], changes: dict[str, Any], root: Any = None) -> File:
+        known = [feature for feature in features if feature == "objects"]
+        return edited({"features": features, **changes}, root).needing("text_features", *known)
+
+    yield from valid(
+        "text",
+        "W6 W3",
+        no_features=listing([], {}),
+        feature_used=listing(["objects"], {}, name("a:b")),
+        feature_not_listed=listing([], {}, name("a:b")),
+        feature_unused_and_twice=listing(["objects", "objects"], {}),
+    )
+    yield from invalid(
+        "W6",
+        unknown=listing(["future"], {}),
+        storage_feature=listing(["zstd"], {}),
+        before_w3=listing(["objects", "future"], {"graph.future": 1}),
+    )
+    yield from invalid("W3", feature_number=listing(["future", 1], {}))
+    yield from invalid("W2", before_w6=listing(["future"], {"jaxckpt": 2}))
 
 
 def _every_element_type() -> Cases:

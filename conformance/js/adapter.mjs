@@ -14,7 +14,7 @@ function serve({ op, path, value, model, description, weights }) {
       return {
         name: "jaxckpt-js",
         read_arrays: FEATURES.storage,
-        read: [...FEATURES.storage, ...FEATURES.graph, "text"],
+        read: [...FEATURES.storage, ...FEATURES.graph, "text", "text_features"],
         write: FEATURES.graph,
         build: Object.keys(MODELS),
       };

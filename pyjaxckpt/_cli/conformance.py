@@ -38,6 +38,7 @@ examples:
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for an answer (default 60)")
     add("--json", type=Path, metavar="FILE", help="write a JSON report")
     add("--junit", type=Path, metavar="FILE", help="write a JUnit XML report")
+    add("--table", type=Path, metavar="FILE", help="write a Markdown table for your README")
     add("--keep", type=Path, metavar="DIRECTORY", help="keep the written files in a new directory")
     add("--verbose", action="store_true", help="list every failure")
     add("--where", action="store_true", help="print the directory of the cases, and stop")
@@ -53,7 +54,11 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("name the adapter: pyjaxckpt conformance -- COMMAND")
     if not 0 < args.timeout < 1e6:
         raise UsageError("--timeout must be a positive number of seconds, below a million.")
-    outputs = ((args.json, reports.as_json), (args.junit, reports.as_junit))
+    outputs = (
+        (args.json, reports.as_json),
+        (args.junit, reports.as_junit),
+        (args.table, reports.as_table),
+    )
     for path, _ in outputs:
         if path and not path.parent.is_dir():
             raise UsageError(f"cannot write {path}: its directory does not exist.")

@@ -20,7 +20,7 @@ from .._storage.local import LocalPlace
 from .._storage.streams import BytesPlace, StreamPlace
 from .._version import __version__
 from . import models
-from .suite import FEATURES, TEXT
+from .suite import FEATURES, TEXT, TEXT_FEATURES
 
 
 def read(place: Place) -> tuple[Any, list[str]]:
@@ -72,7 +72,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             case {"op": "hello"}:
                 return {
                     "name": f"pyjaxckpt {__version__}",
-                    "read": [*FEATURES, TEXT],
+                    "read": [*FEATURES, TEXT, TEXT_FEATURES],
                     "write": ["zstd", "planes", *GRAPH_FEATURES],
                     "read_arrays": list(STORAGE_FEATURES),
                     "build": list(models.MODELS),

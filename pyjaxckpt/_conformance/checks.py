@@ -15,7 +15,7 @@ from .._runtime.display import one_line
 from .._storage.local import LocalPlace
 from . import adapter, bulk, meaning, models, objects
 from .process import AdapterError
-from .suite import FEATURES, TEXT, Case, Suite, cases_directory
+from .suite import FEATURES, TEXT, TEXT_FEATURES, Case, Suite, cases_directory
 
 Ask = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -41,16 +41,20 @@ def greet(ask: Ask) -> Claims:
         raise AdapterError(message) from None
     if claims == Claims(claims.name):
         raise AdapterError("the adapter neither reads nor writes. Declare [] for the core.")
-    for declared, what, known in (
-        (claims.read, "features", (*FEATURES, TEXT)),
-        (claims.write, "features", FEATURES),
-        (claims.read_arrays, "storage features", STORAGE_FEATURES),
-        (claims.build, "models", models.MODELS),
-    ):
-        unknown = sorted(set(declared or ()) - set(known))
-        if unknown:
-            raise AdapterError(f"'{unknown[0]}' is not one of the {what} {', '.join(known)}.")
     return claims
+
+
+def unknown_claims(claims: Claims) -> list[str]:
+    """Return what is declared and has no cases, as when the adapter is newer than the suite."""
+    known_by_level = (
+        (claims.read, (*FEATURES, TEXT, TEXT_FEATURES)),
+        (claims.write, FEATURES),
+        (claims.read_arrays, STORAGE_FEATURES),
+        (claims.build, models.MODELS),
+    )
+    return sorted(
+        {name for names, known in known_by_level for name in names or () if name not in known}
+    )
 
 
 class Check(NamedTuple):
@@ -65,33 +69,43 @@ class Check(NamedTuple):
     def needs_libraries(self) -> bool:
         return self.level in ("load", "build")
 
+    @property
+    def features(self) -> list[str]:
+        """What an adapter must declare at this level to be asked for the case's own answer."""
+        if self.level == "arrays":
+            return [feature for feature in self.case.features if feature in STORAGE_FEATURES]
+        return self.case.features if self.level == "read" else self.case.value_features
+
     def undeclared(self, claims: Claims) -> list[str]:
-        """The features that it needs and the adapter lacks, so that a refusal is right."""
-        storage = [feature for feature in self.case.features if feature in STORAGE_FEATURES]
-        needed, declared = {
-            "arrays": (storage, claims.read_arrays),
-            "read": (self.case.features, claims.read),
-        }.get(self.level, (self.case.value_features, claims.write))
-        return [feature for feature in needed if feature not in (declared or ())]
+        declared = {"arrays": claims.read_arrays, "read": claims.read}.get(self.level, claims.write)
+        return [feature for feature in self.features if feature not in (declared or ())]
+
+    def is_owed(self, claims: Claims) -> bool:
+        """Nothing is asked about a feature that is not declared, except to refuse it by its name.
+
+        That is a rule of the core (F1 and F2), and a valid file is sure to list the name.
+        """
+        lists_its_features = self.level in ("arrays", "read") and TEXT not in self.case.features
+        return not self.undeclared(claims) or (lists_its_features and not self.case.error)
 
 
 def checks_for(suite: Suite, claims: Claims) -> Iterator[Check]:
+    return (check for check in _of_its_levels(suite, claims) if check.is_owed(claims))
+
+
+def _of_its_levels(suite: Suite, claims: Claims) -> Iterator[Check]:
     in_bulk = list(bulk.cases())
     to_read = [*suite.cases, *(case for case in in_bulk if case.is_for_readers)]
     if claims.read_arrays is not None:
         yield from (Check("arrays", c) for c in to_read if _is_about_arrays(c, claims.read_arrays))
     if claims.read is not None:
-        for case in to_read:
-            if TEXT in claims.read or TEXT not in case.features:
-                yield Check("read", case)
+        yield from (Check("read", case) for case in to_read)
     if claims.write is not None:
         valid = [case for case in suite.cases if case.expected]
         yield from (Check("write", case) for case in valid)
         compresses = not _ENCODINGS.isdisjoint(claims.write)
         yield from (Check("write", c) for c in in_bulk if compresses or not c.is_about_compression)
-        for case in valid:
-            if case.id in objects.USES and set(case.value_features) <= set(claims.write):
-                yield Check("load", case)
+        yield from (Check("load", case) for case in valid if case.id in objects.USES)
     yield from (Check("build", c) for c in models.cases() if c.model in (claims.build or ()))
 
 
@@ -135,9 +149,9 @@ def _read(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
     op, member = ("read_arrays", "arrays") if only_arrays else ("read", "value")
     reply = ask({"op": op, "path": str(_input(check, getattr(claims, op), scratch))})
     if case.error and not (only_arrays and case.expected_arrays):
-        return _refusal(reply, sorted({case.error, "feature"}) if missing else [case.error], "")
+        return _refusal(reply, case.error, "")
     if missing:
-        return _refusal(reply, ["feature"], f", as {missing[0]} is not declared")
+        return _refusal(reply, "feature", f", as {missing[0]} is not declared")
     if member not in reply or "error" in reply:
         return f"expected {'arrays' if only_arrays else 'a value'}, and got {_described(reply)}"
     if only_arrays:
@@ -147,13 +161,9 @@ def _read(check: Check, claims: Claims, ask: Ask, scratch: Path) -> str | None:
 
 def _write(check: Check, claims: Claims, ask: Ask, path: Path) -> str | None:
     value = check.case.value()
-    missing = check.undeclared(claims)
     # Paths are for the writer to work out.
     arrays = [{name: a[name] for name in a if name != "path"} for a in value["arrays"]]
     reply = ask({"op": "write", "value": value | {"arrays": arrays}, "path": str(path)})
-    if missing:
-        found = _refusal(reply, ["feature"], f", as {missing[0]} is not declared")
-        return found or ("it refused, and left a file behind" if path.exists() else None)
     try:
         written, features = _written(reply, path)
     except _NotWritten as error:
@@ -194,10 +204,10 @@ def _written(reply: dict[str, Any], path: Path) -> tuple[Any, list[str]]:
         ) from None
 
 
-def _refusal(reply: dict[str, Any], codes: list[str], reason: str) -> str | None:
-    if reply.get("error") in codes and "value" not in reply and "arrays" not in reply:
+def _refusal(reply: dict[str, Any], code: str, reason: str) -> str | None:
+    if reply.get("error") == code and "value" not in reply and "arrays" not in reply:
         return None
-    return f"expected the error {' or '.join(codes)}{reason}, and got {_described(reply)}"
+    return f"expected the error {code}{reason}, and got {_described(reply)}"
 
 
 def _described(reply: dict[str, Any]) -> str:

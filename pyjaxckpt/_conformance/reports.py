@@ -1,4 +1,4 @@
-"""The outcome of a run: as a summary, as JSON and as JUnit XML."""
+"""The outcome of a run: as a summary, a Markdown table, JSON and JUnit XML."""
 
 import json
 import re
@@ -8,7 +8,9 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from .._runtime.display import one_line
-from .checks import Check, Claims
+from .._version import __version__
+from .checks import Check, Claims, unknown_claims
+from .suite import FEATURES, TEXT, TEXT_FEATURES
 
 _SHOWN_PER_GROUP = 5
 _LONG_WORD = re.compile(r"(\S{50})\S{20,}(\S{20})")
@@ -78,6 +80,9 @@ def summary(report: Report, everything: bool) -> Iterator[str]:
             yield f"  {level}{claimed}: {told.replace('refused', 'refused as undeclared')}"
     if report.claims.build is None and any(r.check.level == "load" for r in report.results):
         yield "  build: not declared, so no model was written from a description"
+    unknown = unknown_claims(report.claims)
+    if unknown:
+        yield f"  declared, but unknown to this suite: {one_line(', '.join(unknown), 200)}"
     if report.not_run:
         yield f"  not run: {report.not_run} (see --large, --objects and --only)"
     yield "PASSED" if report.passed else "FAILED"
@@ -95,6 +100,37 @@ def _groups(report: Report) -> dict[str, list[Result]]:
             by_topic[f"Valid cases: {case.topic.removeprefix('valid/')}"].append(result)
     broken = {f"{rule}: {report.rules[rule]}": found for rule, found in by_rule.items() if found}
     return by_topic | broken
+
+
+def as_table(report: Report) -> bytes:
+    """Count the passed tests of each feature at each level, as Markdown for a README."""
+    levels = list(dict.fromkeys(result.check.level for result in report.results))
+    name = re.sub(r"([^\w .,-])", r"\\\1", one_line(report.claims.name, 100))
+    outcome = "passes" if report.passed else "fails"
+    left_out = f" {report.not_run} slow or optional tests were not run." if report.not_run else ""
+    lines = [
+        f"{name} {outcome} the conformance suite of pyjaxckpt {__version__}.{left_out}",
+        "",
+        f"| Feature | {' | '.join(level.capitalize() for level in levels)} |",
+        "|---" * (len(levels) + 1) + "|",
+    ]
+    for feature in ("core", *FEATURES, TEXT, TEXT_FEATURES):
+        cells = [_cell(report, level, feature) for level in levels]
+        if any(cells):
+            lines.append(f"| `{feature}` | {' | '.join(cells)} |")
+    return "\n".join([*lines, ""]).encode()
+
+
+def _cell(report: Report, level: str, feature: str) -> str:
+    """A refusal by name counts for the core, whose rule it is."""
+    results = [
+        result
+        for result in report.results
+        if result.check.level == level
+        and feature in (["core"] if result.undeclared else result.check.features or ["core"])
+    ]
+    passed = sum(not result.problem for result in results)
+    return f"{passed} of {len(results)}" if results else ""
 
 
 def as_json(report: Report) -> bytes:

@@ -9,6 +9,7 @@ import msgspec
 from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES
 
 TEXT = "text"  # not a feature of files: a reader's claim to take the text form as input
+TEXT_FEATURES = "text_features"  # and to know that form's member `features`
 FEATURES = (*STORAGE_FEATURES, *GRAPH_FEATURES)
 
 

@@ -21,5 +21,6 @@ class TextArray(ArrayHeader, kw_only=True, gc=False, frozen=True):
 
 class TextForm(Contents, kw_only=True, frozen=True):
     jaxckpt: Annotated[int, Meta(ge=container.VERSION, le=container.VERSION)]
+    features: list[str] = []
     arrays: list[TextArray]
     graph: Graph

@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from .._errors import CheckpointError, FormatError
 from .._format import container, layout, limits, strict_json
-from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES
+from .._format.features import GRAPH_FEATURES, STORAGE_FEATURES, check_known
 from .._format.graph import rules
 from .._format.graph.nodes import Graph
 from .._format.manifest import Features, Manifest
@@ -82,7 +82,7 @@ class Checkpoint:
     @functools.cached_property
     def graph(self) -> Graph:
         manifest = self.manifest
-        _check_known(
+        check_known(
             manifest.features.graph, GRAPH_FEATURES, ", or read its arrays with load_arrays"
         )
         with deferred_collection():
@@ -258,23 +258,13 @@ def _decode(data: bytes) -> Manifest:
         if error.code == "schema":  # a newer feature may be what brought the unknown member
             with suppress(msgspec.DecodeError):
                 features = msgspec.json.decode(data, type=_JustFeatures).features
-                _check_known(features.storage, STORAGE_FEATURES, "")
+                check_known(features.storage, STORAGE_FEATURES)
         raise
-    _check_known(manifest.features.storage, STORAGE_FEATURES, "")
+    check_known(manifest.features.storage, STORAGE_FEATURES)
     for declared in (manifest.features.storage, manifest.features.graph):
         if len(set(declared)) < len(declared):
             raise FormatError("the manifest lists a feature twice.", "feature")
     return manifest
-
-
-def _check_known(declared: list[str], known: Sequence[str], alternative: str) -> None:
-    unknown = [feature for feature in declared if feature not in known]
-    if unknown:
-        raise FormatError(
-            f"it is too new: it uses the feature {one_line(', '.join(unknown), 200)}."
-            f" Upgrade pyjaxckpt{alternative}.",
-            "feature",
-        ) from None
 
 
 def _check_declared(used: list[str], declared: list[Any]) -> None:

@@ -3,7 +3,7 @@
 import binascii
 import math
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from msgspec import UNSET, structs
 
 from .._errors import FormatError
 from .._format import container, dtypes, layout, limits, regions, strict_json
+from .._format.features import GRAPH_FEATURES, OLDER_THAN_TEXT_FEATURES, check_known
 from .._format.graph import paths, rules, traversal
 from .._format.manifest import Array, ArrayHeader, Contents
 from .._format.text_records import TextArray, TextForm
@@ -55,9 +56,12 @@ def _line(value: Any) -> bytes:
 
 
 def _fragments(document: Document, hex_only: bool) -> Generator[bytes, None, None]:
-    headers = draft_of(document).arrays
+    draft = draft_of(document)
+    headers = draft.arrays
     graph = document.graph
     yield b'{\n  "jaxckpt": %d,\n' % container.VERSION
+    if not OLDER_THAN_TEXT_FEATURES.issuperset(draft.features.graph):
+        yield b'  "features": %b,\n' % _line(draft.features.graph)
     for name, value in document.contents.content_fields().items():
         if value is not UNSET and value:
             yield b'  "%b": %b,\n' % (name.encode(), _line(value))
@@ -130,6 +134,8 @@ def _decode(data: bytes) -> TextForm:
             f" {container.VERSION}. If that is not a slip, upgrade pyjaxckpt.",
             "version",
         )
+    with suppress(msgspec.ValidationError):  # a newer feature may bring members that are unknown
+        check_known(msgspec.convert(plain.get("features"), list[str]), GRAPH_FEATURES)
     try:
         text = msgspec.convert(plain, TextForm)
     except msgspec.ValidationError as error:

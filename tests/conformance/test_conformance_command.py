@@ -129,15 +129,27 @@ def test_known_failures_must_fail_and_must_exist(run, tmp_path):
         (scripted(), ["--json", "no/such/report.json"], 2, "directory does not exist"),
         (scripted(), ["--keep", ROOT], 2, "exists"),
         (scripted(read=None), [], 1, "neither reads nor writes"),
-        (scripted(read=["gzip"]), [], 1, "'gzip' is not one of the features"),
-        (scripted(read_arrays=["objects"]), [], 1, "not one of the storage features"),
-        (scripted(build=["resnet"]), [], 1, "not one of the models"),
         (scripted(read="all"), [], 1, "the answer to hello"),
     ],
 )
 def test_a_run_that_cannot_start_says_why(command, options, code, said, run):
     found, output = run(command, *options)
     assert found == code and said in output
+
+
+def test_a_claim_that_the_suite_does_not_know_is_only_mentioned(run):
+    code, said = run(scripted(read=["gzip"], build=["resnet"]), "--only", "C1")
+    assert code == 0 and "unknown to this suite: gzip, resnet" in said
+
+
+def test_the_table_counts_each_feature_at_each_level(run, tmp_path):
+    table = tmp_path / "table.md"
+    command = scripted(WRONG, name="<mine>|", read=["planes"])
+    run(command, "--only", "C1", "--only", "read/valid/planes/*", "--table", table)
+    title, _, header, _, core, planes = table.read_text().splitlines()
+    assert title.startswith(r"\<mine\>\| fails the conformance suite")
+    assert (header, core) == ("| Feature | Read |", "| `core` | 3 of 4 |")
+    assert planes == "| `planes` | 0 of 8 |"
 
 
 def test_help_imports_nothing_heavy():

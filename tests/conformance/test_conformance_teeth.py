@@ -167,7 +167,7 @@ READERS = {
     ),
     "last duplicate member wins": ("J2", patched("_format.strict_json._unique", dict)),
     "overflow to infinity": ("J4", patched("_format.strict_json._finite", float)),
-    "ignores unknown features": ("F1", patched("_io.checkpoint._check_known")),
+    "ignores unknown features": ("F1", patched("_io.checkpoint.check_known")),
     "ignores unlisted features": ("F4", patched("_io.checkpoint._check_declared")),
     "planes of whole complex numbers": (
         "E2",
@@ -229,13 +229,6 @@ def only_says_ok(request):
     return adapter.answer(request) if request["op"] == "hello" else {"ok": True}
 
 
-def refuses_too_late(request):
-    reply = claiming(write=[])(request)
-    return (
-        {"error": "feature"} if request["op"] == "write" and "names" in request["value"] else reply
-    )
-
-
 WRITERS = {
     "rejects everything": ("V1", replying(lambda reply: {"error": "feature"})),
     "writes nothing": ("V1", only_says_ok),
@@ -247,9 +240,7 @@ WRITERS = {
     "paths escaped for HTML": ("P1", rewriting(html_paths)),
     "a member of its own": ("M2", rewriting(lambda body, manifest: manifest.update(time=0))),
     "lists no features": ("N1", rewriting(lambda body, manifest: manifest.update(features={}))),
-    "writes what it does not declare": ("N1", claiming(write=[])),
     "compresses and does not declare it": ("E1", claiming(write=[])),
-    "refuses after writing": ("N1", refuses_too_late),
     **{name: (rule, miswriting(change)) for name, (rule, change) in VALUE_BUGS.items()},
 }
 
@@ -321,6 +312,17 @@ def test_a_model_that_is_not_the_one_described_is_caught(
 
     check, claims = owed_by_id(suite, "build/valid/mlp/one-hidden-layer")
     assert said in checks.problem(check, claims, ask, tmp_path)
+
+
+def test_nothing_is_asked_about_an_undeclared_feature_but_to_refuse_its_name(suite):
+    claims = checks.greet(claiming(read=["objects", "text"], write=["objects"], read_arrays=[]))
+    beyond = [check for check in checks.checks_for(suite, claims) if check.undeclared(claims)]
+    assert {check.level for check in beyond} == {"arrays", "read"}
+    assert all(
+        check.case.expected and "text" not in check.case.features
+        for check in beyond
+        if check.case.file
+    )
 
 
 def test_an_honest_core_implementation_passes(suite, tmp_path):

@@ -4,6 +4,7 @@ import { ARRAY_MEMBERS } from "./arrays.mjs";
 import { byteSize, product } from "./element-types.mjs";
 import { pack } from "./elements.mjs";
 import { must } from "./errors.mjs";
+import { FEATURES } from "./features.mjs";
 import { Numeral, isInteger, isObject } from "./json.mjs";
 import { COMMON_MEMBERS, checkCommonMembers } from "./manifest.mjs";
 import { conform, integer, list, matching, record, string, such } from "./tables.mjs";
@@ -13,6 +14,7 @@ const element = such("a boolean or a number", (v) => ["boolean", "number"].inclu
 const TEXT_FORM = record({
   ...COMMON_MEMBERS,
   jaxckpt: integer,
+  "features?": list(string),
   arrays: list(
     record({ ...ARRAY_MEMBERS, "path?": string, "hex?": matching(/^[0-9a-fA-F]*$/), "values?": list(element) }),
   ),
@@ -49,10 +51,12 @@ export function toUtf8(bytes) {
 export function fromTextForm(text) {
   must(isObject(text) && "jaxckpt" in text, "W1", "not the text form of a checkpoint");
   must(text.jaxckpt === 1 || !isInteger(text.jaxckpt), "W2", "the format version is not 1");
+  const listed = Array.isArray(text.features) && text.features.every((name) => typeof name === "string") ? text.features : [];
+  for (const feature of listed) must(FEATURES.graph.includes(feature), "W6", `unknown graph feature ${feature}`);
   conform(text, TEXT_FORM, "W3", "text");
   must(text.arrays.every((array) => "hex" in array !== "values" in array), "W3", "an array needs hex or values");
   checkCommonMembers(text);
-  const { jaxckpt, arrays, ...common } = text;
+  const { jaxckpt, features, arrays, ...common } = text;
   const contents = arrays.map(({ dtype, shape, hex, values }) => {
     if (values) {
       must(values.length === product(shape), "W4", "values does not match the shape");
