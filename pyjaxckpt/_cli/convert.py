@@ -26,7 +26,11 @@ examples:
   pyjaxckpt convert state.jaxckpt weights.safetensors --select params
   pyjaxckpt convert model.jaxckpt out/model.safetensors.index.json --shard-size 2GB
   pyjaxckpt convert orbax-run/1000 state.jaxckpt
-  pyjaxckpt convert model.jaxckpt model.json"""
+  pyjaxckpt convert model.jaxckpt model.json
+
+A pattern or several paths in --select keep the tree's shape and settings, and put None for
+the other weights. --skip starts at the source's root, and both see the tree that --nest makes.
+An array is never split between shards. The text form may be UTF-8, UTF-16 or UTF-32."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

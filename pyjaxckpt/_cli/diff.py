@@ -29,6 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   pyjaxckpt diff cpu.jaxckpt gpu.jaxckpt --rtol 1e-5 --atol 1e-8
   pyjaxckpt diff --json a.jaxckpt b.jaxckpt | jq '.arrays | max_by(.largest)'
 
+Arrays of two dtypes are compared as float64 or complex128, and the largest difference is over
+the finite elements. With --select, metadata and steps are not compared. The list ends with
+`stopped` after 10,000 differences or 256 MiB of paths.
+
+--json gives `same`, `structure`, `arrays_compared` and `arrays`. A number that JSON cannot hold
+is "nan", "inf" or "-inf". The kinds of difference are added, removed, changed, order, sharing,
+metadata, step, program, code and source.
+
 Exits with 0 if they hold the same, and 1 if they differ.
 """
     parser.add_argument("old", help="a checkpoint or another library's file, or its URL")

@@ -14,17 +14,17 @@ from .._runtime.display import printable
 from .._version import __version__
 from .output import FAILED, MISTAKE, UsageError, error_text
 
-# Each module has `add_arguments(parser)` and `run(args) -> int`.
+# Each module has `add_arguments(parser)` and `run(args) -> int`. The everyday ones come first.
 _COMMANDS = {
     "show": (".show", "print the tree of a checkpoint, or the steps of a run"),
-    "verify": (".verify", "check every byte, and name each damaged array"),
     "diff": (".diff", "compare the structure and the values of two checkpoints"),
-    "manifest": (".manifest", "print the manifest as JSON"),
-    "source": (".source", "print, compare or write out the source that a checkpoint carries"),
-    "convert": (".convert", "convert to or from another format, or recompress"),
+    "verify": (".verify", "check every byte, and name each damaged array"),
+    "convert": (".convert", "convert to or from another format, or make a file smaller"),
     "average": (".average", "write the mean of several checkpoints' arrays"),
+    "source": (".source", "print, compare or write out the source that a checkpoint carries"),
     "run": (".run", "run a stored program on .npy or .npz files"),
     "stablehlo": (".stablehlo", "write a program's StableHLO and weights for another runtime"),
+    "manifest": (".manifest", "print the manifest as JSON"),
     "conformance": (".conformance", "test an implementation of the format"),
 }
 _EPILOG = """examples:

@@ -19,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   pyjaxckpt run model.jaxckpt sample key=key.npy batch.x=x.npy -o out.npz
   pyjaxckpt run model.jaxckpt predict inputs.npz -o out.npz
 
+Floats are converted to the program's dtype, and so are integers that fit. A random key is
+its `jax.random.key_data`. A .npz output holds each array under its path in the result.
+
 A program is code: run only files whose origin you trust. `pyjaxckpt show` lists its inputs.
 """
     parser.add_argument("path", help="a checkpoint, or its URL")

@@ -28,6 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   pyjaxckpt show runs                            a line for each run in a folder
   pyjaxckpt show model.jaxckpt --html -o model.html
   pyjaxckpt show model.jaxckpt --json | jq '.arrays | keys'
+
+In --json, `names` says what a load needs for each name:
+  default  nothing
+  import   that it is imported, if it holds data or only computes
+  place    trust= in some places, as inside a stored function
+  codec    a codec from `register`
+  trust    trust=
 """
     parser.add_argument(
         "path", help="a checkpoint, another library's file, a run, a folder of runs, or a URL"

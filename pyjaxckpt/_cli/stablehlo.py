@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 The folder gets {unbundling.MODULE_NAME}, a .npy file for each weight, and
 {unbundling.LISTING_NAME}, which lists the arguments of the module's `main` in order.
+A weight whose dtype NumPy lacks is written as unsigned integers with the same bits.
+A program with checks has one more result, which is 0 or the number of a message in `checks`.
+A module that calls JAX's kernels for linear algebra needs a runtime that has them.
 """
     parser.add_argument("path", help="a checkpoint, or its URL")
     parser.add_argument("name", nargs="?", help="the program; not needed if there is only one")

@@ -25,6 +25,8 @@ class Item:
     has_arrays: bool = False
     nbytes: int = 0  # of the arrays that are first met here
     array: int = -1
+    shape: tuple[int, ...] | None = None  # of an array
+    is_optimiser_state: bool = False
     # Equal for items that look alike. Beside arrays, only classes and shapes count.
     likeness: Any = None
     path: str = ""  # its first, or the end of a long one
@@ -77,6 +79,7 @@ def outline(
                 item = Item(
                     node.traits.role, labels.of_node(node), has_arrays=value.node in with_arrays
                 )
+                item.is_optimiser_state = node.own_name.startswith(("optax:", "optax."))
                 stack.append((item, node, [], _edges(graph, node)))
             path = paths.extend(holder.path, step) if holder else step
             item.path = path if len(path) <= _STEP_WIDTH else f"...{path[-_STEP_WIDTH:]}"
@@ -132,6 +135,7 @@ def _of_array(
         has_arrays=True,
         nbytes=array.nbytes,
         array=index,
+        shape=tuple(array.shape),
         likeness=(text, note),
     )
 

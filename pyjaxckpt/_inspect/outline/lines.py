@@ -9,6 +9,7 @@ from ..._format.graph import paths
 from ..._runtime.display import one_line
 from . import labels
 from .items import Item, Role, Row
+from .mirrors import find_mirrors
 
 MAX_SIBLINGS = 40  # after folding; five times as many beside arrays
 MAX_LINES = 2000
@@ -44,7 +45,12 @@ class _Summary(NamedTuple):
 
 
 def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterator[Line]:
-    """Lay a tree out. `brief` folds alike siblings, and leaves out what is long or private."""
+    """Lay a tree out.
+
+    `brief` folds alike siblings and an optimiser's mirrors of a model, and leaves out what is long
+    or private.
+    """
+    mirrors = find_mirrors(root) if brief else {}
     stack: list[list[_Fold | _Summary]] = [[_Fold(root.path, [Row(root.path, root)])]]
     count = 0
     while stack:
@@ -61,6 +67,11 @@ def lines(root: Item, *, brief: bool = True, depth: int | None = None) -> Iterat
             yield Line(level, not stack[-1], "", fold.role, fold.text)
             continue
         line, opens = _line(fold, level, not stack[-1], brief)
+        models = dict.fromkeys(mirrors.get(row.item) for row in fold.rows)
+        if opens and None not in models:
+            where = _some([paths.shown(model.path) for model in models if model])
+            line = line._replace(note=f"mirrors {where}")
+            opens = False
         yield line
         if opens and level != depth:
             holders = [row.item for row in fold.rows]
