@@ -27,12 +27,15 @@ def average(
 
     Floating and complex weights are matched by name, summed in 64 bits, and get the dtype that they
     have in the last source. All else, such as static data, counters and metadata, is that source's.
+    A weight that is the same in all sources comes back unchanged. An array stays shared between two
+    paths only if every source shares it. Files with different `formerly` entries are refused.
 
     Args:
         sources: Checkpoints, or files of any format that `load_arrays` reads.
         destination: A checkpoint, unless its name ends in `.safetensors` or `.npz`.
         weights: One number for each source. They are scaled to add up to 1, and equal by default.
         select: A tree path or a pattern, or a list of them. Only the arrays under it are averaged.
+            The result still has the whole tree of the last source.
         progress: As for `save`.
         storage_options: As for `save`.
 

@@ -18,7 +18,8 @@ def formerly(
     """Record a refactor on a class or function, so that a plain `load` opens older files.
 
     A file records how many entries each class had, and a load applies exactly the later ones. So
-    add each entry above the last, and delete none.
+    add each entry above the last, and delete none. When no old file is left, you may put an empty
+    `@formerly()` in an entry's place. A file with more entries than its class is refused.
 
     It grants no trust. A `rename` that is passed to `load` takes precedence.
 
@@ -26,10 +27,24 @@ def formerly(
         *old_names: What it was called, each as `"module:Name"`.
         fields: Each old field with its new name, or with None if it was dropped.
         upgrade: Takes the attributes of an older instance, after `fields` has been applied, and
-            returns today's. It is run on the weights, and never on an optimiser's state.
+            returns today's. It is run on the weights, and never on an optimiser's state. A bare
+            array that it returns in the place of a box, such as an `nnx.Param`, is put into one.
 
     Returns:
         A decorator, which returns the class or function unchanged.
+
+    Note:
+        - Subclasses do not inherit a class's entries, and an old name cannot be used again.
+        - An `upgrade` needs whole objects and real arrays. Save a model, and not the halves from
+          `eqx.partition`, and do not pass `arrays="abstract"` if an upgrade computes.
+        - Making a field static changes the shape of an optimiser's state, so record it with
+          `upgrade=dict`.
+        - A linen dictionary of parameters keeps its keys, so change it in an `upgrade` of its
+          holder. A `GraphDef` from `nnx.split` is refused once its class has changed.
+        - A file of release 1.1.0 or earlier has no record of entries. It goes through the entry
+          that has its stored name, and those above. Under today's name, it is left alone if it has
+          exactly the fields that the class declares. To upgrade it all the same, give the class's
+          own name as an old name.
 
     Examples:
         >>> import dataclasses, pyjaxckpt as ckpt

@@ -70,22 +70,41 @@ def load(
         path: A path, an fsspec URL or a binary file object.
         trust: Packages, modules, `"module:name"` strings or objects that the file may refer to,
             beyond the defaults. Model classes that are already imported need no entry.
-        select: A tree path. Only that subtree is read, and only its classes are needed.
+        select: A tree path, with the file's field names. Only that subtree is read, and only its
+            classes are needed. An object on the way that needs an upgrade is read whole.
         replace: `{tree path or pattern: value}`, used in place of what is stored or of a missing
-            field. It comes after any `upgrade`.
+            field. Paths start at the root of the file, even with `select`, and may use today's
+            field names. It comes after any `upgrade`, except for a field that the upgrade uses up.
+            What it replaces is not read, and an array goes into the box at its path. A pattern
+            such as `"**.bias"` also supplies the field wherever a class declares it and the file
+            lacks it, and passes over an optimiser's moments. Other uses of a tied array keep it,
+            but if two paths lead to the object that holds the value, the change shows at both.
         rename: What has moved since the save, such as `{"old.module:Old": New}` for a class,
-            `{"old": "new"}` for a package, or `{("module:Class", "old"): "new"}` for a field.
+            `{"old": "new"}` for a package, or `{("module:Class", "old"): "new"}` for a field or
+            a closure's variable. None in place of a field's new name drops it. An entry that does
+            not apply is ignored. An object or a module that you give here becomes trusted.
         arrays: `"saved"` (each as the kind it was), `"numpy"`, `"jax"`, or `"abstract"`
             (`ShapeDtypeStruct`s, with no array read). With `"lazy"` they are `LazyArray`s, which
-            keep the file open for as long as any of them lives.
-        dtype: Casts floating weights. Static data, dictionary keys and tables stay as they are.
+            keep the file open for as long as any of them lives. `"numpy"` gives random keys as
+            their `uint32` data.
+        dtype: Casts floating weights. It warns of values that the dtype cannot hold. Static
+            data, dictionary keys, tables and all other dtypes stay as they are.
         sharding: A `Mesh` for the saved specs, one `Sharding` or `PartitionSpec`, a pytree of
-            those, or `fn(path, struct)`. Specs use the active mesh. By default arrays are placed
+            those, or `fn(path, struct)`. A mesh needs the saved axis names, and specs use the
+            active mesh. One sharding must suit every array, scalars included. A pytree is matched
+            by path, and one entry may cover a subtree. The function gets a path as a string and a
+            `ShapeDtypeStruct`, and may return None for the default. By default arrays are placed
             as saved if this program has such devices, and else on the default device.
-        mmap: Map the file read-only instead of copying it. It is still verified.
+        mmap: Map the file read-only instead of copying it. It is still verified, but only
+            once. NumPy arrays come back read-only. The arrays change if another program edits the
+            file in place, and the process dies of SIGBUS if the file is cut short or its network
+            share goes away. `save` is safe, since it replaces the file. While an array lives, the
+            file's disk space is not freed, and Windows cannot replace it. Compressed blocks,
+            casts, URLs and file objects are read in the ordinary way.
         progress: `None` for a bar when the work is slow, `False`, or `fn(done, total)`.
         storage_options: Passed to fsspec for a URL.
-        stand_ins: Give a `StandIn` for whatever is missing or untrusted, instead of an error.
+        stand_ins: Give a `StandIn` for whatever is missing or untrusted, instead of an error. A
+            function or a wrapper that holds one is a stand-in too.
 
     Returns:
         The tree, or the part of it that `select` names.
@@ -169,11 +188,14 @@ def load_into(
             flat or nested mapping of arrays, such as a PyTorch `state_dict` or an open HDF5 file.
         like: The template.
         select: The part of the file that `like` stands for.
-        skip: Paths or patterns at which the template's value stays, or the file's is ignored.
+        skip: Paths or patterns at which the template's value stays, or the file's is ignored. If
+            you skip one layer of a stack by its name in the file, the later layers move up.
         dtype: A dtype casts floating weights, which then need not match the template's dtype.
-            `"template"` casts each array to the dtype of its place, while it is read.
+            `"template"` casts each array to the dtype of its place, while it is read. A cast to or
+            from integers must keep the values.
         sharding: As for `load`, with the template's paths. An array that it does not place goes
-            where the template has it, or else where `load` would put it.
+            where the template has it, or else where `load` would put it. It also gets the
+            template's layout in device memory.
         trust: Needed only for the classes inside a value that is taken whole, such as a set.
         rename: As for `load`. Renamed fields are matched under their new names.
         progress: As for `load`.
@@ -189,7 +211,33 @@ def load_into(
         A copy of the template that has the file's values.
 
     Raises:
-        MismatchError: Lists every path that is missing, extra, reshaped or retyped.
+        MismatchError: Lists every path that is missing, extra, reshaped or retyped. A load that
+            fills nothing is an error too.
+
+    Note:
+        These are the less obvious rules of matching.
+
+        - An optimiser's settings may differ unremarked, since that is how a learning rate is
+          changed. In an abstract template, what is not loaded stays abstract.
+        - An array that is no child of its pytree is still loaded if the class derives it, or keeps
+          it in a plain object that training can change.
+        - Bound methods, closures, weak references and keys lead to the new objects. The arrays that
+          a function holds are loaded, and its numbers stay the template's.
+        - `__setstate__` and the `upgrade` of `formerly` run. If a class has no `__setstate__`, what
+          its `__getstate__` leaves out stays the template's, except a cache of arrays.
+        - A Python number matches a 0-d array of the same kind, since `jit` turns one into the
+          other. The `uint32` data of random keys matches typed keys.
+        - Dates, sets, enum members, random generators, tables and objects with a codec are taken
+          whole from a checkpoint. From an export, their arrays are filled by name.
+        - An object with a `shape` of its own, such as a sparse matrix, must match as an array does,
+          and have the file's layout.
+        - An NNX module, NNX variable or plain object at two paths of the template is still one
+          object in the result, unless you skip something at only one of them. The file may have
+          its values once, or twice if they are equal.
+        - Arrays and other pytrees are shared in the result if they are shared in the file. Two
+          NumPy arrays become one only if the checkpoint has one NumPy array at both paths.
+        - Keys are matched by value, and columns by name. A key that is an object of the tree is
+          matched by that object's path, and a bare `object()` with no such path by position.
 
     Examples:
         >>> import numpy as np, pyjaxckpt as ckpt

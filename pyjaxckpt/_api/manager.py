@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, Literal, Self, SupportsIndex, TypeAlias, TypeVar, Unpack, cast
@@ -47,10 +47,16 @@ class Manager:
     always stays. Every method but `should_save` and `is_saving` first waits for the save in
     progress, and raises its failure unless its future has already done so.
 
+    If an old step cannot be deleted, the save succeeds with a warning, and the next tries again. A
+    directory of `n` steps is listed only once in `n / 16` saves, so the rules may take that long to
+    notice a step that was copied in. A signal handler may call `save`, and a forked child can use
+    the manager.
+
     Args:
         directory: A path or an fsspec URL. It is made by the first save.
         keep_last: Keep this many of the highest steps.
-        keep_best: Keep this many of the best steps by `metric`.
+        keep_best: Keep this many of the best steps by `metric`. A step may have no metrics at all.
+            Metrics that lack that one are an error, unless `keep_unscored` is set.
         keep_every: Keep the steps that are multiples of this.
         metric: The name of one of the steps' metrics, such as `"loss"` or `"eval.loss"`. By
             default it is the one that the run has recorded.
@@ -62,11 +68,20 @@ class Manager:
         trust: Added to the `trust` of each load. The first save warns if a load would need more.
         rename: Added to the `rename` of each load.
         save_every: `should_save` is true for the steps that are multiples of this.
-        save_every_seconds: `should_save` is true once this long has passed since the last save.
-        on_preemption: `should_save` and `preempted` turn true after SIGTERM.
-        incremental: Store arrays that have not changed since the last step as links or copies.
-        read_only: Refuse every call that would change the directory.
-        keep_every_seconds: Keep steps that were written at least this far apart.
+        save_every_seconds: `should_save` is true once this long has passed since the last save,
+            or since the manager was made, on every process.
+        on_preemption: `should_save` and `preempted` turn true after SIGTERM. Make the manager on
+            the main thread. In a single process it takes the place of the earlier handler until
+            the `with` block ends, and a handler that you install later hears the signal too. With
+            several, it uses the service of `jax.distributed`, so all save the same step about a
+            second later. Do not call `reached_preemption_sync_point` yourself then, since JAX
+            gives its answer to only one caller.
+        incremental: Store arrays that have not changed since the last step as links or copies. The
+            digests survive a restart. If a part turns out to mix frozen and trained arrays, its
+            frozen ones are written once more at the second step.
+        read_only: Refuse every call that would change the directory. `should_save` is false.
+        keep_every_seconds: Keep steps that were first saved at least this far apart. It keeps every
+            step of release 1.1 or earlier, since those record no time.
         keep_unscored: Keep each step until it has a value for `metric`, from `add_metrics`.
         source: Store the text of your own code with each step, as `save` does.
 
@@ -180,7 +195,7 @@ class Manager:
         *,
         metrics: Metrics | None = None,
         overwrite: bool = False,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Any = None,
         compress: bool | int = False,
         skip: Iterable[TreePath] = (),
         progress: Progress = None,
@@ -199,7 +214,8 @@ class Manager:
             tree: What to save.
             metrics: Numbers by name, which `keep_best` and `best_step` rank steps by. The names
                 in nested dictionaries are joined by dots.
-            overwrite: Whether a step that exists may be replaced.
+            overwrite: Whether a step that exists may be replaced. That drops its added metrics. A
+                step with `local` is a directory, so it cannot replace one that is a single file.
             metadata: As for `pyjaxckpt.save`.
             compress: As for `pyjaxckpt.save`.
             skip: As for `pyjaxckpt.save`.

@@ -24,15 +24,27 @@ def program(
     """Describe a function to store with a tree, so that it runs with none of its source.
 
     Args:
-        fn: Called as `fn(tree, *args)` during the save, under the rules of `jax.jit`.
+        fn: Called as `fn(tree, *args)` during the save, under the rules of `jax.jit`. NumPy
+            arrays in the tree are traced too. An array that it closes over is copied into the
+            program, unless it is one of the tree's. That stays a weight, or the save is refused.
         *example_args: Arrays, numbers or `ShapeDtypeStruct`s, or containers of them. Only their
-            shapes and dtypes are kept.
+            shapes and dtypes are kept. An object, such as an `eqx.nn.State`, keeps the example's
+            static data. Any other value, such as a string, must be written into `fn`.
         shapes: For each argument, None or a `jax.export` shape spec such as `"batch, _"`.
-        platforms: Where it will be able to run. Exporting needs no such device.
+        platforms: Where it will be able to run, of those and `"rocm"`. Exporting needs no
+            such device.
         gradient: Also store its derivative, so that `jax.grad` works on the loaded program.
 
     Returns:
         A value for the `programs` dictionary of `save`, `dumps` or `save_async`.
+
+    Note:
+        As in JAX, an array at several paths is a separate weight at each, though it is stored once.
+        A shared variable or module, as in NNX or `eqx.nn.Shared`, stays one weight.
+
+        Sharded weights are exported as whole arrays, and `with_sharding_constraint` is left out, so
+        the program runs on one device or many. A function that uses `shard_map` or names explicit
+        mesh axes needs as many devices as it was saved with.
 
     Examples:
         >>> import jax.numpy as jnp, pyjaxckpt as ckpt

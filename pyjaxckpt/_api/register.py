@@ -19,7 +19,7 @@ def register(
     """Say how to save instances of `cls`, in place of the built-in handling.
 
     Registering a class also trusts it, and replaces any earlier codec for it. The program that
-    loads the file must register the codec too.
+    loads the file must register the codec too, with that version or a later one.
 
     Args:
         cls: The class.
@@ -27,7 +27,8 @@ def register(
         from_state: Takes that tree and the `version` that wrote the file, and returns an instance.
         version: The version of the state. Raise it when you change what `to_state` returns.
         subclasses: Also handle, and trust, every subclass that has no nearer codec. `from_state`
-            then chooses the class, so the state should hold it or say which it is.
+            then chooses the class, so the state should hold it or say which it is. Check a class
+            that comes from the state, since the file chose it.
 
     Examples:
         >>> import pyjaxckpt as ckpt, re

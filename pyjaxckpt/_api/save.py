@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,7 +20,7 @@ def save(
     path: "Location | Place",
     tree: Any,
     *,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Any = None,
     compress: bool | int = False,
     skip: Iterable[TreePath] = (),
     progress: Progress = None,
@@ -36,15 +36,23 @@ def save(
     Args:
         path: A path, an fsspec URL or a binary file object.
         tree: Any pytree, with its classes, static data and functions.
-        metadata: A JSON object of your own, which `info` reads back.
+        metadata: Your own notes, which `info` reads back as JSON. It can be a dictionary, a
+            dataclass, a NamedTuple, a `Namespace`, or a config of attrs, pydantic, OmegaConf,
+            ml_collections or transformers. Paths, dates, dtypes and enum members become strings,
+            except that an `IntEnum` gives its number.
         compress: True for fast lossless compression, or a zstd level from 1 to 22.
-        skip: Tree paths or patterns to leave out. They load as None.
-        progress: `None` for a bar when the work is slow, `False`, or `fn(done_bytes, total_bytes)`.
+        skip: Tree paths or patterns to leave out. They load as None. Only those paths change: if
+            `best` is the same object as `params`, skipping `best.embed` leaves `params.embed` in
+            the file. To keep a secret out, skip every path to it. `save` warns of skipped text
+            that another path keeps. A method, a closure or a key follows the object that it refers
+            to, and a value that cannot be saved at all is skipped everywhere.
+        progress: `None` for a bar after two seconds, `False`, or `fn(done_bytes, total_bytes)`.
         collective: Whether all processes save together, into a directory. By default they do
-            when some array spans several processes.
-        timeout: How many seconds to wait for another process, or for a store's answer.
+            when some array spans several processes. With False, this one must hold every shard.
+        timeout: How many seconds to wait for another process, or for a store's answer. It must
+            cover the gap between the fastest writer and the slowest.
         storage_options: Passed to fsspec, for a URL.
-        dtype: Stores the floating arrays in this dtype, and warns of values that it cannot hold.
+        dtype: Stores the floating weights in this dtype, and warns of values that it cannot hold.
         programs: Functions of the tree to store beside it, by name. Each comes from `program`,
             or from `load_program`.
         source: Store the text of your own code that the tree needs, for `load_with_source`. What
@@ -78,7 +86,7 @@ def save(
 def dumps(
     tree: Any,
     *,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Any = None,
     compress: bool | int = False,
     skip: Iterable[TreePath] = (),
     progress: Progress = None,
@@ -126,7 +134,7 @@ def save_async(
     path: "Location | Place",
     tree: Any,
     *,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Any = None,
     compress: bool | int = False,
     skip: Iterable[TreePath] = (),
     progress: Progress = None,
@@ -143,7 +151,12 @@ def save_async(
     `result()`, and if nothing asks for that, the program ends with status 1. Saves to one place
     run in the order of their calls, and a load from there waits for them. A program that ends
     normally finishes its saves. Until it is written, each holds a host copy of its accelerator
-    and NumPy arrays.
+    and NumPy arrays. A JAX array on CPU is not copied, unless a step donates it meanwhile.
+
+    Saves to different places run side by side, up to 64 at once, and none can be cancelled. A
+    callback of the future may save, load and wait. To await it, use `asyncio.wrap_future`. If you
+    press Ctrl-C while an exiting program waits, it prints what is still being saved. A second
+    Ctrl-C abandons those saves, and the status is 130.
 
     Args:
         path: A path, an fsspec URL or a binary file object.

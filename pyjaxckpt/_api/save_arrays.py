@@ -1,7 +1,6 @@
 """`save_arrays`."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from .._arrays import transfers
@@ -10,6 +9,7 @@ from .._foreign import safetensors, shard_sets
 from .._foreign.shard_sets import DEFAULT_SHARD_BYTES
 from .._objects.encoding.live_document import document_of_arrays
 from .._runtime.progress import Progress
+from .._saving.metadata import as_json_object
 from .._saving.options import SaveOptions
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
@@ -27,7 +27,7 @@ def save_arrays(
     select: Selection = None,
     paths: PathTable | None = None,
     dtype: Any = None,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Any = None,
     shard_size: int = DEFAULT_SHARD_BYTES,
     progress: Progress = None,
     storage_options: StorageOptions = None,
@@ -37,6 +37,10 @@ def save_arrays(
     An array's name is its tree path, without the `.value` of a box. A shared array is written
     once, unless rules give it several names, and its other names are noted. Random keys are
     written as their `uint32` data. The files of an earlier model of the same name are removed.
+    A key with no text form, or a table's column, is named by its position, and its value is noted.
+
+    One process must hold all of each array. With many hosts, `save` a checkpoint first, and pass
+    the result of `load(path, arrays="lazy")`.
 
     Args:
         path: Its ending chooses the format: `.safetensors`, `.safetensors.index.json` or `.npz`.
@@ -44,7 +48,8 @@ def save_arrays(
         select: A tree path or a pattern, or a list of them. Only the arrays under it are written.
         paths: `{path in the tree: name in the file, or Mapped}`, as for `load_into`.
         dtype: Casts floating weights, after any `to_file`. Static data and tables are not cast.
-        metadata: For safetensors. Values other than strings are written as JSON text.
+        metadata: For safetensors. Values other than strings are written as JSON text. It has
+            `"format": "pt"` unless you give another, since `transformers` asks for that.
         shard_size: Past this many bytes, safetensors is written as shards with an index.
         progress: As for `save`.
         storage_options: As for `save`.
@@ -66,8 +71,8 @@ def save_arrays(
     chosen = ExportOptions(_format_of(place), select, Table(paths), float_name(dtype))
     if type(shard_size) is not int or shard_size < 1:
         raise ValueError(f"shard_size is a number of bytes, such as 2 * 10**9, not {shard_size!r}")
-    options = SaveOptions(metadata=metadata, progress=progress)
-    notes = options.copy_of_metadata()
+    options = SaveOptions(progress=progress)
+    notes = as_json_object(metadata)
     if notes and chosen.format == "npz":
         raise ValueError("an .npz file cannot hold metadata. Leave it out, or write safetensors.")
     how = write.WriteOptions(notes, shard_size, progress=options.checked_progress())

@@ -24,6 +24,7 @@ from .._storage.locate import Location, locate
 from . import agreement, collective, directories, manifest_size, step_locks
 from .agreement import Replicas
 from .manifest_builder import Drafter
+from .metadata import as_json_object
 from .options import SaveOptions, check_timeout
 from .payload import Payload
 from .peers import Turn
@@ -142,7 +143,7 @@ def prepare_save(
         _refuse_foreign_suffix(place)
         level = options.compression_level()
         progress = options.checked_progress()
-        metadata = options.copy_of_metadata()
+        metadata = as_json_object(options.metadata)
         encoded = drafter.encode(tree, options)
         as_stored = attach_source(encoded, options.source)
         draft = drafter.draft(as_stored, metadata, step)

@@ -2,15 +2,13 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import jax
 import numpy as np
 import zstandard
 
-from .._errors import FormatError, UnsupportedError
-from .._format import encodings, limits, strict_json
+from .._format import encodings
 from .._format.graph.paths import TreePath
 from .._objects.encoding.encode import Encoded
 from .._runtime.progress import Progress, check_progress
@@ -26,7 +24,7 @@ class SaveOptions:
     processes must hear of a bad value too.
     """
 
-    metadata: Mapping[str, Any] | None = None
+    metadata: Any = None
     compress: bool | int = False
     skip: Iterable[TreePath] = ()
     progress: Progress = None
@@ -51,23 +49,6 @@ class SaveOptions:
             raise ValueError(problem)
         return operator.index(compress) or None
 
-    def copy_of_metadata(self) -> dict[str, Any]:
-        """The metadata as JSON values that the caller can no longer change."""
-        if self.metadata is None:
-            return {}
-        if not isinstance(self.metadata, Mapping):
-            kind = type(self.metadata).__name__
-            raise TypeError(f"metadata is a dictionary of JSON values, not {kind}")
-        try:
-            copied, _ = _as_json(self.metadata, 1, {})
-            strict_json.check_metadata(copied)
-        except FormatError as error:
-            raise UnsupportedError(
-                f"cannot save the metadata: {error} Convert the value, or put it in the tree.",
-                "limit" if error.code == "limit" else None,
-            ) from None
-        return copied
-
     def checked_progress(self) -> Progress:
         check_progress(self.progress)
         return self.progress
@@ -76,38 +57,3 @@ class SaveOptions:
 def check_timeout(timeout: float) -> None:
     if not timeout > 0:
         raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}")
-
-
-def _as_json(value: Any, depth: int, copies: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
-    """A deep copy, and the fewest bytes that it takes as JSON.
-
-    What has no JSON form is left for the check to name. A container that is met again is not
-    copied again, so that one which unfolds past the limit is refused while it is still small.
-    """
-    if not isinstance(value, (Mapping, list, tuple)):
-        return _as_scalar(value), len(value) + 2 if isinstance(value, str) else 1
-    if depth > limits.NESTING:
-        raise limits.exceeded("the nesting of metadata", limits.NESTING)
-    if id(value) in copies:
-        return copies[id(value)][1:]
-    items = []
-    size = 2
-    for item in value.values() if isinstance(value, Mapping) else value:
-        copied, item_size = _as_json(item, depth + 1, copies)
-        items.append(copied)
-        size += item_size + 1
-    copy: Any = items
-    if isinstance(value, Mapping):
-        copy = dict(zip(value, items))
-        size += sum(len(key) + 3 for key in value if isinstance(key, str))
-    if size > limits.MANIFEST_BYTES:
-        raise limits.exceeded("the size of metadata in bytes", limits.MANIFEST_BYTES)
-    copies[id(value)] = value, copy, size  # holding the original keeps its id from being reused
-    return copy, size
-
-
-def _as_scalar(value: Any) -> Any:
-    if isinstance(value, (np.generic, np.ndarray, jax.Array)) and not value.shape:
-        is_plain = isinstance(value.dtype, np.dtype) and value.dtype.kind not in "mMO"
-        return value.item() if is_plain else value
-    return value

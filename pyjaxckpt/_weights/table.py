@@ -31,7 +31,9 @@ class Mapped:
         to_file: Takes the model's array, and returns one array for each name.
 
     Where arrays are stacked, both functions see one layer at a time. They may be called more
-    than once for an array, so they should have no side effects.
+    than once for an array, so they should have no side effects. A result of the wrong shape is an
+    error when that array is read. With many hosts, each process reads the whole of such an array.
+    A Python scalar can be renamed, but cannot go through a function.
 
     Examples:
         >>> import numpy as np, pyjaxckpt as ckpt
