@@ -46,30 +46,19 @@ validation:
 nav:
   - Home: README.md
   - Tutorial: docs/tutorial.md
-  - How to:
-      - Save a Flax model: docs/how-to/flax.md
-      - Fine-tune a saved model: docs/how-to/fine-tune.md
-      - Train on a cluster: docs/how-to/cluster.md
-      - Inspect and compare files: docs/how-to/inspect.md
-      - Make a file smaller: docs/how-to/shrink.md
-      - Fix a save that is refused: docs/how-to/fix-a-save.md
-      - Fix a load that fails: docs/how-to/fix-a-load.md
-      - Move in from another format: docs/migration.md
-  - Topics:
+  - Guides:
       - docs/usage.md
-      - docs/training.md
-      - docs/weights.md
-      - Sharing with source: docs/source.md
-      - Programs: docs/programs.md
       - docs/objects.md
-      - docs/loading-anywhere.md
+      - docs/training.md
+      - Fine-tuning: docs/weights.md
       - docs/changing-code.md
+      - Sharing and publishing: docs/sharing.md
+      - Programs: docs/programs.md
       - docs/distributed.md
-      - docs/stores.md
+      - Moving in: docs/migration.md
   - Reference:
       - docs/api.md
-      - Command line: docs/command-line.md
-      - docs/glossary.md
+      - docs/command-line.md
       - docs/security.md
       - docs/reliability.md
       - docs/performance.md

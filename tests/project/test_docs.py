@@ -12,7 +12,12 @@ import pyjaxckpt as ckpt
 
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *ROOT.glob("conformance/README.md")]
+# Finer rules and figures, beside the code that they are about.
+NOTES = [
+    *ROOT.glob("pyjaxckpt/**/README.md"),
+    *(ROOT / folder / "README.md" for folder in ("benchmarks", "conformance")),
+]
+PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *NOTES]
 
 
 def examples(page):
