@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import scenarios
+from support.manual import examples
 
 import pyjaxckpt as ckpt
 
@@ -20,27 +21,11 @@ NOTES = [
 PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *NOTES]
 
 
-def examples(page):
-    """The page's code, in order, as it would run in one process.
-
-    A block that starts with `# name.py` is written to that file, and `$ python name.py` runs it.
-    """
-    pattern = r"(<!-- needs:.*-->\n)?```python\n((?s:.*?))```|\n\$ python (\w+\.py)(?=\n)"
-    steps = []
-    for excuse, code, script in re.findall(pattern, page.read_text()):
-        file = re.match(r"# (\w+\.py)\n", code)
-        if script:
-            steps.append(f"import runpy; runpy.run_path({script!r}, run_name='__main__')")
-        elif file and not excuse:
-            steps.append(f"import pathlib; pathlib.Path({file[1]!r}).write_text({code!r})")
-        elif not excuse:
-            steps.append(code)
-    return steps
-
-
-@pytest.mark.parametrize("page", [page for page in MANUAL if examples(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if examples(page.read_text())], ids=lambda p: p.name
+)
 def test_examples_run(page, tmp_path, monkeypatch):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)))
+    (tmp_path / "page.py").write_text("\n".join(examples(page.read_text())))
     monkeypatch.chdir(tmp_path)
     (outcome,) = scenarios.finish([scenarios.start("page.py")])
     assert outcome.status == 0, outcome.output
