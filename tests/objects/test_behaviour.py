@@ -1,5 +1,6 @@
 """Objects that must behave after a load as they did before it, and not merely look the same."""
 
+import argparse
 import collections
 import copyreg
 import dataclasses
@@ -11,6 +12,7 @@ import re
 import subprocess
 import sys
 import threading
+import types
 import typing
 
 import astropy.units
@@ -408,6 +410,13 @@ def seeds():
     yield Siren(jnp.ones(2), lambda x: jnp.sin(scale * x))
     yield Siren(jnp.ones(2), functools.partial(jax.nn.gelu, approximate=False))
     yield Siren(jnp.ones(2), jax.jit(lambda x: x + 1))
+    args = argparse.Namespace(rate=0.5, token="secret", sizes={"width": 2, "depth": 3})
+
+    def schedule(step):
+        rate = args.rate / args.sizes["width"]
+        return rate * step
+
+    yield from (Siren(jnp.ones(2), one) for one in (lambda x: args.rate * x, schedule))
     model = nn.Dense(2, kernel_init=nn.initializers.orthogonal(2.0))
     optimiser = optax.chain(optax.clip(1.0), optax.adamw(optax.cosine_decay_schedule(1e-3, 10)))
     params = model.init(jax.random.key(0), jnp.ones(2))
@@ -433,6 +442,28 @@ def test_two_loads_share_no_function_that_has_state():
     assert (first.activation(0), second.activation(0)) == (1, 1)
     scaled = [trip(Siren(0, lambda x, k=k: k * x)) for k in (0.0, -0.0, 0, 2)]
     assert [repr(one.activation(1)) for one in scaled] == ["0.0", "-0.0", "0", "2"]
+
+
+def test_two_loads_share_no_function_whose_settings_differ_or_can_change():
+    def reading(args):
+        return Siren(0, lambda x: args.rate * x)
+
+    models = [trip(reading(types.SimpleNamespace(rate=rate))) for rate in (2, 3)]
+    assert [model.activation(1) for model in models] == [2, 3]
+    args = types.SimpleNamespace(rate=2)
+    first, second = (trip((args, reading(args))) for _ in range(2))
+    second[0].rate = 5
+    assert (first[1].activation(1), second[1].activation(1)) == (2, 5)
+
+    def counting(args):
+        def activation():
+            args.calls += 1
+            return args.calls
+
+        return Siren(0, activation)
+
+    first, second = (trip(counting(types.SimpleNamespace(calls=0)), trust=__name__) for _ in "ab")
+    assert (first.activation(), second.activation()) == (1, 1)
 
 
 def with_views(order="C"):

@@ -318,7 +318,7 @@ def test_a_manager_records_a_constant_as_it_is_at_each_step(modules, tmp_path):
 @pytest.mark.parametrize(
     "changing",
     [
-        "for STATE in range({n}): pass",
+        "import numpy\nfor n in range({n}): STATE = numpy.ones(n)",
         "STATE = 0\nwhile STATE < {n}: STATE += 1",
         "STATE = {{}}\ndef note(): STATE[len(STATE)] = 1\nfor _ in range({n}): note()",
         "class Meter:\n  total = 0\n  def add(self): self.total += 1\nSTATE = Meter()\n"
@@ -355,6 +355,10 @@ def test_a_global_that_changes_as_the_program_runs_is_no_constant(modules, chang
         ("C.k", "import attrs\n@attrs.define\nclass C:\n  k: int = {}\ndef f(): return C()"),
         ("M", "import scipy.sparse\nM = scipy.sparse.csr_matrix([[{}.0]])\ndef f(): return M"),
         ("T", "T = []\nfor i in range({}): T.append(i)\ndef f(): return T"),
+        ("K", "for K in (1, {}): pass\ndef f(): return K"),
+        ("K", "for k in (1, {}): K = 2 * k\ndef f(): return K"),
+        ("C[k]", "for C in [dict(k={})]: pass\ndef f(): return C['k']"),
+        ("C.k", "class C:\n  k = 0\nfor k in [{}]: C.k = k\ndef f(): return C.k"),
         ("V", "V = dict(zip(map(str, range(99)), range({}, 200)))\ndef f(): return V"),
         *(
             (

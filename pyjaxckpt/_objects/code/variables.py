@@ -2,14 +2,19 @@
 
 import ast
 import collections
+import enum
 import functools
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..._runtime import source_texts
 from ..._runtime.cpython.reads import Step, uses_of
 from ..libraries.library import words
 from ..reflect import source, syntax
+from ..reflect.contents import SCALARS
 from ..reflect.lookup import MAIN
 from .own_code import Scope, is_own_class, is_own_function, module_of
 
@@ -32,6 +37,7 @@ class _Changes(NamedTuple):
 
     chains: set[Chain]
     filled: set[Chain]  # in place, by a loop at the top level
+    swept: set[Chain]  # those of either that only loops at the top level set, to a new value
     imported: set[Chain]  # those of other modules' globals, without the settings that it only sets
     attributes: set[str]  # of any object, other than by setting them in its constructor
     containers: set[str]  # the local variables that are changed in place
@@ -50,11 +56,24 @@ def is_variable(scope: Scope, name: str, steps: Sequence[Step], value: Any) -> b
     for changes in (_changes(text) for text in own_texts if name in text):
         # The loops of an imported module have ended before the program uses it.
         changed = changes.chains | changes.filled if module_of(scope) == MAIN else changes.chains
+        if _is_setting(value):  # in a sweep, each file was saved with its own
+            changed = changed - changes.swept
         if any(_overlap(chain, other) for other in changed):
             return True
     texts = (text for text in source_texts.all_imported() if name in text)
     others = (other for text in texts for other in _changes(text).imported if name in other)
     return any(_overlap(chain, other[other.index(name) :]) for other in others)
+
+
+def _is_setting(value: Any) -> bool:
+    """Return whether it is a plain value, a function or a class, and so not what a loop trains."""
+    items = value if type(value) is tuple else (value,)
+    return all(
+        type(item) in SCALARS
+        or isinstance(item, (enum.Enum, np.generic))
+        or inspect.getattr_static(item, "__name__", None)
+        for item in items
+    )
 
 
 def _has_first_value(texts: list[str], name: str, value: Any) -> bool:
@@ -97,7 +116,7 @@ def _overlap(one: Chain, other: Chain) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _changes(text: str) -> _Changes:
-    found = _Changes(set(), set(), set(), set(), set(), set(), {})
+    found = _Changes(set(), set(), set(), set(), set(), set(), set(), {})
     parsed = source.parse(text)
     if parsed is None:
         return found
@@ -112,17 +131,23 @@ def _changes(text: str) -> _Changes:
             found.literals[name] = value
             if _is_of_this_run(value):
                 found.chains.add((name,))
+    updated = set(found.chains)
+    accumulators = {node.target for node in everything if isinstance(node, ast.AugAssign)}
     for target, is_in_place, place in _targets(parsed.tree):
+        is_assigned = type(getattr(target, "ctx", None)) is ast.Store and target not in accumulators
+        is_swept = is_assigned and not (place.is_in_function or _has_computed_key(target))
         is_set_up = syntax.dotted(target)[:-1] == (place.constructed,)
-        if is_in_place or not is_set_up:
+        if not is_swept and (is_in_place or not is_set_up):
             found.attributes.update(_last_attribute(target))
         chain = _chain_of(target)
         if chain and chain[0] not in place.local_variables:
+            (found.swept if is_swept else updated).add(chain)
             (found.filled if is_in_place and not place.is_in_function else found.chains).add(chain)
             if is_in_place and chain[0] in imported:
                 found.imported.add(chain)
         elif chain and is_in_place:
             found.containers.add(str(chain[0]))
+    found.swept.difference_update(updated)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
@@ -96,6 +97,18 @@ class Subgraph:
         inside = ordering.finish_order(starts, lambda i: self._successors[i] if i in around else ())
         return set(inside[0])
 
+    @functools.cached_property
+    def _uses(self) -> collections.Counter[int]:
+        return collections.Counter(itertools.chain.from_iterable(self._successors.values()))
+
+    def held_only_by(self, index: int) -> list[int]:
+        found = [index]
+        for holder in found:
+            found += (
+                one for one in self._successors[holder] if self._uses[one] == 1 and one != index
+            )
+        return found[1:]
+
     def groups(self) -> list[Any]:
         """Indices of nodes, and lists of those on a cycle. Each needs only the earlier ones."""
         if not self._is_cyclic:
@@ -122,6 +135,9 @@ class Builder:
         self._order = subgraph.order
         self._literal_dicts = subgraph.literal_dicts
         self._loading.is_static = lambda: self._current in subgraph.static_candidates
+        self._loading.private_ids = lambda: {
+            id(self._built[index]) for index in subgraph.held_only_by(self._current)
+        }
         try:
             for group in subgraph.groups():
                 if type(group) is int and not _runs_hooks(self._graph.nodes[group]):
@@ -143,6 +159,7 @@ class Builder:
             raise MismatchError(f"{problem}\n{advice}", "rebuild") from error
         finally:
             self._loading.is_static = lambda: False  # which lets go of all that was built
+            self._loading.private_ids = set
         return self._value(subgraph.start)
 
     def _value(self, value: Any) -> Any:

@@ -60,6 +60,11 @@ def warning(
         if has_source
         else "If that is not meant, go back to the code that saved it."
     )
+    if any(name.endswith((".__init__", ".__post_init__")) for name in found):
+        remedy += (
+            " A load runs no constructor, so the object has only the attributes that were saved."
+            " To add a new one, put @pyjaxckpt.formerly(upgrade=...) above its class."
+        )
     return (
         "the code has changed since this file was saved, so the result may compute something"
         f" else:{bullets(lines)}\n{remedy}"

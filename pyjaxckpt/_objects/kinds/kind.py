@@ -76,6 +76,7 @@ class Loading:
         self.held_functions: dict[Any, list[Any]] | None = None  # of the program, found on demand
         self.places: Container[str] = ()  # where the program that saved the file held functions
         self.is_static: Callable[[], bool] = lambda: False  # of the node that is being built
+        self.private_ids: Callable[[], set[int]] = set  # of the objects that only that node holds
         self.shared_cells: dict[int, types.CellType] = {}
         self.plain_shapes: dict[tuple[Any, ...], bool] = {}  # by a class and attribute names
 

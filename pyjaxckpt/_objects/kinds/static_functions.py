@@ -6,24 +6,30 @@ Functions compare by identity. With a copy from each file, saved seeds could not
 import enum
 import functools
 import struct
+import types
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import msgspec
 import numpy as np
 
 from ..._format.graph import nodes
+from ..._runtime.cpython.reads import Step
 from ..libraries import adapter_for, has_role, library_of
 from ..reflect import classes, lookup
 from ..reflect.classes import ClassLayouts
 from ..reflect.contents import SCALARS
 from . import equality
 from .functions import guards
+from .functions.part_reads import reads_of
 from .kind import Loading
 
+_Reads: TypeAlias = list[tuple[Step, ...]]
+
 _DEEPEST = 32
+_SETTINGS = {types.SimpleNamespace: "attribute", dict: "item"}  # with how a part is read
 _LOADED: dict[Hashable, tuple[weakref.ref[Any], Sequence[Any]]] = {}  # each with its values
 
 
@@ -36,11 +42,18 @@ def first_like(function: Any, node: nodes.Node, loading: Loading) -> Any:
     if has_state or not type(function).__weakrefoffset__ or not loading.is_static():
         return function
 
+    values = node.values()
+    reads = _reads_of_private_settings(function, node, loading)
+
     def contents_of(values: Sequence[Any]) -> Hashable:
         keys = Keys(loading.layouts)
-        return tuple(keys.of(value, opens_tables=has_fixed_tables) for value in values)
+        return tuple(
+            keys.of_settings(value, reads[position])
+            if position in reads
+            else keys.of(value, opens_tables=has_fixed_tables)
+            for position, value in enumerate(values)
+        )
 
-    values = node.values()
     contents = contents_of(values)
     key = shape_of(node), _code_of(function, node, loading), contents
     reference, earlier_values = _LOADED.get(key, (lambda: None, ()))
@@ -49,6 +62,42 @@ def first_like(function: Any, node: nodes.Node, loading: Loading) -> Any:
         return earlier
     _LOADED[key] = weakref.ref(function, functools.partial(_forget, key)), values
     return function
+
+
+def _reads_of_private_settings(
+    function: Any, node: nodes.Node, loading: Loading
+) -> dict[int, _Reads]:
+    """Find, by position, the namespaces and dictionaries that nothing can change after the load.
+
+    Only this function holds them, and it only reads their parts, as in `lambda x: args.rate * x`.
+    """
+    if not isinstance(node, (nodes.Closure, nodes.Lambda)) or not any(
+        type(value) in _SETTINGS for value in node.values()
+    ):
+        return {}
+    reads = reads_of(node, function)
+    private = loading.private_ids()
+    return {
+        position: reads[name]
+        for position, (name, value) in enumerate(node.named())
+        if name in reads
+        and type(value) in _SETTINGS
+        and all(id(one) in private for one in _settings_in(value))
+    }
+
+
+def _settings_in(settings: Any) -> list[Any]:
+    found = {id(settings): settings}
+    pending = [settings]
+    for one in pending:
+        inner = {id(part): part for part in _members_of(one).values() if type(part) in _SETTINGS}
+        pending += (part for key, part in inner.items() if key not in found)
+        found |= inner
+    return pending
+
+
+def _members_of(settings: Any) -> dict[Any, Any]:
+    return settings if type(settings) is dict else vars(settings)
 
 
 def _forget(key: Hashable, reference: weakref.ref[Any]) -> None:
@@ -94,6 +143,22 @@ class Keys:
                 key = cls, *(self.of(part, depth + 1, opens_tables=opens) for part in parts)
                 self._known[id(value), opens_tables] = value, key
         return self._known[id(value), opens_tables][1]
+
+    def of_settings(self, value: Any, reads: _Reads) -> Any:
+        """Make the key of a private value from its parts, if `reads` take nothing but those."""
+        kind = _SETTINGS.get(type(value))
+        members = _members_of(value) if kind else {}
+        if not kind or not all(
+            steps and steps[0].kind == kind and steps[0].key in members for steps in reads
+        ):
+            return self.of(value)
+        keys = dict.fromkeys(steps[0].key for steps in reads)
+        inner = {key: [steps[1:] for steps in reads if steps[0].key == key] for key in keys}
+        parts = (
+            (self.of(key), self.of_settings(part, inner[key]) if key in inner else self.of(part))
+            for key, part in members.items()
+        )
+        return type(value), *parts
 
     def _parts_of(self, value: Any, opens_tables: bool) -> Sequence[Any] | None:
         cls = type(value)
