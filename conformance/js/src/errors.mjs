@@ -7,7 +7,7 @@ const RULES = {
   checksum: "C7 A12",
   json: "J",
   schema: "M V1 V2 V3 V4 G1 G2 R1 O1 W3",
-  feature: "F",
+  feature: "F W6",
   array: "A S W4 W5",
   layout: "L",
   encoding: "E",
