@@ -4,20 +4,30 @@ import json
 
 from . import (
     arrays,
+    attachments,
     behaviour,
     container,
     extended,
+    frames,
     functions,
     graph,
+    hints,
+    json_syntax,
     libraries,
     limits,
+    measures,
     members,
+    nulls,
     objects,
     paths,
     programs,
     source,
+    spellings,
+    stages,
+    steps,
     storage,
     text,
+    walk_order,
 )
 from .cases import CODES, RULES, Case
 from .values import Json
@@ -38,6 +48,16 @@ _SECTIONS = (
     members,
     source,
     behaviour,
+    json_syntax,
+    spellings,
+    nulls,
+    walk_order,
+    steps,
+    measures,
+    frames,
+    stages,
+    hints,
+    attachments,
 )
 
 

@@ -63,7 +63,7 @@ def _copies(count: int) -> File:
     return File(list_of(*copies)).expanding(("A", 2**20))
 
 
-def _of_size(size: int) -> Node:
+def of_size(size: int) -> Node:
     """A tuple of that size, made of few nodes."""
     chain = [tuple_of()]
     while 2 ** (len(chain) + 1) - 1 <= size:
@@ -90,7 +90,7 @@ def _copy_limits() -> Cases:
         return codec("path", flavour=None, text=text)
 
     def treedef(size: int) -> Node:
-        return codec("treedef", type=None, aux=_of_size(size - 4), children=None, fields=None)
+        return codec("treedef", type=None, aux=of_size(size - 4), children=None, fields=None)
 
     points = list_of(*[node("code_points", points=[0xD800, "?"])] * 64)
     yield from valid(
@@ -156,7 +156,7 @@ def cases() -> Cases:
     yield from valid(
         "limits",
         "Z8",
-        integer_rounds_down=list_of(_of_size(2**25 - 3), node("int", hex=hex(2**112))),
+        integer_rounds_down=list_of(of_size(2**25 - 3), node("int", hex=hex(2**112))),
     )
     link = ('{"kind":"list","items":[{"node":#}]},', 50_000)
     deep = File(node("marker")).replace(b'"nodes":[', b'"nodes":[@1@').expanding(link)

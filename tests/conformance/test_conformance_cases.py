@@ -27,7 +27,7 @@ def test_the_generator_makes_the_very_files_that_are_checked_in():
     made, kept = generate(), files_under(CASES)
     stale = sorted(name for name in made | kept if made.get(name) != kept.get(name))
     assert not stale, "run: python -m conformance.generator"
-    assert sum(map(len, kept.values())) < 1_200_000
+    assert sum(map(len, kept.values())) < 1_400_000
 
 
 def test_the_generator_shares_no_code_with_the_package():
