@@ -12,7 +12,7 @@ CORE_TESTS = $(shell grep -rl --include='test_*.py' pytest.mark.core tests)
 # Those of them that depend most on the version of JAX. Jaxprs and programs need jax 0.10.
 JAX_TESTS = api/% arrays/% objects/% weights/% format/test_frozen% saving/test_background.py
 
-.PHONY: demo test test-core test-libraries test-python test-jax test-node test-browser test-torch test-census test-gpu lint docs bench fuzz
+.PHONY: demo test test-slow test-core test-libraries test-python test-jax test-node test-browser test-torch test-census test-gpu lint docs bench fuzz
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -20,13 +20,17 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(PYTEST)
 
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m 'slow and not node and not torch'
+
 test-core: $(VENV)/.has-test-core
 	$(PYTEST) $(CORE_TESTS)
 
-# Leaves out the tests that depend neither on the version of Python nor on those of the libraries.
+# The tests that depend most on the version of Python and on those of the libraries.
 test-libraries: $(VENV)/.has-test
-	$(PYTEST) $(addprefix --ignore=tests/,conformance examples io/test_damage.py storage/test_s3.py \
-		storage/test_contract.py)
+	$(PYTEST) tests/api tests/arrays tests/format tests/laws tests/objects tests/programs tests/source \
+		tests/weights tests/saving/test_background.py tests/saving/test_metadata.py
+	$(PYTEST) -m slow tests/zoo tests/objects/test_real_models.py
 
 test-python: $(VENV)/.has-test-core
 	$(PYTEST) $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))

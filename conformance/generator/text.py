@@ -280,4 +280,5 @@ def _examples() -> Cases:
     modules = [["paper", "def double(x):\n    return 2 * x\n"]]
     files["source"] = File(name("paper:double"), source={"modules": modules})
     for (case, file), text in zip(files.items(), texts, strict=True):
-        yield from valid("examples", "W3", **{case: file.as_text(text)})
+        claims = ["text_features"] if b'"features"' in text else []
+        yield from valid("examples", "W3", **{case: file.as_text(text).needing(*claims)})

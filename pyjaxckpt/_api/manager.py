@@ -360,7 +360,8 @@ class Manager:
 
         Examples:
             >>> import pyjaxckpt as ckpt
-            >>> futures = [ckpt.Manager("followed").save(step, "state") for step in (1, 2)]
+            >>> with ckpt.Manager("followed") as trainer:
+            ...     futures = [trainer.save(step, "state") for step in (1, 2)]
             >>> list(ckpt.Manager("followed", read_only=True).follow(timeout=0))
             [2]
         """

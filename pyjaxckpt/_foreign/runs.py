@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from .._errors import FormatError
 from .._io import recognition
 from .._storage.base import Place
 from .orbax import commits, steps
@@ -28,12 +29,19 @@ def list_steps(run: Place, above: float = -math.inf) -> list[tuple[float, Place]
         entry = run.child(name)
         with suppress(FileNotFoundError, PermissionError):
             if size is None and steps.is_step(entry, entries := entry.list()):
-                if commits.is_finished(entry, entries, needs_a_mark=are_marked):
+                if _may_be_finished(entry, entries, are_marked):
                     found.append((number, entry))
                 are_marked = are_marked or commits.MARK in entries
             elif size and recognition.is_msgpack_map(entry):
                 found.append((number, entry))
     return found
+
+
+def _may_be_finished(step: Place, entries: recognition.Entries, needs_a_mark: bool) -> bool:
+    try:
+        return commits.is_finished(step, entries, needs_a_mark=needs_a_mark)
+    except FormatError:  # a damaged step is still a step, and reading it says what is wrong
+        return True
 
 
 def metadata_of(run: Place) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""SPEC.md, "What a step records": the hint in which a manager notes how a step came about."""
+"""SPEC.md, "Runs": the hint in which a manager notes how a step came about."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal

@@ -7,6 +7,8 @@ import textwrap
 import venv
 from pathlib import Path
 
+import pytest
+
 import pyjaxckpt as ckpt
 
 INIT = "import pyjaxckpt\npyjaxckpt.trust(__name__)\n"
@@ -77,6 +79,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_script_module_editable_installed_and_refactored(tmp_path):
     source = tmp_path / "project" / "src" / "forecast"
     source.mkdir(parents=True)

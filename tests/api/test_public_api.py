@@ -146,7 +146,7 @@ def test_what_info_offers(tmp_path):
         **{"path": path, "metadata": {"by": "me"}, "step": 7, "metrics": {"loss": 0.5}},
         **{"names": ("builtins:abs",), "features": ("objects",), "libraries": info.libraries},
         **{"arrays": {"w": info.arrays["w"]}, "nbytes": 12, "stored_bytes": os.path.getsize(path)},
-        **{"programs": {}, "source": None},
+        **{"programs": {}, "source": None, "unreadable": {}},
     }
     array = info.arrays["w"]
     assert members(array) == {

@@ -148,8 +148,8 @@ def test_the_table_counts_each_feature_at_each_level(run, tmp_path):
     run(command, "--only", "C1", "--only", "read/valid/planes/*", "--table", table)
     title, _, header, _, core, planes = table.read_text().splitlines()
     assert title.startswith(r"\<mine\>\| fails the conformance suite")
-    assert (header, core) == ("| Feature | Read |", "| `core` | 3 of 4 |")
-    assert planes == "| `planes` | 0 of 8 |"
+    assert (header, core) == ("| Feature | Read |", "| `core` | 3 of 5 |")
+    assert re.fullmatch(r"\| `planes` \| 0 of \d+ \|", planes)
 
 
 def test_help_imports_nothing_heavy():

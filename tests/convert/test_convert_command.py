@@ -222,6 +222,7 @@ print(peak() - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.slow
 def test_one_large_array_streams_through_every_format_without_jax(tmp_path):
     values = np.arange(80 << 20, dtype="int32").reshape(-1, 1024)
     (tmp_path / "a.msgpack").write_bytes(serialization.to_bytes({"w": values}))

@@ -60,6 +60,7 @@ def test_the_model_computes_gpt2(weights):
     np.testing.assert_allclose(logits, reference_logits(weights, tokens), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_second_process_generates_the_same_text(weights, tmp_path):
     save_file({f"transformer.{k}": w for k, w in weights.items()}, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.kernels import kernel
 
 import pyjaxckpt as ckpt
@@ -11,6 +12,7 @@ import pyjaxckpt as ckpt
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_a_notebooks_model_is_used_and_trained_without_the_notebook(tmp_path):
     cells = json.loads((EXAMPLES / "notebook_ode.ipynb").read_text())["cells"]
     with kernel(tmp_path) as run:

@@ -2,6 +2,7 @@ import re
 import signal
 
 import numpy as np
+import pytest
 from support import scenarios
 
 import pyjaxckpt as ckpt
@@ -9,6 +10,7 @@ import pyjaxckpt as ckpt
 SCRIPT = scenarios.TESTS.parent / "examples" / "resume_training.py"
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_bit_identical(tmp_path):
     unbroken, killed = scenarios.finish(
         [

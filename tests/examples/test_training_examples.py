@@ -1,10 +1,12 @@
 import equinox as eqx
 import numpy as np
+import pytest
 
 import pyjaxckpt as ckpt
 from examples import fine_tune, flax_nnx, neural_ode
 
 
+@pytest.mark.slow
 def test_neural_ode(tmp_path, capsys):
     path = tmp_path / "ode.jaxckpt"
     solution = neural_ode.main(path)
@@ -28,6 +30,7 @@ def test_fine_tuning_keeps_the_body_and_trains_a_new_head(tmp_path, capsys):
     assert "head.weight" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_nnx_training_resumes_as_if_it_had_never_stopped(tmp_path, capsys):
     straight, resumed = tmp_path / "straight.jaxckpt", tmp_path / "resumed.jaxckpt"
     flax_nnx.main(straight, 60)

@@ -34,6 +34,7 @@ def opened(monkeypatch):
     with closing(checkpoint.Checkpoint(BytesPlace(data))) as one:
         monkeypatch.setattr(checkpoint, "read", lambda place, action, first=None: action(one))
         monkeypatch.setattr(checkpoint, "open_one_version", lambda place: one)
+        monkeypatch.setattr(checkpoint, "open_exactly", lambda place: one)
         yield one
 
 

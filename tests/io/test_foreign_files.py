@@ -113,6 +113,7 @@ def test_the_seeds_of_the_fuzzer_load(seed_files):
     assert set(leaf_codecs.FIELDS) - codecs == {*of_libraries, "exported"}
 
 
+@pytest.mark.slow
 def test_a_short_fuzz(seed_files):
     rng, mutator = random.Random(0), mutate.Mutator(seed_files)
     results = [target.exercise(mutator.mutate(rng.choice(seed_files), rng)) for _ in range(500)]
@@ -144,6 +145,7 @@ def with_each_value_replaced(data, added):
             yield mutate.seal(body, manifest)
 
 
+@pytest.mark.slow
 def test_no_error_prints_a_value_from_the_file(seed_files):
     node = {"kind": "object", "class": f"{__name__}:Unprintable"}
     forms = (lambda n: [node], lambda n: [node, {"kind": "tuple", "items": [{"node": n}]}])

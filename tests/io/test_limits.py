@@ -205,6 +205,7 @@ def outcome(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.slow
 def test_under_a_cap(outcome, name):
     outcome.check(name)
 

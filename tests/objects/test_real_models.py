@@ -22,6 +22,7 @@ def outcomes(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [case.__name__ for case in two_processes.CASES])
+@pytest.mark.slow
 def test_from_one_process_to_another(outcomes, name):
     for outcome in outcomes:
         outcome.check(name)

@@ -117,6 +117,7 @@ both_libraries = pytest.mark.parametrize("library", ["eqx", "nnx"])
 
 @both_libraries
 @pytest.mark.parametrize("call", ["load", "load_into"])
+@pytest.mark.slow
 def test_the_step_of_each_version_resumes_in_every_later_one(define, tmp_path, library, call):
     adam = optax.adam(0.05)
     unbroken = []

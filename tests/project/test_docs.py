@@ -24,6 +24,7 @@ PAGES = [*ROOT.glob("*.md"), *MANUAL[1:], *NOTES]
 @pytest.mark.parametrize(
     "page", [page for page in MANUAL if examples(page.read_text())], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text("\n".join(examples(page.read_text())))
     monkeypatch.chdir(tmp_path)

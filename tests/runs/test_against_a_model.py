@@ -314,6 +314,7 @@ def the_run_matches_the_model(folder, kind, seeds):
 
 
 @pytest.mark.parametrize("kind", [pytest.param("disk", marks=pytest.mark.core), "bucket"])
+@pytest.mark.slow
 def test_the_run_matches_the_model(tmp_path, kind):
     (outcome,) = scenarios.finish([scenarios.start(__file__, tmp_path, kind, 0, SEEDS[kind])])
     outcome.check("the_run_matches_the_model")

@@ -207,6 +207,7 @@ def outcome(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [scenario.__name__ for scenario in SCENARIOS])
+@pytest.mark.slow
 def test_between_processes(outcome, name):
     outcome.check(name)
 

@@ -499,6 +499,7 @@ def test_on_two_processes(two, scenario):
         outcome.check(scenario.__name__)
 
 
+@pytest.mark.slow
 def test_on_four_processes(saved_by_two, tmp_path):
     shutil.copytree(saved_by_two, tmp_path / "four_processes_load_it")
     for outcome in on_cluster(4, tmp_path, *ON_FOUR):
@@ -518,6 +519,7 @@ def test_on_one_process(saved_by_two):
     assert_state(ckpt.Manager(saved_by_two / "run").load(1), 1)
 
 
+@pytest.mark.slow
 def test_a_killed_writer_leaves_the_old_version(tmp_path):
     two = on_cluster(2, tmp_path, a_writer_dies)
     two[0].check("a_writer_dies")
@@ -525,6 +527,7 @@ def test_a_killed_writer_leaves_the_old_version(tmp_path):
     assert_state(ckpt.load(tmp_path / "a_writer_dies" / "writer"), 1)
 
 
+@pytest.mark.slow
 def test_a_leader_killed_in_the_commit_leaves_the_old_version(tmp_path):
     leader, other = on_cluster(2, tmp_path, the_leader_dies)
     assert leader.status == -signal.SIGKILL, leader.output

@@ -222,6 +222,7 @@ def test_a_trailing_slash_names_a_directory(store):
 
 
 @pytest.mark.parametrize("kind", ["tar", "gztar", "zip", "ftp"])
+@pytest.mark.slow
 def test_a_driver_with_one_handle_gives_the_right_bytes(open_store, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(RemotePlace, "tuning", FAR_AWAY._replace(request_bytes=1 << 20))
     tree = {f"w{i}": np.arange(150_000.0) + i / 8 for i in range(4)}

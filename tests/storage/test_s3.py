@@ -137,6 +137,7 @@ def test_credentials_that_can_only_write(server, s3, url):
 @both_layouts
 @pytest.mark.parametrize("size", [100, 600_000], ids=["shrinks", "grows"])
 @pytest.mark.parametrize("leaves", [2, 1000])
+@pytest.mark.slow
 def test_a_reader_gets_one_version_of_an_overwrite(server, s3, url, collective, size, leaves):
     def save(version, size):
         tree = [np.full(size // leaves + 1, version, np.uint8) for _ in range(leaves)]
@@ -254,6 +255,7 @@ def the_last_save_ends_with_the_program(url, s3):
 WORKERS = [two_processes_train, an_upload_needs_little_memory, the_last_save_ends_with_the_program]
 
 
+@pytest.mark.slow
 def test_many_hosts(server, s3, url):
     for outcome in scenarios.finish(cluster.launch(__file__, 2, url, server.endpoint)):
         for scenario in WORKERS:

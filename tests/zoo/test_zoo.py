@@ -47,6 +47,7 @@ def outcome(folder):
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("origin", ["fresh", *(folder.name for folder in FOREIGN)])
+@pytest.mark.slow
 def test_comes_back(outcome, origin, name):
     outcome.check(f"{origin}/{name}")
 

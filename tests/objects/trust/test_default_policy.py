@@ -51,6 +51,7 @@ def run(*args):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_nothing_is_admitted_that_is_not_on_the_list():
     now = json.loads(run(admitted.__file__))
     assert {"jax.numpy:tanh", "optax._src.transform:scale_by_adam.<locals>.update_fn"} <= set(now)

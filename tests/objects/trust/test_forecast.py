@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from support import scenarios
 
 import pyjaxckpt as ckpt
@@ -58,6 +59,7 @@ def load_each_export(folder):
     assert not wrong, wrong
 
 
+@pytest.mark.slow
 def test_the_forecast_agrees_with_load_on_every_exported_name(tmp_path):
     for stage in ("save_each_export", "load_each_export"):
         scenarios.finish([scenarios.start(__file__, stage, tmp_path)])[0].check(stage)
