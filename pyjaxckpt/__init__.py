@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from ._api.check import check as check
     from ._api.formerly import formerly as formerly
     from ._api.info import info as info
-    from ._api.load import load as load, load_into as load_into, loads as loads
+    from ._api.load import load as load, loads as loads
+    from ._api.load_into import load_into as load_into
     from ._api.load_with_source import load_with_source as load_with_source
     from ._api.manager import Manager as Manager
     from ._api.programs import load_program as load_program, program as program
@@ -99,7 +100,7 @@ _HOMES = {
     "info": "_api.info",
     "load": "_api.load",
     "load_arrays": "_api.read",
-    "load_into": "_api.load",
+    "load_into": "_api.load_into",
     "load_program": "_api.programs",
     "load_with_source": "_api.load_with_source",
     "loads": "_api.load",

@@ -30,7 +30,8 @@ from .._storage import background
 from .._storage.base import Place
 from .._storage.locate import StorageOptions, locate
 from .keywords import LoadIntoKeywords, LoadKeywords
-from .load import load, load_into
+from .load import load
+from .load_into import load_into
 
 T = TypeVar("T")
 WhichStep: TypeAlias = SupportsIndex | Literal["best"] | None

@@ -11,8 +11,15 @@ from .._errors import UnsupportedError
 from .._format.graph.source import VALUE_GETTER
 from .._objects.code import own_code
 from .._objects.code.own_code import Scope, is_own_class, is_own_module, module_of
-from .._objects.code.reach import imported_module, imported_reads, is_imported, scope_of, written_in
-from .._objects.encoding.code_record import NestedFunction, OwnCode, own_code_of
+from .._objects.code.reach import (
+    NestedFunction,
+    imported_module,
+    imported_reads,
+    is_imported,
+    scope_of,
+    written_in,
+)
+from .._objects.encoding.code_record import OwnCode, own_code_of
 from .._objects.encoding.encode import Encoded, encode
 from .._objects.libraries import is_own
 from .._objects.reflect import lookup, private_names

@@ -9,9 +9,9 @@ from .._errors import CheckpointError
 from .._format import fingerprints
 from .._format.graph.source import Source
 from .._objects.code import changes
-from .._objects.code.reach import Definition
+from .._objects.code.reach import Definition, NestedFunction
 from .._objects.code.summaries import Summary
-from .._objects.encoding.code_record import NestedFunction, OwnCode
+from .._objects.encoding.code_record import OwnCode
 from .._objects.kinds.custom import USER_CODECS
 from .._objects.reflect import lookup, nested_functions, private_names
 from .._objects.reflect.classes import ClassLayout

@@ -80,7 +80,7 @@ def test_refusals_count_apart_and_valid_cases_fail_under_their_topic(run, tmp_pa
     only = ("--only", "*/valid/features/unused-source", "--only", "*/valid/bytes/one")
     code, said = run(command, *only, "--json", tmp_path / "report.json")
     assert code == 1 and said.startswith("Valid cases: bytes\n  FAIL read/valid/bytes/one")
-    assert "1 refused as undeclared, 1 failed" in said and "passed" not in said
+    assert "1 failed, 1 refused as undeclared" in said and "passed" not in said
     assert max(map(len, said.splitlines())) < 160
     counts = json.loads((tmp_path / "report.json").read_bytes())["counts"]
     assert counts == {"refused": 1, "failed": 1}

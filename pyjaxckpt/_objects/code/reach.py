@@ -9,11 +9,12 @@ import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
 from ..._arrays import jax_internals
+from ..._format.graph import nodes
 from ..._runtime.cpython import bytecode
 from ..._runtime.cpython.reads import Import, Read, uses_of
 from ..libraries import is_own
@@ -23,6 +24,12 @@ from . import behaviour, own_code, variables
 from .behaviour import Labels, Respelling
 from .own_code import Found, Scope, is_global_function, is_own_class, is_own_module, module_of
 from .summaries import Summary, library_label, summarise
+
+
+class NestedFunction(NamedTuple):
+    node: nodes.Closure
+    code: types.CodeType
+    scope: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,7 @@ from ..._format.manifest import Contents
 from ..._runtime.display import bullets
 from ..code import changes
 from ..code.own_code import is_own_class
-from ..code.reach import Definition, Reach
-from ..encoding.code_record import NestedFunction
+from ..code.reach import Definition, NestedFunction, Reach
 from ..history import HISTORIES, History
 from ..reflect import lookup
 from ..reflect.lookup import ABSENT

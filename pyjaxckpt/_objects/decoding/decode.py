@@ -14,7 +14,7 @@ from ..._io.document import Document
 from ..._weights import casts
 from ..._weights.lazy_array import lazy
 from ..._weights.names import DocumentIndex
-from ..encoding.code_record import NestedFunction
+from ..code.reach import NestedFunction
 from ..kinds.functions import closures
 from ..libraries import is_own
 from ..reflect import lookup

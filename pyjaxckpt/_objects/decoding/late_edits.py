@@ -10,7 +10,6 @@ from ..._errors import MismatchError
 from ..._format.graph import ordering, paths, patterns, traversal
 from ..._format.graph.nodes import Graph, Ref
 from ..._format.graph.values import LITERALS
-from ..encoding.template import encode_template
 from ..kinds import upgrades
 from ..kinds.kind import Given
 from ..reflect import lookup
@@ -165,6 +164,8 @@ class _Planner:
 
 def after_build(tree: Any, edits: Sequence[Edit], select: tuple[str, ...]) -> Any:
     """A copy of the loaded tree, with the values whose places only an upgrade has made."""
+    from ..encoding.template import encode_template  # which an ordinary load does not need
+
     template = encode_template(tree)
     replacer = Replacer(traversal.Index(template.graph))
     for edit in edits:

@@ -8,8 +8,6 @@ from ..._errors import MismatchError
 from ..._format.graph import paths, patterns, traversal
 from ..._format.graph.nodes import Graph
 from ..._io.document import Document
-from ..encoding.describe import Describer
-from ..encoding.live_paths import LiveIndex
 
 
 class Placed(NamedTuple):
@@ -28,6 +26,9 @@ def placements(rule: ShardingRule, index: patterns.Tree, start: Any) -> dict[str
         return None
     found = {}
     lacking = []
+    from ..encoding.describe import Describer  # which an ordinary load does not need
+    from ..encoding.live_paths import LiveIndex
+
     live = LiveIndex(Describer().describe)
     pending = [(rule, start, "")]
     while pending:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from ..._errors import MismatchError
 from ..._format.graph import paths, patterns, traversal
 from ..._format.graph.nodes import Graph
-from ..encoding.template import encode_template
 from ..kinds import upgrades
 from .edits import way_to
 
@@ -44,6 +43,8 @@ def _names_of(value: Any, index: traversal.Index, holder: Any) -> set[str]:
 
 def part_of(upgraded: Any, holder: Holder) -> Any:
     """What the rest of the path leads to in the loaded holder."""
+    from ..encoding.template import encode_template  # which an ordinary load does not need
+
     template = encode_template(upgraded)
     index = traversal.Index(template.graph)
     try:

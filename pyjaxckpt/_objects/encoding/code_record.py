@@ -8,17 +8,11 @@ from ..._format import fingerprints
 from ..._format.fingerprints import Fingerprint, Hashes
 from ..._format.graph import nodes
 from ..code import changes
-from ..code.reach import Reach
+from ..code.reach import NestedFunction, Reach
 from ..libraries import is_own
 from ..reflect import lookup
 from ..reflect.lookup import ABSENT
 from .encode import Encoded
-
-
-class NestedFunction(NamedTuple):
-    node: nodes.Closure
-    code: types.CodeType
-    scope: dict[str, Any]
 
 
 class OwnCode(NamedTuple):

@@ -7,10 +7,10 @@ from ..._format import fingerprints
 from ..._format.graph import nodes
 from ..._io.document import Document
 from ..code.own_code import is_own_function, module_of
+from ..code.reach import NestedFunction
 from ..decoding import code_changes
 from ..decoding.plan import LoadOptions
 from ..decoding.renames import Renames
-from ..encoding.code_record import NestedFunction
 from ..encoding.template import Template
 from ..reflect import lookup
 from ..reflect.nested_functions import qualname_of
