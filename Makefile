@@ -24,7 +24,7 @@ test-slow: $(VENV)/.has-test
 	$(PYTEST) -m 'slow and not node and not torch'
 
 test-core: $(VENV)/.has-test-core
-	$(PYTEST) $(CORE_TESTS)
+	$(PYTEST) -m core $(CORE_TESTS)
 
 # The tests that depend most on the version of Python and on those of the libraries.
 test-libraries: $(VENV)/.has-test
@@ -33,7 +33,7 @@ test-libraries: $(VENV)/.has-test
 	$(PYTEST) -m slow tests/zoo tests/objects/test_real_models.py
 
 test-python: $(VENV)/.has-test-core
-	$(PYTEST) $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))
+	$(PYTEST) -m core $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))
 
 test-jax: $(VENV)/.has-test
 	$(PYTEST) $(filter-out %/test_jaxprs.py,$(filter $(addprefix tests/,$(JAX_TESTS)),$(CORE_TESTS)))

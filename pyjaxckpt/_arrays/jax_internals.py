@@ -4,11 +4,13 @@ Each is tried on a known case first. If that fails, it takes a public route wher
 otherwise raises an error that names the cause.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import gc
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -217,12 +219,27 @@ def is_pytree_node(cls: type) -> bool:
     return cls in _registry or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
 
 
-@probed(_JAX, "find the hooks of a pytree node", lambda hooks: hooks(list)[1](None, [1]) == [1])
+def _probe_hooks(hooks_of: Any) -> bool:
+    flatten, unflatten = hooks_of(collections.OrderedDict)
+    children, aux = flatten(collections.OrderedDict(a=1))
+    return unflatten(aux, children) == {"a": 1} and not hooks_of(int)
+
+
+@probed(_JAX, "find the hooks of a pytree node", _probe_hooks)
 def pytree_hooks(cls: type) -> tuple[Any, ...]:
     """The functions that flatten and unflatten a registered class. Empty for any other class."""
-    from jax._src.tree_util import _registry
+    from jax._src import tree_util
 
-    return tuple(_registry.get(cls, ()))
+    if hasattr(tree_util, "_registry"):  # before jax 0.12.2
+        return tuple(tree_util._registry.get(cls, ()))
+    # The registry shows the collector each class twice, and then its two hooks, or for a
+    # dataclass the names of its fields.
+    held = gc.get_referents(jax.tree_util.default_registry)
+    starts = (i + 2 for i, pair in enumerate(itertools.pairwise(held)) if pair[0] is pair[1] is cls)
+    start = next(starts, len(held))
+    hooks = tuple(held[start : start + 2])
+    are_hooks = len(hooks) == 2 and all(map(callable, hooks)) and hooks[0] is not hooks[1]
+    return hooks if are_hooks else ()
 
 
 def _probe_flatten(flatten: Any) -> bool:

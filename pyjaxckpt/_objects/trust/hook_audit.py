@@ -47,6 +47,9 @@ class HookAudit:
             and is_own(lookup.home_of(objects[name]))
             and not policy.was_given_class(objects[name])
         }
+        self._doubtful.update(
+            name for name in self._calls if own_hooks.cannot_be_read(objects[name])
+        )
         self._inert: set[int] = set()
         self._around_ducks: dict[frozenset[str], set[int]] = {}
         self._found: set[str] = set()

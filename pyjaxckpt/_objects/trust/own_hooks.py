@@ -6,9 +6,17 @@ from typing import Any
 from ..._arrays import jax_internals
 from ..code.own_code import is_own_function
 from ..history import HISTORIES
-from ..reflect import lookup, nested_functions, source
+from ..libraries import has_role
+from ..reflect import classes, lookup, nested_functions, source
 
 _HOOKS = ("__setstate__", "__hash__", "__eq__", "tree_unflatten")
+
+
+def cannot_be_read(cls: type) -> bool:
+    """Whether a class may have a pytree hook that this version of JAX does not let us find."""
+    if jax_internals.pytree_hooks.works or not jax_internals.is_pytree_node(cls):
+        return False
+    return not (classes.is_namedtuple(cls) or has_role(cls, "plain_hooks"))
 
 
 def methods_called_by(cls: type) -> frozenset[str]:

@@ -339,6 +339,19 @@ def test_an_own_hook_calls_no_stored_function(written):
         trip({module.Table(types.SimpleNamespace(items=tuple))})
 
 
+def test_a_hook_that_cannot_be_found_is_not_taken_for_harmless(written, monkeypatch):
+    module = written("""
+        import jax
+        class Box:
+            def __init__(self, value): self.value = value
+        jax.tree_util.register_pytree_node(Box, lambda b: ([b.value], 0), lambda _, c: Box(*c))""")
+    data = ckpt.dumps({module.Box(tuple)})
+    assert len(ckpt.loads(data)) == 1
+    monkeypatch.setattr("pyjaxckpt._arrays.jax_internals.pytree_hooks.works", False)
+    with pytest.raises(ckpt.UntrustedError, match="mine:Box"):
+        ckpt.loads(data)
+
+
 def test_a_getter_does_not_give_away_the_policy():
     getter = codec("method_getter", "apply", name("flax.linen:Module.apply"))
     take = ckpt.loads(craft(expression(attr(var("getter"), "may_use"), getter=getter)))

@@ -279,7 +279,7 @@ def test_a_library_s_io_and_reflection_are_not_admitted(text):
 
 
 def test_a_library_module_of_the_file_s_choosing_is_not_imported(modules, tmp_path, monkeypatch):
-    import jax.experimental.sparse as listed
+    import jax.nn as listed
 
     (tmp_path / "extra.py").write_text("from support.crafted import EVENTS\nEVENTS.append('x')\n")
     monkeypatch.setattr(listed, "__path__", [*listed.__path__, str(tmp_path)])
