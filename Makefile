@@ -30,7 +30,7 @@ test-core: $(VENV)/.has-test-core
 test-libraries: $(VENV)/.has-test
 	$(PYTEST) tests/api tests/arrays tests/format tests/laws tests/objects tests/programs tests/source \
 		tests/weights tests/saving/test_background.py tests/saving/test_metadata.py
-	$(PYTEST) -m slow tests/zoo tests/objects/test_real_models.py
+	$(PYTEST) -m slow tests/zoo tests/objects/test_real_models.py tests/objects/test_notebooks.py
 
 test-python: $(VENV)/.has-test-core
 	$(PYTEST) -m core $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))

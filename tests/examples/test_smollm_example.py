@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from safetensors.numpy import load_file, save_file
 
 import pyjaxckpt as ckpt
@@ -15,6 +16,7 @@ LAYER = {
 }
 
 
+@pytest.mark.slow
 def test_in_through_the_table_and_out_again(tmp_path):
     shapes = {f"layers.{i}.{name}": shape for i in range(11) for name, shape in LAYER.items()}
     shapes |= {"embed_tokens": (32, 16), "norm": (16,)}

@@ -67,6 +67,7 @@ def test_a_single_file(compress, damage):
 
 @pytest.mark.parametrize("damage", [flips, cuts])
 @pytest.mark.parametrize("level", [None, 3])
+@pytest.mark.slow
 def test_each_file_of_a_directory(tmp_path, level, damage):
     rows = W[:2]
     files = list(write_parts(tmp_path, rows, count=2, level=level).iterdir())

@@ -31,6 +31,7 @@ class Net(eqx.Module):
 """
 
 
+@pytest.mark.slow
 def test_from_one_kernel_to_the_next(tmp_path):
     with kernel(tmp_path) as run:
         run(CLASS_CELL)

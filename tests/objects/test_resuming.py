@@ -158,6 +158,7 @@ def optax_state(state):
 
 @both_libraries
 @pytest.mark.parametrize("name", OPTIMISERS)
+@pytest.mark.slow
 def test_other_optimisers_follow_all_four_refactors(define, library, name):
     optimiser = OPTIMISERS[name]
     state = start(define(library, 0)(), optimiser)

@@ -83,6 +83,7 @@ def stored(function, *examples, tree=TREE, **options):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_program_and_a_jaxpr_give_what_the_function_does(seed):
     function = generated(seed)
     with jax.threefry_partitionable(seed % 2 == 0):

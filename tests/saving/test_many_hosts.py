@@ -494,6 +494,7 @@ def saved_by_two(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scenario", ON_TWO)
+@pytest.mark.slow
 def test_on_two_processes(two, scenario):
     for outcome in two:
         outcome.check(scenario.__name__)
@@ -507,6 +508,7 @@ def test_on_four_processes(saved_by_two, tmp_path):
             outcome.check(scenario.__name__)
 
 
+@pytest.mark.slow
 def test_preemption_beside_another_handler(tmp_path):
     """JAX's service tells of pre-emption only once, so this needs a cluster of its own."""
     for outcome in on_cluster(2, tmp_path, a_signal_is_heard_beside_another_handler):

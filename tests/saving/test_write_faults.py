@@ -97,6 +97,7 @@ KINDS = pytest.mark.parametrize(
 @pytest.mark.parametrize("write", [save, save_async, manager])
 @pytest.mark.parametrize("without", [(), ("O_TMPFILE", "writev")], ids=["linux", "portable"])
 @pytest.mark.parametrize("before", [None, 1], ids=["first", "overwrite"])
+@pytest.mark.slow
 def test_each_call_fails_in_turn(tmp_path, monkeypatch, kind, write, without, before):
     path = tmp_path / "run" / STEP
 

@@ -356,6 +356,7 @@ def test_a_duplicate_is_whole_or_absent(store):
 
 @on_writable
 @both_layouts
+@pytest.mark.slow
 def test_a_run(store, collective):
     with ckpt.Manager(store.root, keep_last=2, collective=collective, **store.keywords) as manager:
         for step in range(3):

@@ -220,6 +220,7 @@ with pytest.raises(ckpt.MismatchError, match="set_mesh"):
 """
 
 
+@pytest.mark.slow
 def test_onto_and_from_several_devices():
     (outcome,) = scenarios.finish([scenarios.start("-c", SHARDED)])
     assert outcome.status == 0, outcome.output

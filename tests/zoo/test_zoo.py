@@ -58,5 +58,6 @@ def without_libraries(folder):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_stand_ins_save_again_as_the_same_bytes(without_libraries, name):
     without_libraries.check(name)

@@ -107,6 +107,7 @@ def test_a_loaded_transform_runs():
     assert mapped(jnp.ones(2)).tolist() == [-1, -1]
 
 
+@pytest.mark.slow
 def test_stock_objects_load_in_a_process_that_has_imported_nothing(tmp_path):
     stock = stock_objects() | transformed() | dense_interpolations()
     expected = "optax.lbfgs optax.contrib.muon diffrax.Kvaerno5 optimistix.BFGS lineax.GMRES"
