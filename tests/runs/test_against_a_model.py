@@ -24,6 +24,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import scenarios
+from support.forks import fork
 from support.gate import Gate, disk_full
 from support.interrupts import ctrl_c, signal_at
 from support.run_model import Held, Rules, states_of_rewinding, without
@@ -204,7 +205,7 @@ class OnDisk(Machine):
     def killed(self, call):
         """Whether a forked child died in the call."""
         count = self.rng.randrange(self.rng.choice([20, 150]))
-        if pid := os.fork():
+        if pid := fork():
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             assert status in (0, -signal.SIGKILL)
             return status != 0

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import scenarios
+from support.forks import fork
 from support.gate import Gate
 from support.parts import write_parts
 from support.system_calls import System, files_under
@@ -61,8 +62,7 @@ def begin(way, folder):
 
 
 def forked(action, *arguments):
-    """The trees are NumPy's, so JAX has no threads here and a fork is safe."""
-    if pid := os.fork():
+    if pid := fork():
         return pid
     try:
         action(*arguments)
