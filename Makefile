@@ -28,9 +28,10 @@ test-core: $(VENV)/.has-test-core
 
 # The tests that depend most on the version of Python and on those of the libraries.
 test-libraries: $(VENV)/.has-test
-	$(PYTEST) tests/api tests/arrays tests/format tests/laws tests/objects tests/programs tests/source \
+	$(PYTEST) tests/api tests/arrays tests/format tests/objects tests/programs tests/source \
 		tests/weights tests/saving/test_background.py tests/saving/test_metadata.py
-	$(PYTEST) -m slow tests/zoo tests/objects/test_real_models.py tests/objects/test_notebooks.py
+	$(PYTEST) -m slow tests/zoo tests/source $(addprefix tests/objects/test_,real_models.py \
+		notebooks.py fingerprints.py)
 
 test-python: $(VENV)/.has-test-core
 	$(PYTEST) -m core $(filter tests/objects/% tests/format/test_frozen%,$(CORE_TESTS))
@@ -41,7 +42,7 @@ test-jax: $(VENV)/.has-test
 test-node: $(VENV)/.has-test
 	npm install --prefix conformance/js --no-audit --no-fund
 	npm install --prefix tests/storage/azurite --no-audit --no-fund --ignore-scripts
-	$(PYTEST) -m node
+	$(PYTEST) -m node --dist worksteal
 
 test-browser: $(VENV)/.has-test $(VENV)/.has-browser
 	$(PYTEST) -m browser

@@ -90,6 +90,7 @@ def test_a_checkout_finds_the_cases():
 
 
 @pytest.mark.parametrize("level", ["arrays", "read", "write", "load", "build"])
+@pytest.mark.slow
 def test_the_reference_passes(level, suite, tmp_path):
     claims = checks.greet(adapter.answer)
     owed = [c for c in checks.checks_for(suite, claims) if c.level == level and not c.case.large]

@@ -20,6 +20,7 @@ def test_neural_ode(tmp_path, capsys):
     np.testing.assert_allclose(list(map(float, by_program)), solution.ys[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_body_and_trains_a_new_head(tmp_path, capsys):
     path = tmp_path / "pretrained.jaxckpt"
     tuned, accuracy = fine_tune.main(path)

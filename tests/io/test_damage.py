@@ -58,6 +58,7 @@ def is_refused(source, expected, **options):
 
 @pytest.mark.parametrize("damage", [flips, cuts, gaps_and_additions])
 @pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.slow
 def test_a_single_file(compress, damage):
     data = ckpt.dumps(TREE, compress=compress, metadata={"run": "a"})
     assert {"planes", "zstd"} <= set(ckpt.info(io.BytesIO(data)).features) or not compress

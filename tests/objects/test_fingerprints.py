@@ -438,6 +438,7 @@ def test_the_portable_hashes_are_the_same_on_every_python(modules, data):
     assert hashes == "146fffbb 9700208f 9e96c24d 28fe2693 80d0696c"
 
 
+@pytest.mark.slow
 def test_a_program_with_no_text_is_compared_by_its_instructions(tmp_path):
     script = """
     import sys, pyjaxckpt as ckpt

@@ -515,6 +515,7 @@ def test_preemption_beside_another_handler(tmp_path):
         outcome.check("a_signal_is_heard_beside_another_handler")
 
 
+@pytest.mark.slow
 def test_on_one_process(saved_by_two):
     ckpt.verify(saved_by_two / "state")
     assert_state(ckpt.load(saved_by_two / "state"), 1)

@@ -35,6 +35,7 @@ def load(path):
     return ckpt.load_with_source(path, ckpt.info(path).source.digest)
 
 
+@pytest.mark.slow
 def test_a_script_in_a_package_leaves_out_its_loop_and_its_secrets(tmp_path):
     def python(*arguments, folder=tmp_path):
         command = [sys.executable, *arguments]
@@ -78,6 +79,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_notebook_with_cells_that_were_edited_and_run_again(tmp_path):
     with kernel(tmp_path) as run:
         for cell in CELLS:

@@ -47,6 +47,7 @@ def with_no_unix_call(folder):
     assert run.steps() == [1] and "big" in repr(ckpt.info(run.path()))
 
 
+@pytest.mark.slow
 def test_with_no_unix_call(tmp_path):
     scenarios.finish([scenarios.start(__file__, tmp_path)])[0].check("with_no_unix_call")
 
