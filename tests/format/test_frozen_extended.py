@@ -5,6 +5,7 @@ import re
 
 import jax
 import numpy as np
+import pandas
 import pytest
 from support import frozen_extended_values as values, frozen_files
 
@@ -82,11 +83,10 @@ def test_array_codecs():
 
 
 def test_a_pandas_frame():
-    pytest.importorskip("pandas").testing.assert_frame_equal(load("frame"), values.frame())
+    pandas.testing.assert_frame_equal(load("frame"), values.frame())
 
 
 def test_a_lifted_linen_module():
-    pytest.importorskip("flax")
     module = load("lifted")
     assert type(module).__name__ == type(values.lifted()).__name__
     variables = {"params": {"kernel": np.array([[2.0, 3.0]], "float32")}}
