@@ -16,6 +16,12 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.manual import examples  # noqa: E402
 
 RELEASES = {"1.0": "a9f5a86", "1.1": "d16e837"}
+# These pages show a function being refused, for which it must now have an effect (CHANGELOG.md).
+WITH_AN_EFFECT = ("def warm_up(step):\n", "def warm_up(step):\n    open('log', 'a').close()\n")
+UPGRADES = {
+    ("1.1", "docs/how-to/fix-a-load.md"): WITH_AN_EFFECT,
+    ("1.1", "docs/loading-anywhere.md"): WITH_AN_EFFECT,
+}
 
 
 def git(*arguments):
@@ -35,6 +41,8 @@ failures = 0
 for release, commit in RELEASES.items():
     for page in git("ls-tree", "-r", "--name-only", commit, "README.md", "docs").split():
         steps = examples(git("show", f"{commit}:{page}")) if page.endswith(".md") else []
+        if upgrade := UPGRADES.get((release, page)):
+            steps = [step.replace(*upgrade) for step in steps]
         if steps:
             failure = failure_of(steps)
             print(release, page, f"FAILED\n{failure}" if failure else "ok", flush=True)
