@@ -47,15 +47,15 @@ def attach(programs: Programs, tree: Any, encoded: Encoded) -> Encoded:
         if isinstance(given, Program):
             record = rebind(name, given, live)
             text = given._result_ages
-            reads_scalars = settings.key_for(given.name) in origin_of(given).libraries
+            reading = origin_of(given).libraries.get(settings.key_for(given.name))
         else:
-            record, reads_scalars = export(name, given, live)
+            record, reading = export(name, given, live)
             text = record_of_names(record.result.names)
         records.append(record)
         if text is not None:
             libraries[ages.key_for(name)] = text
-        if reads_scalars:
-            libraries[settings.key_for(name)] = "read"
+        if reading is not None:
+            libraries[settings.key_for(name)] = reading
     graph = structs.replace(encoded.graph, programs=tuple(records))
     return encoded._replace(graph=graph, libraries=libraries)
 

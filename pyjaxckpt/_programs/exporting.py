@@ -1,7 +1,7 @@
 """Trace a function of the tree, and export it with `jax.export`."""
 
 import base64
-import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +14,13 @@ from .._errors import UnsupportedError, warn
 from .._format.graph import nodes, paths
 from .._format.graph.slots import Slot
 from .._objects.kinds.codecs.traced.jax_internals import without_locations
-from .._objects.reflect.contents import SCALARS
 from .._runtime.display import one_line
 from . import arguments, custom_calls, frozen_weights, jax_internals, pullbacks, results, settings
 from .checks import NO_FAILURE
 from .live_tree import LiveTree
+from .loose_values import LooseValues
 from .specs import ProgramSpec
+from .trials import Trial
 
 
 class _Traced(NamedTuple):
@@ -33,10 +34,12 @@ class _Traced(NamedTuple):
     result: nodes.Result
 
 
-def export(name: str, spec: ProgramSpec, live: LiveTree) -> tuple[nodes.Program, bool]:
-    """The record of one program, and whether it reads the scalars beside the model."""
+def export(name: str, spec: ProgramSpec, live: LiveTree) -> tuple[nodes.Program, settings.Reading]:
+    """The record of one program, and how much of the tree's plain data it reads."""
     try:
         traced = _trace(spec, live)
+        is_unchanged = functools.partial(_is_unchanged, spec, live, traced)
+        frozen_weights.refuse_uncopied(live, is_unchanged)
     except UnsupportedError as error:
         raise _refusal(name, error, "") from error
     except Exception as error:
@@ -73,7 +76,7 @@ def export(name: str, spec: ProgramSpec, live: LiveTree) -> tuple[nodes.Program,
         gradient="".join(gradient),
         checks=messages,
     )
-    return record, _reads_outer_scalars(spec, live, traced)
+    return record, _reading(live, is_unchanged)
 
 
 def _with_no_failure(fn: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
@@ -115,34 +118,21 @@ def _output_slot(name: str, array: jax.Array) -> Slot:
     return structs.replace(arguments.slot_of(name, array), weak=jax.typeof(array).weak_type)
 
 
-def _reads_outer_scalars(spec: ProgramSpec, live: LiveTree, traced: _Traced) -> bool:
-    """Whether the function depends on the scalars beside the model, such as a step."""
-    if not settings.has_outer_scalars(live.graph):
-        return False
+def _is_unchanged(spec: ProgramSpec, live: LiveTree, traced: _Traced, trial: Trial) -> bool:
     try:
-        blind = _trace(dataclasses.replace(spec, fn=_without_outer_scalars(spec.fn)), live)
-    except Exception:  # as it does for any use of what stands in their place
-        return True
-    return str(blind.closed) != str(traced.closed) or blind.result != traced.result
+        other = _trace(spec, LiveTree(live.encoded, trial))
+    except Exception:  # as it does for any use of an `Unread`
+        return False
+    return other.result == traced.result and frozen_weights.are_alike(other.closed, traced.closed)
 
 
-def _without_outer_scalars(fn: Callable[..., Any]) -> Callable[..., Any]:
-    def hidden(value: Any) -> Any:
-        if type(value) is dict:
-            return {key: hidden(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(hidden, value))
-        return _Unread() if type(value) in SCALARS and value is not None else value
-
-    return lambda tree, *args: fn(hidden(tree), *args)
-
-
-class _Unread:
-    def __eq__(self, other: object) -> bool:
-        raise TypeError("it is read")
-
-    def __bool__(self) -> bool:
-        raise TypeError("it is read")
+def _reading(live: LiveTree, is_unchanged: Callable[[Trial], bool]) -> settings.Reading:
+    loose = LooseValues(live.graph)
+    everywhere = loose.everywhere()
+    outer = loose.outer_scalars()
+    if everywhere.unread_values != outer.unread_values and is_unchanged(everywhere):
+        return "unread"
+    return "read" if outer.unread_values and not is_unchanged(outer) else None
 
 
 def _export(

@@ -1,13 +1,13 @@
 """Keep the arrays of a tree out of a program's constants, where new weights would not reach."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from .._errors import UnsupportedError
-from .._format.graph import paths
+from .._format.graph import paths, traversal
 from .._format.graph.nodes import Ref
 from .._objects.code import own_code
 from .._objects.reflect import contents, nested_functions
@@ -15,6 +15,9 @@ from .._objects.reflect.classes import ClassLayouts
 from .._runtime.cpython.reads import uses_of
 from . import arguments, jax_internals
 from .live_tree import LiveTree
+from .trials import Trial
+
+_ON_HOST = (np.ndarray, np.generic)
 
 
 def thawed(closed: Any, types: Sequence[Any], weights: Sequence[int], live: LiveTree) -> Any:
@@ -37,17 +40,57 @@ def thawed(closed: Any, types: Sequence[Any], weights: Sequence[int], live: Live
 
 def refuse_any(fn: Any, closed: Any, live: LiveTree) -> None:
     """Refuse the copies that are inside another `jit`, or that NumPy has computed with."""
-    arrays = {id(obj): ref.array for ref, obj in live.objects.items() if ref.array >= 0}
-    on_host = (np.ndarray, np.generic)
+    arrays = {
+        id(live.objects[Ref(array=number)]): number
+        for number, path in live.paths.items()
+        if not any(map(paths.leads_to_key, paths.parse(path)))  # a key is no weight
+    }
     held = jax_internals.constants_of(closed)
-    if any(isinstance(obj, on_host) for obj in live.objects.values()):
-        held += (value for value in _read_by(fn) if isinstance(value, on_host))
+    if any(isinstance(obj, _ON_HOST) for obj in live.objects.values()):
+        held += (value for value in _read_by(fn) if isinstance(value, _ON_HOST))
     copied = sorted({paths.shown(live.paths[arrays[id(v)]]) for v in held if id(v) in arrays})
     if copied:
         raise UnsupportedError(
             "it would hold its own copies of these arrays, which new weights would not replace:"
             f" {', '.join(copied[:10])}. Have it read them from its first argument."
         )
+
+
+def refuse_uncopied(live: LiveTree, is_unchanged: Callable[[Trial], bool]) -> None:
+    """Refuse a function that computes with NumPy's arrays in a value that cannot hold tracers."""
+    graph = live.graph
+    inside = {index: traversal.arrays_inside(graph, [index]) for index in live.uncopied()}
+    arrays = {n: live.objects[Ref(array=n)] for numbers in inside.values() for n in numbers}
+    on_host = {i for i in inside if any(isinstance(arrays[n], _ON_HOST) for n in inside[i])}
+    everything = set(range(len(graph.nodes)))
+    if not on_host or is_unchanged(Trial(unread_nodes=on_host, needed=everything - inside.keys())):
+        return
+    # It looks at them, but perhaps only at their sizes or their names.
+    others = {n: _altered(x) if isinstance(x, _ON_HOST) else x for n, x in arrays.items()}
+    if not is_unchanged(Trial(arrays=others, needed=everything)):
+        names = sorted(paths.shown(traversal.path_of(graph, index)) for index in on_host)
+        raise UnsupportedError(
+            "it would hold its own copies of arrays inside one of these values, which new weights"
+            f" would not replace: {', '.join(names[:10])}. Hold what it needs as plain arrays."
+        )
+
+
+def _altered(array: Any) -> Any:
+    if array.dtype == bool:
+        return ~array
+    noise = np.random.default_rng(0).integers(1, 100, array.shape).astype(array.dtype)
+    with np.errstate(all="ignore"):
+        return array + array + noise
+
+
+def are_alike(one: Any, other: Any) -> bool:
+    """Whether two jaxprs have the same equations and the same constants."""
+    pairs = zip(jax_internals.constants_of(one), jax_internals.constants_of(other))
+    return str(one) == str(other) and all(a is b or _bytes_of(a) == _bytes_of(b) for a, b in pairs)
+
+
+def _bytes_of(constant: Any) -> bytes:
+    return np.asarray(arguments.as_data(constant)).tobytes()
 
 
 def _read_by(fn: Any) -> Iterator[Any]:

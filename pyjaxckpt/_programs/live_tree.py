@@ -1,7 +1,7 @@
 """A tree that is being saved, and copies of it that hold tracers in the place of its arrays."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
@@ -20,6 +20,9 @@ from .._objects.encoding.template import encode_template
 from .._objects.kinds.kind import Given
 from .._objects.libraries import has_role
 from .._weights.names import NameIndex
+from .trials import Trial, Unread
+
+_NO_TRIAL = Trial()
 
 
 class LiveTree:
@@ -29,8 +32,10 @@ class LiveTree:
     them apart, and `stored_numbers` has the number that each has in the file.
     """
 
-    def __init__(self, encoded: Encoded) -> None:
+    def __init__(self, encoded: Encoded, trial: Trial = _NO_TRIAL) -> None:
         self.encoded = encoded
+        self._trial = trial
+        self._kept: set[int] = set()  # the nodes that could not be copied around tracers
         self.graph, self.stored_numbers = _with_separate_arrays(encoded.graph)
         pairs = [(self.graph.root, encoded.live.root)]
         for index, node in enumerate(self.graph.nodes):
@@ -41,6 +46,7 @@ class LiveTree:
             for value, obj in pairs
             if type(value) is Ref and not (value.name or value.float)
         }
+        self.objects |= {Ref(array=number): array for number, array in trial.arrays.items()}
 
     @functools.cached_property
     def index(self) -> NameIndex:
@@ -82,7 +88,9 @@ class LiveTree:
         in it leaves the original alone.
         """
         graph, originals = self._to_copy
-        copier = _LenientCopier(graph, originals, arrays=arrays)
+        copier = _LenientCopier(graph, originals, arrays={**arrays, **self._trial.arrays})
+        copier.needed = self._trial.needed
+        copier.kept = self._kept
         return copier.build(
             Subgraph(graph, graph.root),
             lambda index: (paths.shown(traversal.path_of(self.graph, index)), ""),
@@ -92,7 +100,7 @@ class LiveTree:
     def _to_copy(self) -> tuple[Graph, dict[int, Original]]:
         graph = self.graph
         live = self.encoded.live
-        copied = self._nodes_to_copy()
+        copied = self._nodes_to_copy() | self._trial.holders
 
         def to_copy(value: Any, obj: Any) -> Any:
             if type(value) is Ref and value.array >= 0:
@@ -100,15 +108,23 @@ class LiveTree:
             node = graph.node_of(value)
             if isinstance(node, nodes.Skipped):  # its arrays must not reach the file as constants
                 return None if _holds_arrays(obj) else Given(obj)
-            # Such a value, a table for one, needs the contents of its arrays.
-            is_whole = type(node) is nodes.Codec and node.traits.in_template == "whole"
-            return value if node and value.node in copied and not is_whole else Given(obj)
+            if node and value.node in self._trial.unread_nodes:
+                return Given(Unread(obj))
+            is_kept = _is_whole(node) and value.node not in self._trial.needed
+            return value if node and value.node in copied and not is_kept else Given(obj)
+
+        def copy_of(index: int, original: Original) -> nodes.Node:
+            node = graph.nodes[index]
+            values = list(map(to_copy, node.values(), original.values))
+            for position, key in enumerate(node.hashed_values()):
+                if type(key) is Ref and (key.array >= 0 or type(graph.node_of(key)) is nodes.Tuple):
+                    values[position] = Given(original.values[position])  # a tracer has no hash
+            for position in self._trial.unread_values.get(index, ()):
+                values[position] = Given(Unread(original.values[position]))
+            return node.refill(values)
 
         originals = {i: Original(live.objects[i], live.values_of(i)) for i in copied}
-        refilled = {
-            i: graph.nodes[i].refill(list(map(to_copy, graph.nodes[i].values(), original.values)))
-            for i, original in originals.items()
-        }
+        refilled = {i: copy_of(i, original) for i, original in originals.items()}
         return Graph(to_copy(graph.root, live.root), graph.with_nodes(refilled).nodes), originals
 
     def _nodes_to_copy(self) -> set[int]:
@@ -132,6 +148,11 @@ class LiveTree:
         with_arrays = traversal.nodes_with_arrays(self.graph)
         return set(ordering.finish_order([*starts, *with_arrays], children)[0])
 
+    def uncopied(self) -> set[int]:
+        """The nodes with arrays that the copies so far have shared with the tree."""
+        with_arrays = traversal.nodes_with_arrays(self.graph)
+        return {i for i in with_arrays if i in self._kept or _is_whole(self.graph.nodes[i])}
+
     def skipped_weights(self) -> list[str]:
         """The paths of the skipped values that hold arrays."""
         return [
@@ -142,12 +163,23 @@ class LiveTree:
 
 
 class _LenientCopier(Copier):
+    needed: Set[int]
+    kept: set[int]
+
     def _build_whole(self, index: int) -> Any:
         try:
             return super()._build_whole(index)
         except (TypeError, ValueError, AttributeError, CheckpointError):
+            if index in self.needed:
+                raise
             # A hook that needs real values, as a data loader's may, must not stop the export.
+            self.kept.add(index)
             return self.originals[index].obj
+
+
+def _is_whole(node: nodes.Node | None) -> bool:
+    """Such a value, a table for one, needs the contents of its arrays."""
+    return type(node) is nodes.Codec and node.traits.in_template == "whole"
 
 
 def _with_separate_arrays(graph: Graph) -> tuple[Graph, list[int]]:

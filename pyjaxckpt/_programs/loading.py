@@ -18,6 +18,7 @@ from .._objects.decoding import sharding_trees
 from .._objects.trust import grants
 from .._objects.trust.policy import Policy
 from .._runtime.display import one_line
+from .._weights.names import DocumentIndex
 from . import calls, jax_internals, modules, results
 from .checks import Checks
 from .running import Origin, Program
@@ -71,8 +72,16 @@ def load(
         call,
         assembler,
         checks,
-        Origin(document.graph, document.contents.libraries),
+        Origin(_index_of(document), document.contents.libraries),
     )
+
+
+def _index_of(document: Document) -> DocumentIndex:
+    """An index that outlives the file, since it has already read the keys that are arrays."""
+    index = DocumentIndex(document)
+    for number in range(len(index.graph.nodes)):
+        index.steps_by_value(nodes.Ref(number))
+    return index
 
 
 def _check_machine(

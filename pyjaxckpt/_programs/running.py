@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from .._errors import MismatchError
-from .._format.graph import nodes, paths
+from .._format.graph import nodes, paths, traversal
 from .._format.graph.slots import Slot, signature_text
 from . import arguments
 from .checks import Checks
@@ -18,7 +18,7 @@ from .results import Assembler
 class Origin(NamedTuple):
     """The file that a program was loaded from."""
 
-    graph: nodes.Graph
+    tree: traversal.Index
     libraries: Mapping[str, str]
 
 

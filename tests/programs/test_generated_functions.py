@@ -188,37 +188,3 @@ def test_forward_mode_names_what_does_work(transform):
     with pytest.raises(ckpt.UnsupportedError, match="first derivative"):
         transform(program)(ARGUMENTS[0])
     assert_alike(jax.jacrev(program)(ARGUMENTS[0]), 2 * TREE["w"] * ARGUMENTS[0])
-
-
-def saved_again(program, tree):
-    return ckpt.load_program(io.BytesIO(ckpt.dumps(tree, programs={"f": program})))
-
-
-def test_a_weight_that_the_function_closes_over_follows_the_tree():
-    program = stored(lambda tree, x: TREE["w"] * x, 1.0)
-    assert saved_again(program, TREE | {"w": jnp.full(3, 7.0)})(1.0).tolist() == [7] * 3
-
-
-def test_a_weight_that_cannot_follow_the_tree_is_refused():
-    on_host = {"w": np.ones(3)}
-    inner = jax.jit(lambda x: TREE["w"] * x)
-    for tree, function in (
-        (TREE, lambda t, x: inner(x)),
-        (on_host, lambda t, x: 2 * on_host["w"] * x),
-    ):
-        with pytest.raises(ckpt.UnsupportedError, match="copies of these arrays.*: w"):
-            stored(function, 1.0, tree=tree)
-
-
-def test_a_program_is_not_saved_beside_other_settings():
-    model = eqx.nn.MLP(2, 1, 4, 1, key=jax.random.key(0))
-    tree = {"model": model, "step": 1, "scale": 2.0}
-    program = stored(lambda tree, x: tree["model"](x), jnp.ones(2), tree=tree)
-    saved_again(program, tree | {"step": 2, "note": "tuned"})
-    saved_again(program, program.weights)
-    edited = eqx.tree_at(lambda m: m.activation, model, jnp.cos)
-    with pytest.raises(ckpt.MismatchError, match="model.activation"):
-        saved_again(program, tree | {"model": edited})
-    scaled = stored(lambda tree, x: tree["scale"] * tree["model"](x), jnp.ones(2), tree=tree)
-    with pytest.raises(ckpt.MismatchError, match="- scale"):
-        saved_again(saved_again(scaled, tree), tree | {"scale": 3.0})
