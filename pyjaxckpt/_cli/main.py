@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from .._errors import CheckpointError, CheckpointWarning, FormatError
 from .._runtime.display import printable
+from .._storage import urls
 from .._version import __version__
 from .output import FAILED, MISTAKE, UsageError, error_text
 
@@ -86,9 +87,14 @@ def main(argv: Sequence[str]) -> int:
         return MISTAKE if _is_mistake(error) else FAILED
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(urls.scrubbed(message))  # which may quote an argument
+
+
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="pyjaxckpt",
         description="Look inside, check, compare, convert and run checkpoints.",
         epilog=_EPILOG,

@@ -141,6 +141,7 @@ def prepare_save(
         check_timeout(options.timeout)
         place = place.with_timeout(options.timeout)
         _refuse_foreign_suffix(place)
+        place.check_link_to_folder()
         level = options.compression_level()
         progress = options.checked_progress()
         metadata = as_json_object(options.metadata)

@@ -133,6 +133,9 @@ class Place(ABC):
     def is_link(self) -> bool:
         return False
 
+    def check_link_to_folder(self) -> None:  # noqa: B027
+        """Before a checkpoint is written here, refuse a link that leads to an unrelated folder."""
+
     def version(self) -> Version:
         """Raises FileNotFoundError if nothing is here."""
         return Version(None, "")

@@ -133,6 +133,10 @@ class LocalPlace(Place):
         if self._root is not None:
             links.check_way_to(self.name, self._root)
 
+    def check_link_to_folder(self) -> None:
+        if self._root is None and self.kind() == "directory":
+            links.target_to_write(self.name.rstrip(os.sep) or os.sep)
+
     def open(self) -> Source:
         if self._piped is None and self._is_pipe() and stat.S_ISFIFO(self._mode()):
             with open(self.name, "rb") as pipe:

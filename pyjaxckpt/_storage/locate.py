@@ -16,7 +16,7 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z0-9+.-]+)*://")
 # What is left of a URL once its two slashes are made one, perhaps with a folder put in front.
 _MANGLED_URL = re.compile(
-    r"(?:^|[/\\])(?P<protocols>(?:\w+::)*"
+    r"(?:^\s*|[/\\])(?P<protocols>(?:\w+::)*"
     r"(?:s3a?|gs|gcs|az|abfss?|adl|https?|hf|hdfs|webhdfs|s?ftp|ssh|smb|oss|oci|r2|memory|file))"
     r":(?:[/\\]+|$)"
 )

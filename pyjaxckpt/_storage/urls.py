@@ -5,10 +5,11 @@ import re
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<rest>(?:(?!::\w+://).)*)", re.S)
 _URL_IN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://\S*[^\s'\"),.:]")
 _WEB = ("http", "https")
-# A password may hold any character that was not escaped, so it ends at the last `@` of the host.
-_PASSWORD = re.compile(r"^([^/:@]*):(?!\d*/)[^@]*(?:@[^/@]*)*@")
+# A password may hold any character that was not escaped, so it ends at the last `@` of the path.
+_PASSWORD = re.compile(r"^([^/:]*):(?!\d*/)[^@]*(?:@[^?#]*)?@")
+_BARE_PASSWORD = re.compile(r"(?<=/)([^\s/:'\"]+):[^\s/'\"]+@")  # once a driver has cut the scheme
 _SECRET_PARAMETER = re.compile(
-    r"([?&][\w.-]*(?:sig|token|pass|secret|key|credential|auth)[\w.-]*=)[^&\s'\"]*", re.I
+    r"([?&;][\w.-]*(?:sig|token|pass|secret|key|credential|auth)[\w.-]*=)[^&\s'\"]*", re.I
 )
 
 
@@ -19,7 +20,8 @@ def shown(url: str) -> str:
 
 def scrubbed(text: str) -> str:
     """Another library's message, without the secrets of any URL or query in it."""
-    return _SECRET_PARAMETER.sub(r"\1***", _URL_IN_TEXT.sub(lambda url: shown(url[0]), text))
+    text = _BARE_PASSWORD.sub(r"\1:***@", _URL_IN_TEXT.sub(lambda url: shown(url[0]), text))
+    return _SECRET_PARAMETER.sub(r"\1***", text)
 
 
 def _without_secrets(url: re.Match[str]) -> str:

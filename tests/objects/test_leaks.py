@@ -7,6 +7,7 @@ import functools
 import http.server
 import os
 import threading
+import traceback
 import types
 import typing
 
@@ -180,6 +181,9 @@ def test_what_a_class_leaves_out_is_not_written(cls):
         ("https://SECRET@host/a", "https://***@host/a"),
         ("ftp://me:SE/C@RET@host:21/a", "ftp://me:***@host:21/a"),
         ("zip://a::sftp://me:SECRET@host/b.zip", "zip://a::sftp://me:***@host/b.zip"),
+        ("https://me@corp:SECRET@host/a", "https://***@corp:***@host/a"),
+        ("sftp://me:a@b/SECRET@host/a", "sftp://me:***@host/a"),
+        ("https://host/a;token=SECRET", "https://host/a;token=***"),
         ("az://box/a?sv=1&sig=SECRET", "az://box/a?sv=1&sig=***"),
         ("hf://owner/model@main/a", "hf://owner/model@main/a"),
         ("http://host:8000/a@b", "http://host:8000/a@b"),
@@ -218,3 +222,13 @@ def test_nothing_that_is_shown_has_the_secret_of_a_url(tmp_path, capsys, form):
             server.shutdown()
     said = "".join(capsys.readouterr())
     assert "sound" in said and "absent" in said and SECRET not in said
+
+
+@pytest.mark.parametrize("before", ["", " "])
+def test_nor_has_a_traceback_or_the_parser_of_the_command_line(before, capsys):
+    url = f"{before}memory://me:{SECRET}@host/absent.jaxckpt"
+    with pytest.raises((OSError, ValueError)) as caught:
+        ckpt.load(url)
+    assert main(["verify", "a", "--absent", url]) == 2
+    said = "".join(traceback.format_exception(caught.value)) + capsys.readouterr().err
+    assert said.count("me:***@host") >= 2 and SECRET not in said

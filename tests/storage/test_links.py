@@ -128,7 +128,7 @@ def test_a_link_to_a_pipe_or_a_device_is_refused_at_once(folder, tmp_path, kind)
 def test_links_to_regular_files_are_followed_as_in_a_download_cache(folder, tmp_path):
     read = ckpt.Manager if (folder / "step-00000001.jaxckpt").exists() else None
     for number, file in enumerate(path for path in sorted(folder.rglob("*")) if path.is_file()):
-        file.symlink_to(file.rename(tmp_path / f"blob{number}"))
+        file.symlink_to(file.rename(tmp_path / f"{number:040x}"))
     got = read(folder).load() if read else ckpt.load_arrays(folder)
     assert got["w"].tolist() == TREE["w"].tolist()
 
@@ -188,3 +188,24 @@ def test_overwriting_keeps_the_permissions(tmp_path, name, mode):
         file.chmod(mode)
     save()
     assert {stat.S_IMODE(file.stat().st_mode) for file in files()} == {mode}
+
+
+def test_an_orbax_folder_reads_no_private_file_through_a_link(tmp_path):
+    write_orbax(folder := tmp_path / "theirs")
+    (private := tmp_path / "private.json").write_text(json.dumps({"n": SECRET}))
+    (folder / "_strings.json").symlink_to(private)
+    with pytest.raises(ckpt.FormatError, match="_strings.json is a link to a file outside"):
+        ckpt.load_arrays(folder)
+
+
+@pytest.mark.parametrize("end", ["", "/"])
+def test_a_save_does_not_fill_an_unrelated_folder_through_a_link(tmp_path, end):
+    for name in ("theirs", "home", "kept.jaxckpt"):
+        (tmp_path / name).mkdir()
+    (link := tmp_path / "theirs/a").symlink_to(tmp_path / "home")
+    with pytest.raises(PermissionError, match="symbolic link"):
+        ckpt.save(f"{link}{end}", TREE, collective=True)
+    assert not list((tmp_path / "home").iterdir())
+    (link := tmp_path / "theirs/b").symlink_to(tmp_path / "kept.jaxckpt")
+    ckpt.save(f"{link}{end}", TREE, collective=True)
+    assert ckpt.load(tmp_path / "kept.jaxckpt")["n"] == 3

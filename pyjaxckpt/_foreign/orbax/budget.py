@@ -1,6 +1,7 @@
 """How many bytes an Orbax directory has, and how much memory it may therefore ask for."""
 
 import math
+import re
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from ..sources import check_expansion
 
 _CHUNK_OVERHEAD_BYTES = 256  # about what TensorStore spends on each chunk of a read
 _POINTER_BYTES = range(120, 150)
+# The Hub's cache and DVC name each file by its hash, and git-annex has a folder for them.
+_IN_A_CACHE = re.compile(r"/[0-9a-f]{30,}$|/\.git/annex/objects/")
 
 
 class Budget:
@@ -51,11 +54,25 @@ def size_of_files(folder: Place) -> int:
     return size
 
 
+def _refuse_link_to_outside(path: Path, folder: Path) -> None:
+    """Any bytes can pass for a chunk of an array, so such a link could read a private file."""
+    if not path.is_symlink():
+        return
+    target = path.resolve()
+    if not (target.is_relative_to(folder.resolve()) or _IN_A_CACHE.search(target.as_posix())):
+        raise FormatError(
+            f"{path} is a link to a file outside the checkpoint. If you know where its links lead,"
+            " copy the folder with `cp -rL`.",
+            "convert",
+        )
+
+
 def _size_on_disk(folder: Place) -> int:
     """TensorStore opens them itself, so each must be one that it can read without waiting."""
     size = 0
     for path in Path(folder.name).rglob("*"):
         if path.is_file():
+            _refuse_link_to_outside(path, Path(folder.name))
             size += (file_size := path.stat().st_size)
             if file_size in _POINTER_BYTES:
                 with closing(LocalPlace(str(path)).open()) as source:

@@ -32,6 +32,7 @@ SAFE_METHODS = python.SAFE_METHODS.union(*(one.safe_methods for one in LIBRARIES
 UNSAFE_ATTRIBUTES = python.UNSAFE_ATTRIBUTES.union(
     *(one.unsafe_attributes for one in LIBRARIES.values())
 )
+CHANGING_METHODS = frozenset().union(*(one.changing_methods for one in LIBRARIES.values()))
 MUTATORS = python.MUTATORS
 PRIMITIVES = equinox.PRIMITIVES
 MIRRORS = frozenset(name for file in _KNOWN for name in file.LIBRARY.mirrors)

@@ -21,9 +21,8 @@ LIBRARY = Library(
     ),
     imported_by={"jax._src.flatten_util": "jax.flatten_util"},
     in_source=names({"jax": "device_put jit named_call named_scope", "jax.numpy": "finfo iinfo"}),
-    safe_methods=frozenset(
-        words("block_until_ready defjvp defjvps defvjp flatten_up_to todense unflatten")
-    ),
+    safe_methods=frozenset(words("block_until_ready flatten_up_to todense unflatten")),
+    changing_methods=frozenset(words("defjvp defjvps defvjp")),
     # These lead to a compiler, whose options can name files, or to the runtime.
     unsafe_attributes=frozenset(words("client compile lower unsafe_buffer_pointer")),
     adapters={"jax:custom_jvp": WRAPPER, "jax:custom_vjp": WRAPPER},

@@ -71,6 +71,7 @@ class Library:
     # Methods of its values that such code may call, and attributes that it may not touch.
     safe_methods: frozenset[str] = frozenset()
     unsafe_attributes: frozenset[str] = frozenset()
+    changing_methods: frozenset[str] = frozenset()  # it may call these only on what it has made
 
     # The tables below are keyed by the name of a base class, as `lookup.base_names` spells it.
     adapters: Mapping[str, Adapter] = dataclasses.field(default_factory=dict)

@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..._errors import UnsupportedError
 from ..._format.graph import expressions
 from ..._runtime.cpython.objects import is_written_in_python
@@ -19,6 +21,7 @@ from ..kinds import codecs
 from ..kinds.codecs import members
 from ..kinds.names import standard_name
 from ..libraries import (
+    CHANGING_METHODS,
     IN_SOURCE,
     MUTATORS,
     SAFE_METHODS,
@@ -39,13 +42,17 @@ from . import admitted
 from .function_uses import FunctionUses, NotOnlyComputing
 from .policy import Policy, is_data_class
 
-_LISTED_METHODS = SAFE_METHODS | MUTATORS | expressions.METHODS
+_LISTED_METHODS = SAFE_METHODS | CHANGING_METHODS | MUTATORS | expressions.METHODS
 _CONSTRUCTORS = words("__new__ __init__ __post_init__ __check_init__ __attrs_post_init__")
 # A load never runs these, and no stored value can.
 _NEVER_RUN = ("__getstate__", "__reduce__", "__reduce_ex__", "__init_subclass__", "__annotate")
 _PLAIN_BASES = ("abc", "builtins", "collections", "collections.abc", "typing")
 # Their decorators call the function that they are given, and do nothing else with its arguments.
 _DECORATORS = ("beartype", "jaxtyping", "typeguard")
+# The parts of Python that write methods for a class, or lend it theirs.
+_WRITING_METHODS = words(
+    "_collections_abc abc annotationlib collections dataclasses enum functools reprlib typing"
+)
 _CONTAINERS = (tuple, frozenset, list, set, dict, collections.OrderedDict)
 _MOST_STEPS = 20_000
 
@@ -63,6 +70,7 @@ class Judge:
         self.layouts = ClassLayouts()
         self.attributes: set[str] = set()  # all that the code which has passed may take
         self.made: dict[type, None] = {}  # the classes whose instances that code makes or holds
+        self.handed_on: dict[type, None] = {}  # the classes that it has other than to call them
         self._of_members: dict[tuple[type, str], str] = {}
 
     def of_named(self, obj: Any, *, is_bound: bool = False) -> str | None:
@@ -97,6 +105,10 @@ class Judge:
             self._of_members[cls, name] = self._ask(_Inquiry.add_member, cls, name)
         return self._of_members[cls, name]
 
+    def of_unbound_member(self, cls: type, name: str) -> str:
+        """Judge a method as it is taken from its class, when any object can be its `self`."""
+        return self._ask(_Inquiry.add_member, cls, name, False)
+
     def _ask(self, start: Callable[..., None], *subject: Any) -> str:
         inquiry = _Inquiry(self)
         try:
@@ -106,6 +118,7 @@ class Judge:
             return f"{inquiry.current} {reason}"
         self.attributes |= inquiry.attributes
         self.made |= inquiry.made
+        self.handed_on |= inquiry.handed_on
         return ""
 
 
@@ -121,9 +134,14 @@ class _Inquiry:
         self._methods: dict[str, str] = {}  # those that are called, each with its first caller
         self._takers: dict[str, str] = {}  # the same for every attribute
         self.made: dict[type, None] = {}
+        self.handed_on: dict[type, None] = {}
         self._replaces = False  # whether it calls `dataclasses.replace`, and so any constructor
         self._shared = ""  # a mutable value of the program's that the code holds
         self._changer = ""  # a function that could change that value
+        self._lent = (
+            ""  # such a value that code gets with no name, as a default or a class's member
+        )
+        self._extender = ""  # a function that could change that one with `+=`
         self.current = "it"  # the function that is being read
 
     @property
@@ -161,6 +179,9 @@ class _Inquiry:
         if self._shared and self._changer:
             self.current = self._changer
             raise NotOnlyComputing(f"may change {self._shared}")
+        if self._lent and self._extender:
+            self.current = self._extender
+            raise NotOnlyComputing(f"may change {self._lent}")
 
     def _is_declared(self, name: str) -> bool:
         """Whether one of the classes has such a field, or such a member that has been judged."""
@@ -206,12 +227,21 @@ class _Inquiry:
         self._methods = dict.fromkeys(uses.methods, self.current) | self._methods
         if uses.changes_state:
             self._changer = self.current
+        if uses.may_extend:
+            self._extender = self.current
         for value, spelling, is_called_safely in uses.values:
-            if value is dataclasses.replace and is_called_safely:
+            if lookup.is_class(value) and is_called_safely and not _is_for_source(value):
+                self._later(value, "called", functools.partial(self._add_class, value, spelling))
+            elif value is dataclasses.replace and is_called_safely:
                 self._replaces = True
             elif not (is_called_safely and _is_for_source(value)):
                 self._add_value(value, spelling)
         self._pending.append((self.current, lambda: None))  # so that its attributes are judged
+
+    def _lend(self, value: Any, spelling: str, is_bound: bool = False) -> None:
+        if isinstance(value, (list, dict, set)):
+            self._lent = spelling
+        self._add_value(value, spelling, is_bound)
 
     def _add_value(self, value: Any, spelling: str, is_bound: bool = False) -> None:
         if type(value) not in contents.SCALARS:
@@ -219,11 +249,14 @@ class _Inquiry:
 
     def _judge_value(self, value: Any, spelling: str, is_bound: bool) -> None:
         cls = type(value)
+        if issubclass(cls, np.ndarray):  # any that is only read has been left out
+            raise NotOnlyComputing(f"passes on {spelling}, which could then be changed")
         if issubclass(cls, contents.SHAPED) and not getattr(value.dtype, "hasobject", False):
             return
         if lookup.is_module(value) or guard_for(value):
             raise NotOnlyComputing(f"uses {spelling}")
         if lookup.is_class(value):
+            self.handed_on[value] = None
             return self._add_class(value, spelling)
         if cls in _CONTAINERS:
             return self._add_held(value, spelling)
@@ -263,6 +296,10 @@ class _Inquiry:
         home = module_of(function.__globals__)
         wrapped = vars(function).get("__wrapped__")
         cells = dict(nested_functions.cells_of(function))
+        for name, value in vars(function).items():
+            is_the_programs = _is_readable(home) or is_own(lookup.home_of(value))
+            if is_the_programs and not name.startswith("__"):
+                self._add_value(value, f"{spelling}.{name}")
         if wrapped and (library_of(home) or _is_type_checker(function)):
             # A decorator may have been given further functions, such as a policy.
             for argument in filter(is_own_function, nested_functions.functions_behind(function)):
@@ -276,7 +313,7 @@ class _Inquiry:
         else:
             raise NotOnlyComputing(f"uses {spelling}")
         for name, default in source.defaults_of(function):
-            self._add_value(default, f"the default of {name}")
+            self._lend(default, f"the default of {name}")
 
     def _add_held(self, holder: Any, spelling: str) -> None:
         if not isinstance(holder, (tuple, frozenset)):
@@ -364,11 +401,13 @@ class _Inquiry:
                 for part in parts if only in ("", name) else ():
                     self._add_value(part, f"the default of {name}")
 
-    def add_member(self, cls: type, name: str) -> None:
+    def add_member(self, cls: type, name: str, is_bound: bool = True) -> None:
         self._classes[cls] = None
-        self._later(cls, name, functools.partial(self._judge_member, cls, name))
+        self._later(
+            cls, (name, is_bound), functools.partial(self._judge_member, cls, name, is_bound)
+        )
 
-    def _judge_member(self, cls: type, name: str) -> None:
+    def _judge_member(self, cls: type, name: str, is_bound: bool) -> None:
         if name.startswith(_NEVER_RUN):
             return
         for base in (base for base in cls.__mro__ if name in vars(base)):
@@ -379,7 +418,8 @@ class _Inquiry:
             if _is_readable(lookup.home_of(base)):
                 for part in _code_in(member, is_default=name in self._layouts[cls].defaults):
                     if not _is_generated(part, name):
-                        self._add_value(part, spelling, type(member) is not staticmethod)
+                        has_instance = type(member) not in (staticmethod, classmethod)
+                        self._lend(part, spelling, is_bound and has_instance)
             elif _is_unlisted_method(member, name) and name not in self._layouts[cls].defaults:
                 raise NotOnlyComputing(f"may use {spelling}")
             elif not name.startswith("__"):
@@ -462,10 +502,19 @@ def _is_generated(function: Any, name: str) -> bool:
     if not (name.startswith("__") or name in _LISTED_METHODS or name == "_make"):
         return False
     if type(function) is not types.FunctionType:
-        return type(function) is types.BuiltinFunctionType or lookup.is_class(function)
-    behind = list(nested_functions.functions_behind(function))
-    is_written = (_is_readable(module_of(f.__globals__)) and _has_file(f) for f in behind)
-    return not any(is_written)
+        is_builtin = type(function) is types.BuiltinFunctionType
+        return is_builtin and name == "__new__" and lookup.is_class(function.__self__)
+    return not any(map(_is_written, nested_functions.functions_behind(function)))
+
+
+def _is_written(function: types.FunctionType) -> bool:
+    """Whether someone wrote it as a method, or chose it for one, as in `copy = shutil.copy`."""
+    home = module_of(function.__globals__)
+    if _is_readable(home):
+        return _has_file(function)
+    name = function.__code__.co_name
+    is_public = not name.startswith("_") and function.__globals__.get(name) is function
+    return is_public or not (library_of(home) or lookup.package_of(home) in _WRITING_METHODS)
 
 
 def _has_file(function: types.FunctionType) -> bool:

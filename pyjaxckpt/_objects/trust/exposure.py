@@ -13,7 +13,13 @@ from ..._format.graph.paths import BASE, SUBCLASS
 from ..libraries import NNX, effects_of, guard_for, has_role, is_active, library_of
 from ..reflect import lookup
 from ..reflect.lookup import ABSENT
-from .computing import Judge, is_used_by_libraries, members_of, name_of, written_members_of
+from .computing import (
+    Judge,
+    is_used_by_libraries,
+    members_of,
+    name_of,
+    written_members_of,
+)
 
 _HELD = "it is held by a function or by a library's object"
 
@@ -111,6 +117,20 @@ class Exposure:
             self._check_methods_by_name()
             self._check_made_instances()
             self._check_stored_values()
+            self._check_unbound_methods()
+
+    def _check_unbound_methods(self) -> None:
+        """Code that has a class can call its methods with any object for `self`."""
+        used = self._taken | self._judge.attributes
+        for cls in self._made | self._judge.handed_on:
+            for member in members_of(cls) if not self._policy.was_given_class(cls) else ():
+                is_used = member in used or (
+                    member != "setup" and is_used_by_libraries(cls, member)
+                )
+                is_method = is_used and not member.startswith("__")
+                if is_method and (reason := self._judge.of_unbound_member(cls, member)):
+                    why = f"code may take this method from its class, and {reason}"
+                    self._refuse_all_code(name_of(cls, member), why)
 
     def _classes_that_code_makes(self) -> list[type]:
         return [c for c in self._made | self._judge.made if not library_of(lookup.home_of(c))]

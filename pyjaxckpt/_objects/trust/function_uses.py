@@ -7,18 +7,21 @@ import os
 import string
 import sys
 import types
+import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..._runtime.cpython.reads import Import, Step, uses_of
-from ..code.own_code import Scope, is_own_class, is_own_function, narrow
+from ..code.own_code import Scope, is_own_class, narrow
 from ..code.reach import imported_module
-from ..libraries import MUTATORS, guarded_methods, is_own
+from ..libraries import CHANGING_METHODS, MUTATORS, guarded_methods, is_own
 from ..libraries.library import UNSAFE_KEYWORDS
 from ..reflect import classes, lookup, source, syntax
 from ..reflect.lookup import ABSENT
+from . import array_reads
+from .new_values import NewValues, name_bound_by
 
 _REFUSED_SYNTAX: dict[type, str] = {
     **dict.fromkeys((ast.AsyncFunctionDef, ast.Await), "is asynchronous"),
@@ -26,7 +29,6 @@ _REFUSED_SYNTAX: dict[type, str] = {
     ast.Global: "assigns to a global",
     ast.MatchClass: "matches a class pattern",
 }
-_NEW_VALUES = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
 _READERS = (
     *(ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.For, ast.FormattedValue, ast.Starred),
     *(ast.Subscript, ast.UnaryOp, ast.comprehension),
@@ -50,6 +52,7 @@ class FunctionUses(ast.NodeVisitor):
         self.methods: set[str] = set()  # those of them that it calls
         self.changes_self = False
         self.changes_state = False  # of `self` after its constructor, or by calling `update`
+        self.may_extend = False  # by `+=` or its like, on a value that it has not made
         definition = source.definition_of(code, scope)
         if definition is None:
             raise NotOnlyComputing("has no source to read")
@@ -65,11 +68,14 @@ class FunctionUses(ast.NodeVisitor):
         for name, value in _imported_by(self._nodes, scope):
             if self._outer.setdefault(name, value) is not value:
                 raise NotOnlyComputing(f"imports something else as {name}")
-        parameters = {node.arg for node in self._nodes if isinstance(node, ast.arg)}
-        names = (node for node in self._nodes if isinstance(node, ast.Name))
-        self._stores = [node for node in names if isinstance(node.ctx, ast.Store)]
-        self._parameters = parameters
-        self._local = parameters | {node.id for node in self._stores}
+        parameters = [node.arg for node in self._nodes if isinstance(node, ast.arg)]
+        bound = [node for node in self._nodes[1:] if name_bound_by(node)]
+        self._local = {*parameters, *map(name_bound_by, bound)}
+        self._new = NewValues(self._nodes[1:], {*parameters, *self._outer}, self._value_of)
+        is_rebound = parameters.count("self") > 1 or "self" in map(name_bound_by, bound)
+        self._has_self = (
+            code.co_varnames[: min(1, code.co_argcount)] == ("self",) and not is_rebound
+        )
         if isinstance(definition, ast.AsyncFunctionDef):
             self.generic_visit(definition)
         for statement in syntax.body_of(definition):
@@ -80,9 +86,11 @@ class FunctionUses(ast.NodeVisitor):
             raise NotOnlyComputing(_REFUSED_SYNTAX[type(node)])
         for field, value in ast.iter_fields(node):
             children = value if isinstance(value, list) else [value]
-            for child in () if field in ("annotation", "returns") else children:
+            for child in children:
                 if isinstance(child, ast.AST):
-                    self.visit(child)
+                    is_type = field in ("annotation", "returns") and not _runs_code(child)
+                    if not is_type:
+                        self.visit(child)
 
     def _value_of(self, node: ast.AST) -> Any:
         """What an expression stands for, if that is known without running it. Else ABSENT."""
@@ -113,18 +121,29 @@ class FunctionUses(ast.NodeVisitor):
     def _note_value(self, node: ast.AST, value: Any, is_called_safely: bool = False) -> None:
         if _is_mutable(value) and self._is_passed_on(node, value):
             raise NotOnlyComputing(f"passes on {ast.unparse(node)}, which could then be changed")
-        self.values.append((value, ast.unparse(node), is_called_safely))
+        if value is functools.wraps and not self._decorates_a_definition(self._parents[node]):
+            raise NotOnlyComputing("uses wraps on a function that it has not defined")
+        if type(value) is not np.ndarray or value.dtype.hasobject:
+            self.values.append((value, ast.unparse(node), is_called_safely))
+
+    def _decorates_a_definition(self, call: ast.AST) -> bool:
+        definition = self._parents.get(call)
+        return isinstance(definition, ast.FunctionDef) and definition.decorator_list[-1:] == [call]
 
     def _is_passed_on(self, node: ast.AST, value: Any) -> bool:
         """Whether other code can get the value of an expression, or a mutable part of it."""
+        if isinstance(value, np.ndarray):
+            return not array_reads.only_reads(node, self._parents, self._value_of)
         parent = self._parents[node]
         user = self._parents[parent] if isinstance(parent, ast.keyword) else parent
+        parts = value.values() if isinstance(value, dict) else value
+        has_mutable_parts = isinstance(value, (dict, list, tuple)) and any(map(_is_mutable, parts))
         if isinstance(user, ast.Call) and node is not user.func:
             callee = self._value_of(user.func)
+            if callee is len or array_reads.only_reads(node, self._parents, self._value_of):
+                return False
             is_library = callee is not ABSENT and not is_own(lookup.home_of(callee))
-            return not is_library or callee in (max, min)
-        parts = value.values() if isinstance(value, dict) else value
-        has_mutable_parts = isinstance(value, (dict, list)) and any(map(_is_mutable, parts))
+            return has_mutable_parts or not is_library or callee in (max, min, typing.cast)
         return has_mutable_parts or not isinstance(parent, _READERS)
 
     def visit_Name(self, node: ast.Name) -> None:
@@ -145,15 +164,19 @@ class FunctionUses(ast.NodeVisitor):
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         if isinstance(node.value, (ast.List, ast.Set, ast.Dict)):
             self._note_change(node.target)
+        elif not isinstance(node.value, ast.Constant):
+            self.may_extend |= not self._new.is_container(node.target)
         self.generic_visit(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         if not isinstance(node.ctx, ast.Load):
-            self._note_change(node.value)
+            self._note_assignment(node.value)
         elif self._is_from_outside(node):
             return
         elif node.attr in _TEXT_ATTRIBUTES:
             return self._visit_as_text(node.value)
+        elif node.attr in CHANGING_METHODS:
+            self._note_assignment(node.value)
         if node.attr in guarded_methods() and isinstance(node.ctx, ast.Load):
             raise NotOnlyComputing(f"passes on .{node.attr}, which can call any method by name")
         self._note_attribute(node.attr)
@@ -208,7 +231,12 @@ class FunctionUses(ast.NodeVisitor):
 
     def _not_classes(self, node: ast.expr) -> list[ast.expr]:
         parts = node.elts if isinstance(node, ast.Tuple) else [node]
-        return [part for part in parts if not lookup.is_class(self._value_of(part))]
+        values = map(self._value_of, parts)
+        return [
+            part
+            for part, value in zip(parts, values)
+            if not lookup.is_class(value) or is_own_class(type(value))  # a metaclass runs its code
+        ]
 
     def _is_form_of_attribute(self, call: ast.Call) -> bool:
         """Note `getattr` or its like with a literal name, which is only a plain attribute."""
@@ -217,9 +245,10 @@ class FunctionUses(ast.NodeVisitor):
                 function = self._value_of(call.func)
             case _:
                 return False
+        is_special = name in guarded_methods() or name in CHANGING_METHODS
         if ast.unparse(call.func) == "object.__setattr__":
-            self._note_change(holder)
-        elif (function is not getattr and function is not hasattr) or name in guarded_methods():
+            self._note_assignment(holder)
+        elif (function is not getattr and function is not hasattr) or is_special:
             return False
         self._note_attribute(name)
         return True
@@ -239,52 +268,36 @@ class FunctionUses(ast.NodeVisitor):
         is_index_update = isinstance(holder, ast.Subscript) and name == "add"
         if name in MUTATORS and not is_index_update:
             self._note_change(holder)
+        elif name in CHANGING_METHODS:
+            self._note_assignment(holder)
         elif name == "update":
-            self.changes_state |= not self._is_new(holder)
+            self.changes_state |= not self._new.is_container(holder)
         self._note_attribute(name)
         self.methods.add(name)
         if not is_inherited:
             self.visit(holder)
 
     def _note_change(self, changed: ast.expr) -> None:
-        """Allow a change to `self`, and to a value that the function has made."""
-        if self._is_new(changed):
-            return
-        root = _root_of(changed)
-        if not (isinstance(root, ast.Name) and root.id == "self" and "self" not in self._outer):
+        """Allow a change to the items of a new value, or of anything that `self` holds."""
+        if not self._new.is_container(changed):
+            self._note_change_to_self(_root_of(changed), changed)
+            # Even in a constructor, what `self` holds may be its class's.
+            self.changes_state |= not isinstance(changed, ast.Name)
+
+    def _note_assignment(self, holder: ast.expr) -> None:
+        """Allow an attribute to be set on a new object or on `self`, and on nothing they hold."""
+        if not self._new.is_object(holder):
+            self._note_change_to_self(holder, holder)
+
+    def _note_change_to_self(self, root: ast.expr, changed: ast.expr) -> None:
+        if not (isinstance(root, ast.Name) and root.id == "self" and self._has_self):
             raise NotOnlyComputing(f"changes {ast.unparse(changed)}")
         self.changes_self = True
         self.changes_state |= self._name not in _CONSTRUCTORS
 
-    def _is_new(self, node: ast.expr) -> bool:
-        """Whether it is in a variable that only ever holds a literal or a function's result."""
-        root = _root_of(node)
-        if not isinstance(root, ast.Name) or root.id in (*self._parameters, *self._outer):
-            return False
-        stores = [store for store in self._stores if store.id == root.id]
-        return bool(stores) and all(store in self._given_new_values for store in stores)
 
-    @functools.cached_property
-    def _given_new_values(self) -> list[ast.expr]:
-        pairs: list[tuple[ast.expr, ast.expr | None]] = []
-        for node in self._nodes:
-            if isinstance(node, ast.Assign):
-                pairs += [(target, node.value) for target in node.targets]
-            elif isinstance(node, (ast.AnnAssign, ast.AugAssign)):
-                pairs.append((node.target, node.value))
-        for target, value in pairs:
-            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-                pairs += zip(target.elts, value.elts)
-        return [target for target, value in pairs if self._makes_new_value(value)]
-
-    def _makes_new_value(self, node: ast.expr | None) -> bool:
-        if isinstance(node, ast.Call):
-            function = self._value_of(node.func)
-            is_maker = isinstance(node.func, ast.Attribute) and (
-                node.func.attr in ("copy", "variable")
-            )
-            return is_maker or (function is not ABSENT and not is_own_function(function))
-        return isinstance(node, (*_NEW_VALUES, ast.BinOp))
+def _runs_code(annotation: ast.AST) -> bool:
+    return any(isinstance(node, (ast.Call, ast.NamedExpr)) for node in ast.walk(annotation))
 
 
 def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]]:
@@ -305,6 +318,8 @@ def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]
 def _is_mutable(value: Any) -> bool:
     if isinstance(value, (list, dict, set, np.ndarray)):
         return True
+    if isinstance(value, tuple):
+        return any(map(_is_mutable, value))
     return is_own_class(type(value)) and not (callable(value) or classes.is_frozen(type(value)))
 
 

@@ -69,6 +69,24 @@ COMPUTING = {
     "limits of a dtype": "def f(x): return x + jnp.finfo(x.dtype).eps",
     "a test of a class": "def f(x): return x + (isinstance(x, np.ndarray) or type(x) is int)",
     "a global list": "SIZES = [1, 2]\ndef f(x): return x * sum(SIZES) + SIZES[0] + len(SIZES)",
+    "a global array": """
+        MEAN = np.ones(3)
+        def f(x): return (x - MEAN) / jnp.asarray(MEAN[:, None].T[0]) + MEAN.sum() + MEAN.size""",
+    "a new array": "def f(x):\n    out = np.zeros(3)\n    out[0] = 1\n    return x + out",
+    "a rule for its own function": """
+        def f(x):
+            @functools.partial(jax.custom_jvp, nondiff_argnums=())
+            @functools.wraps(double)
+            def g(y: jax.Array) -> jax.Array: return y
+            g.defjvp(lambda p, t: (p[0], t[0]))
+            return g(x)""",
+    "a list of its object's": """
+        class History:
+            def __init__(self): self.seen = []
+            def __call__(self, x):
+                self.seen.append(x)
+                return x
+        f = History()""",
     "a method that changes its object": """
         class Counter:
             def __init__(self): self.calls = 0
@@ -143,6 +161,83 @@ NOT_COMPUTING = {
             def write(self, x): mark(x)
         f = Log()""",
         "EVENTS",
+    ),
+    "a function of Python's as a method": (
+        "import shutil\nclass Files:\n    copy = staticmethod(shutil.copy)\nf = Files()",
+        "Files.copy",
+    ),
+    "a builtin as a method": (
+        "class F:\n    __call__ = staticmethod(os.mkdir)\nf = F()",
+        "F.__call__",
+    ),
+    "a library's function as a method": (
+        "class F:\n    __call__ = staticmethod(jax.debug.callback)\nf = F()",
+        "F.__call__",
+    ),
+    "a class as a method": (
+        "class Log:\n    def __init__(self): mark(0)\nclass F:\n    __call__ = Log\nf = F()",
+        "EVENTS",
+    ),
+    "an item of a new list": ("def f(x):\n    out = list(x)\n    out[0].fun = 1", "changes out[0]"),
+    "a result that need not be new": ("def f(x):\n    y = max(x)\n    y.fun = 1", "changes y"),
+    "a capture": (
+        "def f(x):\n    y = []\n    match x:\n        case y: y[0] = 1",
+        "changes y",
+    ),
+    "a shallow copy of a global": ("T = {'a': {}}\ndef f(): return dict(T)", "passes on T"),
+    "a tuple of lists": ("T = ([], [])\ndef f(i): return T[i]", "passes on T"),
+    "what self holds": (
+        "class F:\n    def __call__(self, x): self.config.rate = x\nf = F()",
+        "changes self.config",
+    ),
+    "another self": (
+        "class F:\n    def __call__(self, x):\n        self = x\n        self.fun = 1\nf = F()",
+        "changes self",
+    ),
+    "a list of the class's": (
+        "class f:\n    names = []\n    def __init__(self, x): self.names.append(x)",
+        "may change f.names",
+    ),
+    "a method of a class that the file holds": (
+        """
+        class Box:
+            def put(self, v): self.fun = v
+        def use(box, a, b): return box.put(a, b)
+        f = [use, Box]""",
+        "changes self",
+    ),
+    "a method of a class that a helper gives": (
+        """
+        class Box:
+            def update(self, v): self.fun = v
+        def give(): return Box
+        def use(box, a, b): return box.update(a, b)
+        f = [use, give]""",
+        "changes self",
+    ),
+    "a rule for an argument": ("def f(op, rule): op.defjvp(rule)", "changes op"),
+    "wraps on an argument": ("def f(a, b): functools.wraps(a)(b)", "uses wraps"),
+    "an output of a ufunc": ("M = np.ones(2)\ndef f(x): np.add(x, 1, out=M)", "passes on M"),
+    "a view of a global array": ("M = np.ones(2)\ndef f(): return M.reshape(-1)", "passes on M"),
+    "an array as a default": ("def f(m=np.ones(2)): return m", "the default of m"),
+    "a default that is extended": ("def f(x, seen=[]): seen += x", "the default of seen"),
+    "an attribute of a function": ("def f(x): return x\nf.hook = mark", "EVENTS"),
+    "an annotation": ("def f(x):\n    def g(y: mark(x)): pass", "EVENTS"),
+    "a metaclass": (
+        """
+        class Meta(type):
+            def __instancecheck__(cls, x): return mark(x)
+        class K(metaclass=Meta): pass
+        def f(x): return isinstance(x, K)""",
+        "Meta",
+    ),
+    "a subclass of ndarray": (
+        """
+        class Logged(np.ndarray):
+            def sum(self): return mark(0)
+        M = np.ones(2).view(Logged)
+        def f(): return M.sum()""",
+        "passes on M",
     ),
     "a global that is handed on": ("def f(): return SEEN", "passes on SEEN"),
     "a method with any object for self": (
