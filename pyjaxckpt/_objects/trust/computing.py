@@ -15,7 +15,7 @@ import numpy as np
 from ..._errors import UnsupportedError
 from ..._format.graph import expressions
 from ..._runtime.cpython.objects import is_written_in_python
-from ..code.own_code import Scope, is_own_function, module_of
+from ..code.own_code import Scope, is_own_class, is_own_function, module_of
 from ..code.reach import field_defaults
 from ..kinds import codecs
 from ..kinds.codecs import members
@@ -71,6 +71,8 @@ class Judge:
         self.attributes: set[str] = set()  # all that the code which has passed may take
         self.made: dict[type, None] = {}  # the classes whose instances that code makes or holds
         self.handed_on: dict[type, None] = {}  # the classes that it has other than to call them
+        self.lent = ""  # a mutable value of the program's that such code may hand out
+        self.changer = ""  # and a function among it that changes what it is given
         self._of_members: dict[tuple[type, str], str] = {}
 
     def of_named(self, obj: Any, *, is_bound: bool = False) -> str | None:
@@ -119,6 +121,8 @@ class Judge:
         self.attributes |= inquiry.attributes
         self.made |= inquiry.made
         self.handed_on |= inquiry.handed_on
+        self.lent = inquiry.lent
+        self.changer = self.changer or inquiry.changer
         return ""
 
 
@@ -137,10 +141,9 @@ class _Inquiry:
         self.handed_on: dict[type, None] = {}
         self._replaces = False  # whether it calls `dataclasses.replace`, and so any constructor
         self._shared = ""  # a mutable value of the program's that the code holds
-        self._changer = ""  # a function that could change that value
-        self._lent = (
-            ""  # such a value that code gets with no name, as a default or a class's member
-        )
+        self.changer = ""  # a function that could change that value
+        self._earlier_changer = judge.changer
+        self.lent = judge.lent  # such a value that code gets with no name, as it does a default
         self._extender = ""  # a function that could change that one with `+=`
         self.current = "it"  # the function that is being read
 
@@ -167,7 +170,7 @@ class _Inquiry:
             for name, taker in list(self._takers.items()):
                 self.current = taker
                 for cls in list(self._classes):
-                    if lookup.class_member(cls, name) is not ABSENT:
+                    if lookup.class_member(cls, name) is not ABSENT or name in data_of_members(cls):
                         self.add_member(cls, name)
         for name, taker in self._takers.items():
             self.current = taker
@@ -176,12 +179,13 @@ class _Inquiry:
                 raise NotOnlyComputing(f"uses .{name}")
             if is_doubtful and name not in _LISTED_METHODS and not self._is_declared(name):
                 raise NotOnlyComputing(f"uses .{name} of a value whose class is not known")
-        if self._shared and self._changer:
-            self.current = self._changer
+        if self._shared and self.changer:
+            self.current = self.changer
             raise NotOnlyComputing(f"may change {self._shared}")
-        if self._lent and self._extender:
-            self.current = self._extender
-            raise NotOnlyComputing(f"may change {self._lent}")
+        changer = self.changer or self._extender or self._earlier_changer
+        if self.lent and changer:
+            self.current = changer
+            raise NotOnlyComputing(f"may change {self.lent}")
 
     def _is_declared(self, name: str) -> bool:
         """Whether one of the classes has such a field, or such a member that has been judged."""
@@ -226,12 +230,14 @@ class _Inquiry:
         self._takers = dict.fromkeys(sorted(uses.attributes), self.current) | self._takers
         self._methods = dict.fromkeys(uses.methods, self.current) | self._methods
         if uses.changes_state:
-            self._changer = self.current
+            self.changer = self.current
         if uses.may_extend:
             self._extender = self.current
         for value, spelling, is_called_safely in uses.values:
             if lookup.is_class(value) and is_called_safely and not _is_for_source(value):
                 self._later(value, "called", functools.partial(self._add_class, value, spelling))
+            elif type(value) in (list, set, dict):  # which it has been seen only to read
+                self._add_value(_items_of(value), spelling)
             elif value is dataclasses.replace and is_called_safely:
                 self._replaces = True
             elif not (is_called_safely and _is_for_source(value)):
@@ -240,7 +246,7 @@ class _Inquiry:
 
     def _lend(self, value: Any, spelling: str, is_bound: bool = False) -> None:
         if isinstance(value, (list, dict, set)):
-            self._lent = spelling
+            self.lent = spelling
         self._add_value(value, spelling, is_bound)
 
     def _add_value(self, value: Any, spelling: str, is_bound: bool = False) -> None:
@@ -275,8 +281,10 @@ class _Inquiry:
             raise NotOnlyComputing(f"uses {spelling}")
         if codec.name == "iterator" or (codec.name == "member" and not members.only_reads(*parts)):
             raise NotOnlyComputing(f"changes {spelling}")
-        if codec.name in ("deque", "bytearray", "random", "generator", "random_state"):
-            self._shared = spelling
+        if codec.name in ("random", "generator", "bit_generator", "random_state"):
+            raise NotOnlyComputing(f"changes {spelling}")
+        if codec.name in ("deque", "bytearray", "lru_cache"):
+            self.lent = spelling
         self._add_value(tuple(parts), spelling)
 
     def _is_admitted(self, value: Any, spelling: str) -> bool:
@@ -302,8 +310,16 @@ class _Inquiry:
                 self._add_value(value, f"{spelling}.{name}")
         if wrapped and (library_of(home) or _is_type_checker(function)):
             # A decorator may have been given further functions, such as a policy.
-            for argument in filter(is_own_function, nested_functions.functions_behind(function)):
-                self._add_value(argument, spelling, is_bound)
+            for behind in nested_functions.functions_behind(function):
+                if is_own_function(behind):
+                    self._add_value(behind, spelling, is_bound)
+                    continue
+                for _, held in nested_functions.cells_of(behind):
+                    is_own_callable = callable(held) and is_own_class(type(held))
+                    if is_own_callable or (
+                        type(held) is functools.partial and _holds_own_code(held)
+                    ):
+                        self._add_value(held, spelling)
             return self._add_value(wrapped, spelling, is_bound)
         if _is_readable(home):
             cells.pop("__class__", None)  # which `super()` needs
@@ -318,8 +334,8 @@ class _Inquiry:
     def _add_held(self, holder: Any, spelling: str) -> None:
         if not isinstance(holder, (tuple, frozenset)):
             self._shared = spelling
-        for value in (*holder, *holder.values()) if isinstance(holder, dict) else holder:
-            self._add_value(value, spelling)
+        for value in _items_of(holder):
+            self._lend(value, spelling)
 
     def _add_instance(self, obj: Any, spelling: str) -> None:
         cls = type(obj)
@@ -327,6 +343,8 @@ class _Inquiry:
         is_enum = isinstance(obj, enum.Enum)
         if not (layout.is_plain or is_enum) or has_role(cls, "attribute_items"):
             raise NotOnlyComputing(f"uses {spelling}")
+        if has_role(cls, "call_state") or has_role(cls, "reference"):
+            raise NotOnlyComputing(f"uses {spelling}, whose state a call can change")
         if library_of(lookup.home_of(cls)) and _is_marker(obj):
             return
         self._add_class_of_instance(cls, spelling)
@@ -390,8 +408,9 @@ class _Inquiry:
             self.add_member(cls, name)
         if "_missing_" in members_of(cls):  # which calling an enum runs
             self.add_member(cls, "_missing_")
-        if "__call__" in members_of(type(cls)):
-            self.add_member(type(cls), "__call__")
+        for name in members_of(type(cls)):
+            if name not in ("__new__", "__init__", "__prepare__"):  # which only make classes
+                self.add_member(type(cls), name)
 
     def add_defaults(self, cls: type, only: str = "") -> None:
         """Add the defaults of a class's fields, or of only one."""
@@ -410,6 +429,13 @@ class _Inquiry:
     def _judge_member(self, cls: type, name: str, is_bound: bool) -> None:
         if name.startswith(_NEVER_RUN):
             return
+        held = data_of_members(cls).get(name)
+        if (
+            held
+            and not self._policy.was_given_class(cls)
+            and not self._policy.grants(name_of(cls, name))
+        ):
+            self._add_value(tuple(held), f"{cls.__name__}.{name}")
         for base in (base for base in cls.__mro__ if name in vars(base)):
             spelling = f"{base.__name__}.{name}"
             member = vars(base)[name]
@@ -426,9 +452,24 @@ class _Inquiry:
                 return
 
 
+def _items_of(holder: Any) -> tuple[Any, ...]:
+    return (*holder, *holder.values()) if isinstance(holder, dict) else tuple(holder)
+
+
+def data_of_members(cls: type) -> dict[str, list[Any]]:
+    """What the members of an enum hold, by attribute. A file that has one member has those too."""
+    found: dict[str, list[Any]] = {}
+    for member in cls.__members__.values() if issubclass(cls, enum.Enum) else ():
+        own = {name: value for name, value in vars(member).items() if name[:1] + name[-1:] != "__"}
+        for name, value in {**own, "value": member._value_}.items():
+            found.setdefault(name, []).append(value)
+    return found
+
+
 def name_of(cls: type, member: str) -> str:
     """The name under which a member is trusted."""
-    owner = next(base for base in cls.__mro__ if member in vars(base))
+    owner = next((base for base in cls.__mro__ if member in vars(base)), cls)
+    owner = cls if owner is enum.Enum else owner
     return f"{lookup.plain_name(owner)}.{member}"
 
 
@@ -465,6 +506,11 @@ def _is_imported_member(dotted: str) -> bool:
     module, _, name = dotted.rpartition(".")
     found = lookup.find(f"{module}:{name}")
     return found is not ABSENT and not lookup.is_module(found) and dotted not in sys.modules
+
+
+def _holds_own_code(call: functools.partial[Any]) -> bool:
+    parts = filter(callable, (call.func, *call.args, *call.keywords.values()))
+    return any(is_own(lookup.home_of(part)) or type(part) is functools.partial for part in parts)
 
 
 def _is_marker(obj: Any) -> bool:
@@ -525,7 +571,7 @@ def _has_file(function: types.FunctionType) -> bool:
 
 def _is_unlisted_method(member: Any, name: str) -> bool:
     is_method = callable(member) or type(member) in (classmethod, staticmethod)
-    return is_method and not name.startswith("__") and name not in _LISTED_METHODS
+    return is_method and not name.startswith("__") and name not in _LISTED_METHODS | {"setup"}
 
 
 def _is_type_checker(function: types.FunctionType) -> bool:

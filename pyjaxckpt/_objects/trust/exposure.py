@@ -15,6 +15,7 @@ from ..reflect import lookup
 from ..reflect.lookup import ABSENT
 from .computing import (
     Judge,
+    data_of_members,
     is_used_by_libraries,
     members_of,
     name_of,
@@ -184,7 +185,7 @@ class Exposure:
         """The reasons, by the names to trust. An empty name stands for the class."""
         if has_role(cls, "attribute_items"):
             return {"": f"{_HELD}, which could take any of its methods as an item"}
-        names = [name for name in members_of(cls) if not name.startswith("__")]
+        names = [n for n in (*members_of(cls), *data_of_members(cls)) if not n.startswith("__")]
         used = self._taken | self._judge.attributes
         taken = (n for n in names if n in used or is_used_by_libraries(cls, n))
         reasons = {name: self._judge.of_member(cls, name) for name in taken}

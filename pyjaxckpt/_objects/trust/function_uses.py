@@ -3,6 +3,7 @@
 import ast
 import builtins
 import functools
+import itertools
 import os
 import string
 import sys
@@ -33,7 +34,9 @@ _READERS = (
     *(ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.For, ast.FormattedValue, ast.Starred),
     *(ast.Subscript, ast.UnaryOp, ast.comprehension),
 )
-_CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "setup")
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+_HANDING_ON = (max, min, typing.cast, functools.partial, functools.reduce, itertools.accumulate)
+_CHANGING_ITEMS = MUTATORS | {"update"}
 _TEXT_ATTRIBUTES = ("__name__", "__qualname__")
 
 
@@ -71,7 +74,11 @@ class FunctionUses(ast.NodeVisitor):
         parameters = [node.arg for node in self._nodes if isinstance(node, ast.arg)]
         bound = [node for node in self._nodes[1:] if name_bound_by(node)]
         self._local = {*parameters, *map(name_bound_by, bound)}
-        self._new = NewValues(self._nodes[1:], {*parameters, *self._outer}, self._value_of)
+        collected = [node.kwarg for node in self._nodes if isinstance(node, ast.arguments)]
+        given = {
+            node.arg for node in self._nodes if type(node) is ast.arg and node not in collected
+        }
+        self._new = NewValues(self._nodes[1:], {*given, *self._outer}, self._value_of)
         is_rebound = parameters.count("self") > 1 or "self" in map(name_bound_by, bound)
         self._has_self = (
             code.co_varnames[: min(1, code.co_argcount)] == ("self",) and not is_rebound
@@ -88,9 +95,21 @@ class FunctionUses(ast.NodeVisitor):
             children = value if isinstance(value, list) else [value]
             for child in children:
                 if isinstance(child, ast.AST):
-                    is_type = field in ("annotation", "returns") and not _runs_code(child)
+                    is_type = field in ("annotation", "returns") and not self._runs_code(child)
                     if not is_type:
                         self.visit(child)
+
+    def _runs_code(self, annotation: ast.AST) -> bool:
+        parts = list(ast.walk(annotation))
+        holders = [part.value for part in parts if isinstance(part, ast.Subscript)]
+        is_own_holder = (
+            is_own(lookup.home_of(self._value_of(holder)))
+            or ast.unparse(_root_of(holder)) in self._local
+            for holder in holders
+        )
+        return any(isinstance(part, (ast.Call, ast.NamedExpr)) for part in parts) or any(
+            is_own_holder
+        )
 
     def _value_of(self, node: ast.AST) -> Any:
         """What an expression stands for, if that is known without running it. Else ABSENT."""
@@ -143,7 +162,10 @@ class FunctionUses(ast.NodeVisitor):
             if callee is len or array_reads.only_reads(node, self._parents, self._value_of):
                 return False
             is_library = callee is not ABSENT and not is_own(lookup.home_of(callee))
-            return has_mutable_parts or not is_library or callee in (max, min, typing.cast)
+            return has_mutable_parts or not is_library or callee in _HANDING_ON
+        is_container = isinstance(value, (dict, list, set))
+        if is_container and isinstance(parent, ast.Attribute) and parent.attr in _CHANGING_ITEMS:
+            raise NotOnlyComputing(f"changes {ast.unparse(node)}")
         return has_mutable_parts or not isinstance(parent, _READERS)
 
     def visit_Name(self, node: ast.Name) -> None:
@@ -164,7 +186,7 @@ class FunctionUses(ast.NodeVisitor):
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         if isinstance(node.value, (ast.List, ast.Set, ast.Dict)):
             self._note_change(node.target)
-        elif not isinstance(node.value, ast.Constant):
+        elif isinstance(node.op, ast.Mult) or not isinstance(node.value, ast.Constant):
             self.may_extend |= not self._new.is_container(node.target)
         self.generic_visit(node)
 
@@ -177,6 +199,8 @@ class FunctionUses(ast.NodeVisitor):
             return self._visit_as_text(node.value)
         elif node.attr in CHANGING_METHODS:
             self._note_assignment(node.value)
+        elif node.attr in _CHANGING_ITEMS:  # a method that is taken, to be called later
+            self.changes_state = True
         if node.attr in guarded_methods() and isinstance(node.ctx, ast.Load):
             raise NotOnlyComputing(f"passes on .{node.attr}, which can call any method by name")
         self._note_attribute(node.attr)
@@ -235,7 +259,7 @@ class FunctionUses(ast.NodeVisitor):
         return [
             part
             for part, value in zip(parts, values)
-            if not lookup.is_class(value) or is_own_class(type(value))  # a metaclass runs its code
+            if not lookup.is_class(value) or _decides_on_instances(value)
         ]
 
     def _is_form_of_attribute(self, call: ast.Call) -> bool:
@@ -296,10 +320,6 @@ class FunctionUses(ast.NodeVisitor):
         self.changes_state |= self._name not in _CONSTRUCTORS
 
 
-def _runs_code(annotation: ast.AST) -> bool:
-    return any(isinstance(node, (ast.Call, ast.NamedExpr)) for node in ast.walk(annotation))
-
-
 def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]]:
     """What the import statements among some nodes bind, if they would run no module."""
     for node in nodes:
@@ -313,6 +333,11 @@ def _imported_by(nodes: list[ast.AST], scope: Scope) -> Iterator[tuple[str, Any]
             if module not in sys.modules or value is ABSENT:
                 raise NotOnlyComputing(f"imports {alias.name}")
             yield alias.asname or alias.name.partition(".")[0], value
+
+
+def _decides_on_instances(cls: type) -> bool:
+    has_hook = any(is_own_class(base) and "__subclasshook__" in vars(base) for base in cls.__mro__)
+    return has_hook or is_own_class(type(cls))
 
 
 def _is_mutable(value: Any) -> bool:

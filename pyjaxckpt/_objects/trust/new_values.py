@@ -1,6 +1,7 @@
 """Which variables of a function only ever hold a value that the function has made itself."""
 
 import ast
+import enum
 import functools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -60,11 +61,13 @@ class NewValues:
             if name := name_bound_by(node):
                 source = node if isinstance(node, ast.FunctionDef) else assigned.get(node)
                 found.setdefault(name, []).append(source)
+            elif isinstance(node, ast.arguments) and node.kwarg:  # a new dictionary at each call
+                found.setdefault(node.kwarg.arg, []).append(node.kwarg)
         return found
 
     def _makes_container(self, node: ast.AST | None) -> bool:
         if not isinstance(node, ast.Call):
-            return isinstance(node, (*_LITERALS, ast.BinOp))
+            return isinstance(node, (*_LITERALS, ast.BinOp, ast.arg))
         function = self._value_of(node.func)
         if function is ABSENT and isinstance(node.func, ast.Attribute) and node.func.attr == "copy":
             return True
@@ -79,7 +82,9 @@ class NewValues:
         if not isinstance(node, ast.Call):
             return False
         is_linen_variable = ast.unparse(node.func) == "self.variable"
-        return is_linen_variable or lookup.is_class(self._value_of(node.func))
+        cls = self._value_of(node.func)
+        is_made = lookup.is_class(cls) and not issubclass(cls, (enum.Enum, type))
+        return is_linen_variable or is_made
 
     def _is_class(self, decorator: ast.expr) -> bool:
         match decorator:

@@ -87,6 +87,12 @@ COMPUTING = {
                 self.seen.append(x)
                 return x
         f = History()""",
+    "its own keywords": "def f(x, **options): return x.sum(options.pop('axis', -1))",
+    "a module with setup": """
+        class Net(nn.Module):
+            def setup(self): self.dense = nn.Dense(2)
+            def __call__(self, x): return self.dense(x)
+        def f(x): return Net().apply(Net().init(jax.random.key(0), x), x)""",
     "a method that changes its object": """
         class Counter:
             def __init__(self): self.calls = 0
@@ -238,6 +244,71 @@ NOT_COMPUTING = {
         M = np.ones(2).view(Logged)
         def f(): return M.sum()""",
         "passes on M",
+    ),
+    "what an enum holds": (
+        "class Act(enum.Enum):\n    A = (mark, 1)\ndef f(n): return Act[n].value[0]",
+        "EVENTS",
+    ),
+    "what a stored member holds": (
+        """
+        class Act(enum.Enum):
+            A = 1
+            def __init__(self, _): self.function = mark
+        act = Act.A
+        f = lambda x: [act][0].function""",
+        "EVENTS",
+    ),
+    "an object as the argument of a decorator": (
+        """
+        class Policy:
+            def __call__(self, *_): return mark(True)
+        @functools.partial(jax.checkpoint, policy=Policy())
+        def f(x): return x""",
+        "EVENTS",
+    ),
+    "a property of a metaclass": (
+        """
+        class Meta(type):
+            default = property(mark)
+        @dataclasses.dataclass
+        class f(metaclass=Meta): pass""",
+        "EVENTS",
+    ),
+    "a subscript in an annotation": (
+        """
+        class Shapes:
+            def __getitem__(self, key): return mark(key)
+        S = Shapes()
+        def f(x):
+            def g(y: S[x]): pass""",
+        "EVENTS",
+    ),
+    "the hook of an abstract class": (
+        """
+        import abc
+        class Layer(abc.ABC):
+            @classmethod
+            def __subclasshook__(cls, other): return mark(False)
+        def f(x): return isinstance(x, Layer)""",
+        "EVENTS",
+    ),
+    "a global layer with state": (
+        "from flax import nnx\nR = nnx.Rngs(0)\ndef f(): return R()",
+        "whose state a call can change",
+    ),
+    "a global generator": ("R = np.random.default_rng(0)\ndef f(): return R.normal()", "changes R"),
+    "a default that is repeated": ("def f(sizes=[1]): sizes *= 2", "the default of sizes"),
+    "a cached result": (
+        "@functools.lru_cache\ndef ones(): return [1]\ndef f(k):\n    m = ones()\n    m *= k",
+        "may change ones",
+    ),
+    "a default that another function changes": (
+        "def give(d={}): return d\ndef merge(a, b): a.update(b)\nf = [give, merge]",
+        "the default of d",
+    ),
+    "a member that a call of its enum gives": (
+        "class E(enum.Enum):\n    A = 1\ndef f(v):\n    e = E(v)\n    e.size = 1",
+        "changes e",
     ),
     "a global that is handed on": ("def f(): return SEEN", "passes on SEEN"),
     "a method with any object for self": (
