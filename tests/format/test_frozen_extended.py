@@ -5,7 +5,6 @@ import re
 
 import jax
 import numpy as np
-import pandas
 import pytest
 from support import frozen_extended_values as values, frozen_files
 
@@ -83,6 +82,8 @@ def test_array_codecs():
 
 
 def test_a_pandas_frame():
+    import pandas  # here, since the core tests of this file run without it
+
     pandas.testing.assert_frame_equal(load("frame"), values.frame())
 
 
