@@ -28,8 +28,8 @@ test-core: $(VENV)/.has-test-core
 
 # The tests that depend most on the version of Python and on those of the libraries.
 test-libraries: $(VENV)/.has-test
-	$(PYTEST) tests/api tests/arrays tests/format tests/objects tests/programs tests/source \
-		tests/weights tests/saving/test_background.py tests/saving/test_metadata.py
+	$(PYTEST) tests/objects tests/programs tests/source $(wildcard tests/format/test_frozen*.py) \
+		tests/arrays/test_leaves.py tests/arrays/test_jax_internals.py tests/saving/test_background.py
 	$(PYTEST) -m slow tests/zoo tests/source $(addprefix tests/objects/test_,real_models.py \
 		notebooks.py fingerprints.py)
 

@@ -281,7 +281,7 @@ def replicas_of_any_size_must_agree(folder):
     mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("hosts", "model"))
     for spec in (P(), P("model"), P(None, "model")):
         weights = np.zeros((512, 512), "float32")
-        good = spread(weights, NamedSharding(mesh, spec))
+        good = spread(weights.copy(), NamedSharding(mesh, spec))  # JAX may adopt its memory
         ckpt.save(folder / "state", {"good": good})
         weights[300:] = me()
         tree = {"good": good, "bad": spread(weights, NamedSharding(mesh, spec))}
