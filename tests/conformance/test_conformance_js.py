@@ -31,12 +31,7 @@ def js():
         yield running.ask
 
 
-@pytest.mark.parametrize(
-    "command",
-    [COMMAND, [sys.executable, "-m", "pyjaxckpt._conformance.adapter"]],
-    ids=["js", "python"],
-)
-def test_the_whole_suite_passes(command, tmp_path, capsys):
+def check_the_whole_suite(command, tmp_path, capsys):
     path = tmp_path / "report.json"
     options = ["--objects", "--large", "--timeout", "300", "--json", str(path)]
     assert main(["conformance", *options, "--", *command]) == 0, capsys.readouterr().out
@@ -44,6 +39,10 @@ def test_the_whole_suite_passes(command, tmp_path, capsys):
     assert set(report["read"]) >= set(FEATURES) and report["not_run"] == 0
     levels = Counter(test["id"].partition("/")[0] for test in report["tests"])
     assert levels["load"] == 4 and levels["build"] == 6 and levels["arrays"] > 400
+
+
+def test_js_passes_the_whole_suite(tmp_path, capsys):
+    check_the_whole_suite(COMMAND, tmp_path, capsys)
 
 
 def test_js_reads_every_value_as_python_writes_it(js, suite, tmp_path):
@@ -93,3 +92,9 @@ def test_the_mlp_that_js_builds_is_loaded_and_called(tmp_path):
     assert type(model) is eqx.nn.MLP and np.any(printed["output"])
     output = eqx.filter_jit(model)(np.array(printed["input"], "float32"))
     np.testing.assert_allclose(output, printed["output"], rtol=1e-5, atol=1e-6)
+
+
+def test_the_reference_passes_the_whole_suite(tmp_path, capsys):
+    """Last in this file, so that another worker can take it while the first such test runs."""
+    adapter_command = [sys.executable, "-m", "pyjaxckpt._conformance.adapter"]
+    check_the_whole_suite(adapter_command, tmp_path, capsys)
